@@ -1,0 +1,45 @@
+"""Arrays that never change, and what kernels derive from them once."""
+
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+_derived: dict[int, dict[Hashable, Any]] = {}
+
+
+def freeze(array: np.ndarray, *, copy: bool = True) -> np.ndarray:
+    """Return a read-only array that `packed` may keep results for.
+
+    Pass `copy=False` only for an array that nothing else refers to.
+    """
+    if id(array) in _derived:
+        return array
+    array = np.array(array, order="C", copy=copy or None)
+    array.flags.writeable = False
+    _derived[id(array)] = {}
+    weakref.finalize(array, _derived.pop, id(array), None).atexit = False
+    return array
+
+
+def packed(pack: Callable[..., T], array: np.ndarray, *args: Hashable) -> T:
+    """Return `pack(array, *args)`, computed only once if the array is a constant of a graph.
+
+    `pack` must be a module-level function. Its result is shared between runs: never write to it.
+    """
+    results = _derived.get(id(array))
+    if results is None:
+        return pack(array, *args)
+    key = (pack, args)
+    if key not in results:
+        result = pack(array, *args)
+        parts = result if isinstance(result, tuple | list) else (result,)
+        # A kept view would keep its array alive for ever.
+        if any(isinstance(part, np.ndarray) and np.may_share_memory(part, array) for part in parts):
+            return result
+        results[key] = result
+    kept: T = results[key]
+    return kept

@@ -1,0 +1,165 @@
+"""Runs windows of work on threads, so that the thread count never changes a result."""
+
+import contextvars
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+import numpy as np
+
+from opreg.errors import InvalidValueError
+
+W = TypeVar("W")
+
+# None outside any op or run.
+_threads: contextvars.ContextVar[int | None] = contextvars.ContextVar("threads", default=None)
+
+
+def windows(length: int, size: int) -> list[slice]:
+    """Cut `range(length)` into near-equal slices of at most `size`.
+
+    >>> windows(10, 4)
+    [slice(0, 3, None), slice(3, 6, None), slice(6, 10, None)]
+    """
+    count = -(-length // max(size, 1))
+    return [slice(i * length // count, (i + 1) * length // count) for i in range(count)]
+
+
+def parallel(work: Callable[[W], object], parts: Sequence[W]) -> None:
+    """Call `work` on each part, on as many threads as the current run may use.
+
+    The parts must depend on shapes and attributes alone, and write to separate places. If several fail, the
+    first one's error is raised. A call from inside `work` stays on its thread.
+    """
+    helpers = min(_threads.get() or 1, len(parts)) - 1
+    if helpers <= 0:
+        for part in parts:
+            work(part)
+    else:
+        _Job(work, parts).run(helpers)
+
+
+@contextmanager
+def computing(threads: int | None = None) -> Iterator[None]:
+    """Set up for computes: `threads` threads for windows, one for BLAS, and IEEE results without warnings.
+
+    None keeps the count of an enclosing call, and otherwise takes every core.
+    """
+    if threads is not None and (isinstance(threads, bool) or not isinstance(threads, int | np.integer) or threads < 1):
+        raise InvalidValueError(f"threads needs a positive integer, got {threads!r}")
+    token = _threads.set(threads or _threads.get() or _cores())
+    try:
+        with _shared.single_threaded_blas(), np.errstate(all="ignore"):
+            yield
+    finally:
+        _threads.reset(token)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Job:
+    """Parts that the calling thread and its helpers take in order."""
+
+    def __init__(self, work: Callable[[Any], object], parts: Sequence[Any]) -> None:
+        self.work = work
+        self.pending = iter(list(enumerate(parts)))
+        self.errors: dict[int, BaseException] = {}
+        self.stopped = False
+
+    def run(self, helpers: int) -> None:
+        token = _threads.set(1)
+        claims = [threading.Lock() for _ in range(helpers)]
+        try:
+            _shared.submit([(self, claim, contextvars.copy_context()) for claim in claims])
+            self.drain()
+        finally:
+            self.stopped = True
+            _threads.reset(token)
+            # This waits for a helper that has started, and keeps out one that has not.
+            for claim in claims:
+                claim.acquire()
+            del self.work, self.pending
+        if self.errors:
+            raise self.errors[min(self.errors)]
+
+    def drain(self) -> None:
+        while not self.stopped and (item := next(self.pending, None)):
+            try:
+                self.work(item[1])
+            except Exception as error:
+                self.errors[item[0]] = error
+                self.stopped = True
+
+
+_Task = tuple[_Job, threading.Lock, contextvars.Context]
+
+
+class _Shared:
+    """What all runs in a process share: the helper threads and BLAS's thread count."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.lock = threading.Lock()
+        # concurrent.futures would add more to each hand-over than a small window takes.
+        self.tasks: SimpleQueue[_Task] = SimpleQueue()
+        self.helpers = 0
+        self.blas_users = 0
+        self.blas_threads: list[int] = []
+
+    def submit(self, tasks: list[_Task]) -> None:
+        if self.helpers < len(tasks):
+            with self.lock:
+                while self.helpers < len(tasks):
+                    threading.Thread(target=self.serve, name="opreg-window", daemon=True).start()
+                    self.helpers += 1
+        for task in tasks:
+            self.tasks.put(task)
+
+    def serve(self) -> None:
+        while True:
+            job, claim, context = self.tasks.get()
+            if claim.acquire(blocking=False):
+                try:
+                    context.run(job.drain)
+                except BaseException as error:
+                    job.errors[-1] = error
+                finally:
+                    claim.release()
+
+    @contextmanager
+    def single_threaded_blas(self) -> Iterator[None]:
+        # BLAS's own threading changes low bits. Its setting is per process, so the last run out restores it.
+        with self.lock:
+            if self.blas_users == 0:
+                self.blas_threads = [library.get_num_threads() for library in _blas()]
+                for library in _blas():
+                    library.set_num_threads(1)
+            self.blas_users += 1
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.blas_users -= 1
+                if self.blas_users == 0:
+                    for library, count in zip(_blas(), self.blas_threads):
+                        library.set_num_threads(count)
+
+
+@cache
+def _blas() -> list[Any]:
+    from threadpoolctl import ThreadpoolController
+
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+_shared = _Shared()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_shared.reset)

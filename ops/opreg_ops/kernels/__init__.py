@@ -1,0 +1,1 @@
+"""NumPy kernels that the ops of every namespace share."""
