@@ -1,0 +1,81 @@
+"""Evaluates array functions in blocks that fit the cache, on the run's threads."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+import opreg
+
+Box = tuple[slice, ...]
+
+# Smaller blocks fit a nearer cache, but their passes are so short that threads queue for the interpreter's lock.
+BLOCK = 1 << 17
+
+
+def even_windows(length: int, size: int) -> list[slice]:
+    """Cut like `opreg.windows`, but into an even number of slices where it can, to keep two threads equally busy."""
+    count = -(-length // max(size, 1))
+    if count > 1:
+        count = min(count + count % 2, length)
+    return [slice(i * length // count, (i + 1) * length // count) for i in range(count)]
+
+
+def boxes(shape: Sequence[int], size: int) -> list[Box]:
+    """Cut an array of this shape into boxes of at most `size` elements, each one run in row-major order.
+
+    >>> boxes((2, 3), 4)
+    [(slice(0, 1, None), slice(0, 3, None)), (slice(1, 2, None), slice(0, 3, None))]
+    """
+    cuts = []
+    for length in reversed(shape):
+        cuts.append(even_windows(length, size))
+        size //= max(length, 1)
+    return list(itertools.product(*reversed(cuts)))
+
+
+def blockwise(
+    function: Callable[..., object], *arrays: np.ndarray, dtype: DTypeLike | None = None, size: int = BLOCK
+) -> np.ndarray:
+    """Apply an elementwise `function(*blocks, out=block)`, such as a ufunc, to arrays that broadcast.
+
+    The result has the memory order of the largest array and, by default, the dtype of the first.
+    """
+    shape = arrays[0].shape if len(arrays) == 1 else np.broadcast(*arrays).shape
+    largest = max(arrays, key=lambda array: array.size)
+    out = np.empty_like(largest, dtype=arrays[0].dtype if dtype is None else dtype, shape=shape, subok=False)
+    if out.size <= size:
+        if out.size:
+            function(*arrays, out=out)
+        return out
+    order = sorted(range(out.ndim), key=lambda axis: -out.strides[axis])
+    target, *sources = (array[(None,) * (out.ndim - array.ndim)].transpose(order) for array in (out, *arrays))
+
+    def work(box: Box) -> None:
+        blocks = [x[tuple(cut if n > 1 else slice(None) for cut, n in zip(box, x.shape))] for x in sources]
+        function(*blocks, out=target[box])
+
+    opreg.parallel(work, boxes(target.shape, size))
+    return out
+
+
+def rowwise(function: Callable[..., object], data: np.ndarray, axis: int, *, size: int = BLOCK) -> np.ndarray:
+    """Apply `function(block, out=block)`, which needs whole rows along `axis`, giving an array like `data`.
+
+    Blocks are `(before, row, after)` and row-major whatever the strides of `data`, since the order of a sum's
+    terms, and so its last bit, follows the memory order.
+    """
+    out = np.empty(data.shape, data.dtype)
+    if out.size == 0:
+        return out
+    axis %= data.ndim
+    before, row, after = math.prod(data.shape[:axis]), data.shape[axis], math.prod(data.shape[axis + 1 :])
+    source, target = np.ascontiguousarray(data).reshape(before, row, after), out.reshape(before, row, after)
+
+    def work(box: Box) -> None:
+        function(source[box[0], :, box[1]], out=target[box[0], :, box[1]])
+
+    opreg.parallel(work, boxes((before, after), size // row))
+    return out

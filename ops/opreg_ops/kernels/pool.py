@@ -1,0 +1,199 @@
+"""Pooling and its gradients over any number of spatial axes.
+
+Data is `(batch, channels, *spatial)` with any strides, and results keep its memory order. Padding is never read.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+import opreg
+from opreg_ops.kernels.blockwise import BLOCK, Box, boxes
+from opreg_ops.kernels.window import Slide, Window, channels_first, channels_last
+
+
+def lowest(dtype: np.dtype) -> Any:
+    """Return the value that no other of this dtype is below."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min
+    return False if dtype.kind == "b" else -np.inf
+
+
+def sum_dtype(dtype: np.dtype) -> np.dtype:
+    """Return the dtype in which to add up values: int64 for integers, and at least float32 for floats."""
+    if dtype.kind in "biu":
+        return np.dtype(np.uint64 if dtype == np.uint64 else np.int64)
+    return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
+
+
+def max_pool(data: np.ndarray, window: Window, initial: float | None = None) -> np.ndarray:
+    """Return each window's maximum, starting from `initial` (by default the `lowest` value). NaN wins."""
+    return _pool(np.maximum, data, window, lowest(data.dtype) if initial is None else initial, data.dtype)
+
+
+def sum_pool(data: np.ndarray, window: Window, dtype: DTypeLike | None = None, *, ordered: bool = False) -> np.ndarray:
+    """Return each window's sum as `dtype`, by default the `sum_dtype`.
+
+    `ordered` starts from 0 and adds one tap at a time in row-major order, to round as a plain loop does.
+    """
+    dtype = sum_dtype(data.dtype) if dtype is None else np.dtype(dtype)
+    if not ordered:
+        return _pool(np.add, data, window, 0, dtype)
+    out = np.zeros_like(data, dtype, shape=(*data.shape[:2], *window.output_shape(data.shape[2:])), subok=False)
+    for _, outputs, cells in window.taps(data.shape[2:]):
+        target = out[:, :, *outputs]
+        np.add(target, data[:, :, *cells], out=target, dtype=dtype, casting="unsafe")
+    return out
+
+
+def avg_pool(data: np.ndarray, window: Window, *, count_padding: bool = False) -> np.ndarray:
+    """Return each window's mean over its real cells, or over its padding too. See `mean` for the rounding."""
+    counts = window.counts(data.shape[2:], begin=count_padding, end=count_padding)
+    return mean(sum_pool(data, window), counts, data.dtype)
+
+
+def mean(sums: np.ndarray, counts: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Divide sums by counts, giving `dtype`. Integers round toward zero, and the mean of nothing is 0."""
+    counts = np.maximum(counts, 1).astype(sums.dtype)
+    means = np.empty_like(sums)
+    if sums.dtype.kind in "iu":
+        np.floor_divide(sums - np.fmod(sums, counts), counts, out=means)
+    else:
+        np.divide(sums, counts, out=means)
+    return means.astype(dtype, copy=False)
+
+
+def lp_pool(data: np.ndarray, window: Window, p: float) -> np.ndarray:
+    """Return each window's p-norm."""
+    # The powers overflow float32 long before the norm does.
+    norms: np.ndarray = sum_pool(np.abs(data.astype(np.float64)) ** p, window) ** (1 / p)
+    return norms.astype(data.dtype)
+
+
+def argmax_pool(data: np.ndarray, window: Window, initial: float | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Return `max_pool`, and where each maximum is as a row-major index into the spatial axes.
+
+    The first of equal cells wins, as does the first NaN. The index is -1 where no cell has the maximum's value.
+    """
+    sizes = data.shape[2:]
+    maxima = max_pool(data, window, initial)
+    indices = np.full_like(maxima, -1, np.int64)
+    positions = np.arange(math.prod(sizes)).reshape(sizes)
+    has_nan = (maxima != maxima).any()
+    for _, outputs, cells in reversed(list(window.taps(sizes))):
+        values = data[:, :, *cells]
+        found = values == maxima[:, :, *outputs]
+        if has_nan:
+            found |= values != values
+        np.copyto(indices[:, :, *outputs], positions[cells], where=found)
+    return maxima, indices
+
+
+def scatter_add(values: np.ndarray, indices: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
+    """Add values, in row-major order, to the cells that `argmax_pool`'s indices name; -1 adds nothing.
+
+    The result is `(batch, channels, *sizes)` in the `sum_dtype`. The caller checks indices that come from data.
+    """
+    planes, cells = math.prod(values.shape[:2]), math.prod(sizes)
+    # Each plane has one spare cell in front, for the -1s.
+    out = np.zeros((planes, cells + 1), sum_dtype(values.dtype))
+    flat = indices.reshape(planes, math.prod(values.shape[2:])) + (np.arange(planes)[:, None] * (cells + 1) + 1)
+    np.add.at(out.reshape(-1), flat.reshape(-1), values.astype(out.dtype, copy=False).reshape(-1))
+    return np.ascontiguousarray(out[:, 1:]).reshape(*values.shape[:2], *sizes)
+
+
+def spread(values: np.ndarray, window: Window, sizes: Sequence[int]) -> np.ndarray:
+    """Add values, in row-major order, to every real cell of their windows: the transpose of `sum_pool`.
+
+    The result is `(batch, channels, *sizes)` in the `sum_dtype`.
+    """
+    out = np.zeros_like(values, sum_dtype(values.dtype), shape=(*values.shape[:2], *sizes), subok=False)
+    # The earliest window that covers a cell does so with its latest tap.
+    for _, outputs, cells in reversed(list(window.taps(sizes))):
+        out[:, :, *cells] += values[:, :, *outputs].astype(out.dtype, copy=False)
+    return out
+
+
+def adaptive_max_pool(data: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
+    """Return the maxima of `sizes` bins; bin `i` of `n` runs from `floor(i*size/n)` to `ceil((i+1)*size/n)`."""
+    return _adaptive(np.maximum, data, sizes, lowest(data.dtype), data.dtype)[0]
+
+
+def adaptive_avg_pool(data: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
+    """Return the means of the bins of `adaptive_max_pool`."""
+    return mean(*_adaptive(np.add, data, sizes, 0, sum_dtype(data.dtype)), data.dtype)
+
+
+def _pool(combine: np.ufunc, data: np.ndarray, window: Window, initial: Any, dtype: np.dtype) -> np.ndarray:
+    """Pool one axis after another, which takes the sum of the kernel's sides in passes instead of their product."""
+    batch, channels, *sizes = data.shape
+    shape = window.output_shape(sizes)
+    out = np.empty_like(data, dtype, shape=(batch, channels, *shape), subok=False)
+
+    def work(box: Box) -> None:
+        cells, local = window.part(sizes, box[1:])
+        block = data[box[0], :, *cells]
+        for axis, slide in enumerate(local.slides, 2):
+            block = _slide(combine, block, axis, slide, initial, dtype)
+        out[box[0], :, *box[1:]] = block
+
+    if out.size:
+        # A window takes whole rows at least, or neighbours would pool the same cells again and again.
+        size = max(2 * BLOCK * math.prod(shape) // max(channels * math.prod(sizes), 1), math.prod(shape[1:]))
+        opreg.parallel(work, boxes((batch, *shape), size))
+    return out
+
+
+def _slide(combine: np.ufunc, data: np.ndarray, axis: int, slide: Slide, initial: Any, dtype: np.dtype) -> np.ndarray:
+    size, before = data.shape[axis], (slice(None),) * axis
+    count = slide.output_size(size)
+    if count < slide.kernel:
+        return _bins(combine, data, axis, *slide.taps_between(size, 0, size), slide.dilation, initial, dtype)
+    out = np.full_like(data, initial, dtype, shape=(*data.shape[:axis], count, *data.shape[axis + 1 :]), subok=False)
+    for _, outputs, cells in slide.taps(size):
+        target = out[*before, outputs]
+        combine(target, data[*before, cells].astype(dtype, copy=False), out=target)
+    return out
+
+
+def _adaptive(
+    combine: np.ufunc, data: np.ndarray, sizes: Sequence[int], initial: Any, dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray]:
+    lengths = []
+    for axis, count in enumerate(sizes, 2):
+        edges = np.arange(count + 1) * data.shape[axis]
+        starts = edges[:-1] // max(count, 1)
+        lengths.append(-(-edges[1:] // max(count, 1)) - starts)
+        data = _bins(combine, data, axis, starts, lengths[-1], 1, initial, dtype)
+    return data, np.asarray(math.prod(np.ix_(*lengths)))
+
+
+def _bins(
+    combine: np.ufunc,
+    data: np.ndarray,
+    axis: int,
+    starts: np.ndarray,
+    lengths: np.ndarray,
+    step: int,
+    initial: Any,
+    dtype: np.dtype,
+) -> np.ndarray:
+    """Combine, for each bin along an axis, `length` cells that lie `step` apart from its `start`."""
+    before, longest = (slice(None),) * axis, lengths.max(initial=0)
+    shape = (*data.shape[:axis], len(starts), *data.shape[axis + 1 :])
+    out = np.full_like(data, initial, dtype, shape=shape, subok=False)
+    if len(starts) > longest:
+        for tap in range(longest):
+            live = (tap < lengths).reshape(-1, *(1,) * (data.ndim - axis - 1))
+            combine(out, data.take(starts + tap * step, axis, mode="clip").astype(dtype), out=out, where=live)
+        return out
+    if combine is np.add:
+        # The order of a sum's terms follows the memory order, which must not show in the last bit.
+        data = channels_first(np.ascontiguousarray(channels_last(data)))
+    for index, (start, length) in enumerate(zip(starts.tolist(), lengths.tolist())):
+        cells = data.swapaxes(0, axis)[start : start + length * step : step].swapaxes(0, axis)
+        out[*before, index] = combine.reduce(cells, axis, dtype, initial=initial)
+    return out

@@ -1,0 +1,134 @@
+"""Error function, GELU, sigmoid and softmax. Floats narrower than float32 are computed in float32."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from opreg_ops.kernels.blockwise import blockwise, rowwise
+
+_Kernel = Callable[[np.ndarray, np.ndarray], None]
+
+# erf(x) = u / sqrt(1 + u*u) with u = x * P(x*x). This P, highest power first, is a minimax fit on [0, 4]. Unlike a
+# ratio of polynomials, the form damps rounding errors in the tails, and reaches 1 exactly without passing it.
+_ERF = np.array(
+    [
+        2.2632508e-07,
+        -1.7652911e-06,
+        2.6637601e-05,
+        8.683016e-05,
+        0.0014747465,
+        0.012573269,
+        0.08048888,
+        0.34221813,
+        1.1283792,
+    ],
+    np.float32,
+)
+
+
+def erf(data: np.ndarray) -> np.ndarray:
+    """Return the error function; in float32, within 2e-7 absolutely and 4e-7 relatively."""
+    return blockwise(_widened(_erf), data)
+
+
+def gelu(data: np.ndarray) -> np.ndarray:
+    """Return `x * (1 + erf(x / sqrt(2))) / 2`."""
+    return blockwise(_widened(_gelu), data)
+
+
+def gelu_tanh(data: np.ndarray) -> np.ndarray:
+    """Return `x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))) / 2`."""
+    return blockwise(_widened(_gelu_tanh), data)
+
+
+def sigmoid(data: np.ndarray) -> np.ndarray:
+    """Return `1 / (1 + exp(-x))`."""
+    return blockwise(_widened(_sigmoid), data)
+
+
+def softmax(data: np.ndarray, axis: int) -> np.ndarray:
+    """Return `exp(x) / sum(exp(x))` along an axis, without overflow."""
+    return rowwise(_widened(_softmax), data, axis)
+
+
+def log_softmax(data: np.ndarray, axis: int) -> np.ndarray:
+    """Return `x - log(sum(exp(x)))` along an axis, without overflow."""
+    return rowwise(_widened(_log_softmax), data, axis)
+
+
+def _widened(kernel: _Kernel) -> _Kernel:
+    """Let a kernel for float32 and float64 blocks of rank 1 or more take any block."""
+
+    def run(x: np.ndarray, out: np.ndarray) -> None:
+        if x.ndim == 0:
+            x, out = x[None], out[None]
+        if x.dtype in (np.float32, np.float64):
+            kernel(x, out)
+        else:
+            wide = x.astype(np.float32 if x.itemsize < 4 else np.float64)
+            result = np.empty_like(wide)
+            kernel(wide, result)
+            out[...] = result
+
+    return run
+
+
+def _erf(x: np.ndarray, out: np.ndarray) -> None:
+    if x.dtype == np.float64:
+        import scipy.special
+
+        scipy.special.erf(x, out=out)
+        return
+    x.clip(-5, 5, out=out)
+    square = np.square(out)
+    polynomial = square * _ERF[0]
+    for coefficient in _ERF[1:-1]:
+        polynomial += coefficient
+        polynomial *= square
+    polynomial += _ERF[-1]
+    out *= polynomial
+    np.square(out, out=square)
+    square += 1
+    out /= np.sqrt(square, out=square)
+
+
+def _gelu(x: np.ndarray, out: np.ndarray) -> None:
+    _erf(np.multiply(x, math.sqrt(0.5), out=out), out)
+    out += 1
+    out *= 0.5
+    out *= x
+
+
+def _gelu_tanh(x: np.ndarray, out: np.ndarray) -> None:
+    # (1 + tanh(u)) / 2 is sigmoid(2u), which is quicker and does not cancel in the left tail.
+    scale = 2 * math.sqrt(2 / math.pi)
+    np.square(x, out=out)
+    out *= 0.044715 * scale
+    out += scale
+    out *= x
+    _sigmoid(out, out)
+    out *= x
+
+
+def _sigmoid(x: np.ndarray, out: np.ndarray) -> None:
+    np.exp(np.negative(x, out=out), out=out)
+    out += 1
+    np.divide(1, out, out=out)
+
+
+def _softmax(x: np.ndarray, out: np.ndarray) -> None:
+    np.subtract(x, x.max(axis=1, keepdims=True), out=out)
+    np.exp(out, out=out)
+    out /= _row_sums(out)
+
+
+def _log_softmax(x: np.ndarray, out: np.ndarray) -> None:
+    np.subtract(x, x.max(axis=1, keepdims=True), out=out)
+    out -= np.log(_row_sums(np.exp(out)))
+
+
+def _row_sums(x: np.ndarray) -> np.ndarray:
+    # NumPy sums pairwise only along the last axis; along another, a float32 sum would drift.
+    sums: np.ndarray = x.sum(axis=1, keepdims=True, dtype=None if x.shape[2] == 1 else np.float64)
+    return sums.astype(x.dtype, copy=False)

@@ -1,0 +1,178 @@
+"""The geometry of a window that slides over any number of spatial axes."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from opreg_ops.kernels.blockwise import Box
+
+# An int or, in a shape rule, a symbolic dim.
+Size = Any
+
+
+class Slide(NamedTuple):
+    """How a window moves along one axis: at output `o`, tap `t` reads cell `o*stride + t*dilation - begin`.
+
+    `begin` and `end` are the padding; a negative one crops. With `ceil_mode` a last window may hang over the end
+    padding, unless it would start beyond the data. (For a ceiling with no such proviso, add `stride - 1` to `end`.)
+    """
+
+    kernel: Size
+    stride: int = 1
+    dilation: int = 1
+    begin: Size = 0
+    end: Size = 0
+    ceil_mode: bool = False
+
+    @property
+    def span(self) -> Size:
+        """The distance from the first tap to the last, both included."""
+        return (self.kernel - 1) * self.dilation + 1
+
+    def output_size(self, size: Size) -> Size:
+        """Return the number of window positions: below 1 if the window does not fit."""
+        if not self.ceil_mode:
+            return (size + self.begin + self.end - self.span) // self.stride + 1
+        # Dropping a last window that starts beyond the data comes to ignoring up to one stride of this slack.
+        slack = self.end - self.span + self.stride
+        slack -= min(max(slack, 0), self.stride)
+        return (size + self.begin + slack + self.stride - 1) // self.stride
+
+    def transposed_size(self, size: Size) -> Size:
+        """Return the smallest input size that has `size` window positions."""
+        return (size - 1) * self.stride + self.span - self.begin - self.end
+
+    def taps(self, size: int) -> Iterator[tuple[int, slice, slice]]:
+        """Yield each tap that meets the data, with the outputs at which it does and the cells that it reads there."""
+        count = self.output_size(size)
+        for tap in range(self.kernel):
+            offset = tap * self.dilation - self.begin
+            first, stop = max(-(offset // self.stride), 0), min((size - 1 - offset) // self.stride + 1, count)
+            if first < stop:
+                cells = slice(first * self.stride + offset, (stop - 1) * self.stride + offset + 1, self.stride)
+                yield tap, slice(first, stop), cells
+
+    def taps_between(self, size: int, low: int, high: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return, for each output, the first cell in `range(low, high)` that it reads and how many of them it reads."""
+        starts = np.arange(self.output_size(size)) * self.stride - self.begin
+        first = np.maximum(-((starts - low) // self.dilation), 0)
+        stop = np.minimum(-((starts - high) // self.dilation), self.kernel)
+        return starts + first * self.dilation, np.maximum(stop - first, 0)
+
+    def part(self, size: int, outputs: slice) -> tuple[slice, "Slide"]:
+        """Return the cells that a run of outputs reads, and the slide that gives just those outputs from them."""
+        low = outputs.start * self.stride - self.begin
+        length = (outputs.stop - outputs.start - 1) * self.stride + self.span
+        start = max(low, 0)
+        held = max(min(low + length, size) - start, 0)
+        begin = min(start - low, length)
+        return slice(start, start + held), Slide(self.kernel, self.stride, self.dilation, begin, length - held - begin)
+
+
+class Window(NamedTuple):
+    """A `Slide` for each spatial axis. The methods that give shapes take symbolic sizes too.
+
+    >>> Window.of((3, 3), strides=(2, 2), padding=(1, 1, 1, 1)).output_shape((224, 7))
+    (112, 4)
+    """
+
+    slides: tuple[Slide, ...]
+
+    @classmethod
+    def of(
+        cls,
+        kernel: Sequence[Size],
+        strides: Sequence[int] | None = None,
+        dilation: Sequence[int] | None = None,
+        padding: Sequence[Size] | None = None,
+        ceil_mode: bool = False,
+    ) -> "Window":
+        """Make a window; `padding` lists every axis's beginning and then every end, as in ONNX and TVM."""
+        rank = len(kernel)
+        ones, padding = (1,) * rank, padding or (0,) * (2 * rank)
+        axes = zip(kernel, strides or ones, dilation or ones, padding[:rank], padding[rank:], strict=True)
+        return cls(tuple(Slide(*axis, ceil_mode) for axis in axes))
+
+    @property
+    def kernel(self) -> tuple[Size, ...]:
+        """The number of taps along each axis."""
+        return tuple(slide.kernel for slide in self.slides)
+
+    def output_shape(self, sizes: Sequence[Size]) -> tuple[Size, ...]:
+        """Return the number of window positions along each axis."""
+        return tuple(slide.output_size(size) for slide, size in zip(self.slides, sizes, strict=True))
+
+    def transposed_shape(self, sizes: Sequence[Size]) -> tuple[Size, ...]:
+        """Return the smallest input shape whose `output_shape` is `sizes`."""
+        return tuple(slide.transposed_size(size) for slide, size in zip(self.slides, sizes, strict=True))
+
+    def same(self, sizes: Sequence[int], *, lower: bool = False) -> "Window":
+        """Pad this window to give `ceil(size / stride)` outputs; an odd cell goes last, or first if `lower`."""
+        slides = []
+        for slide, size in zip(self.slides, sizes, strict=True):
+            total = max(slide.span - 1 - (size - 1) % slide.stride, 0)
+            begin = (total + lower) // 2
+            slides.append(slide._replace(begin=begin, end=total - begin, ceil_mode=False))
+        return Window(tuple(slides))
+
+    def taps(self, sizes: Sequence[int]) -> Iterator[tuple[tuple[int, ...], Box, Box]]:
+        """Yield `(tap, outputs, cells)` in row-major order of taps: `cells` is what `tap` reads for `outputs`.
+
+        Padding is left out, so neither box reaches into it.
+        """
+        for axes in itertools.product(*(slide.taps(size) for slide, size in zip(self.slides, sizes, strict=True))):
+            tap, outputs, cells = zip(*axes)
+            yield tap, outputs, cells
+
+    def counts(self, sizes: Sequence[int], *, begin: bool = False, end: bool = False) -> np.ndarray:
+        """Count the cells of each window position, with those in the `begin` and `end` padding if asked.
+
+        What `ceil_mode` lets hang over the end padding never counts.
+        """
+        along = [
+            slide.taps_between(size, -slide.begin * begin, size + slide.end * end)[1]
+            for slide, size in zip(self.slides, sizes, strict=True)
+        ]
+        return np.asarray(math.prod(np.ix_(*along)))
+
+    def part(self, sizes: Sequence[int], outputs: Box) -> tuple[Box, "Window"]:
+        """Return the cells that a box of outputs reads, and the window that gives just those outputs from them."""
+        cells, slides = zip(*map(Slide.part, self.slides, sizes, outputs))
+        return cells, Window(slides)
+
+    def pad(self, data: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        """Return `(batch, *spatial, channels)` data as `dtype`, with zeros for the padding, which is not negative."""
+        if not any(slide.begin or slide.end for slide in self.slides):
+            return data.astype(dtype, copy=False)
+        axes = list(zip(self.slides, data.shape[1:]))
+        padded = np.zeros((len(data), *(s.begin + size + s.end for s, size in axes), data.shape[-1]), dtype)
+        padded[:, *(slice(s.begin, s.begin + size) for s, size in axes)] = data
+        return padded
+
+    def view(self, padded: np.ndarray, axis: int) -> np.ndarray:
+        """View the spatial axes of padded data, which start at `axis`, as `(*outputs, *taps)`."""
+        stop = axis + len(self.slides)
+        shape, steps = padded.shape, padded.strides
+        outputs = [max((size - s.span) // s.stride + 1, 0) for s, size in zip(self.slides, shape[axis:])]
+        moves = [s.stride * step for s, step in zip(self.slides, steps[axis:])]
+        taps = [s.dilation * step for s, step in zip(self.slides, steps[axis:])]
+        return as_strided(
+            padded,
+            (*shape[:axis], *outputs, *self.kernel, *shape[stop:]),
+            (*steps[:axis], *moves, *taps, *steps[stop:]),
+            writeable=False,
+        )
+
+
+def channels_last(data: np.ndarray) -> np.ndarray:
+    """View `(batch, channels, *spatial)` as `(batch, *spatial, channels)`."""
+    return data.transpose(0, *range(2, data.ndim), 1)
+
+
+def channels_first(data: np.ndarray) -> np.ndarray:
+    """View `(batch, *spatial, channels)` as `(batch, channels, *spatial)`."""
+    return data.transpose(0, -1, *range(1, data.ndim - 1))
