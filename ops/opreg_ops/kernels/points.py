@@ -1,0 +1,91 @@
+"""Reading images of any rank at scattered points, and the grids that say where."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from opreg.errors import ShapeError
+from opreg_ops.kernels.resample import Filter, float_dtype
+
+Padding = Literal["zeros", "border", "reflection"]
+
+
+def sample_points(
+    data: np.ndarray,
+    batch: np.ndarray,
+    positions: Sequence[np.ndarray],
+    how: Filter,
+    padding: Padding,
+    align_corners: bool = False,
+) -> np.ndarray:
+    """Read (batch, channels, *space) data at points, giving (*points, channels).
+
+    `batch` and the positions, one array for each axis of space, broadcast to the points' shape. `padding` says what
+    lies beyond the image; `align_corners` puts the mirrors of "reflection" on the end cells' centres, not their edges.
+    Nearest keeps the dtype of `data`; the other methods return `float_dtype` of it.
+    """
+    count, channels, *space = data.shape
+    dtype = data.dtype if how.method == "nearest" else float_dtype(data.dtype)
+    out = np.zeros((*np.broadcast_shapes(batch.shape, *(p.shape for p in positions)), channels), dtype)
+    if out.size == 0:
+        return out
+    if 0 in space and padding != "zeros":
+        raise ShapeError(f"data of shape {data.shape} has no cells to sample")
+    # Each axis gains one cell of zeros, which stands for everything outside.
+    pixels = np.zeros((count, *(length + 1 for length in space), channels), dtype)
+    pixels[(slice(None), *map(slice, space))] = np.moveaxis(data, 1, -1)
+    axes = []
+    for axis, (position, length) in enumerate(zip(positions, space)):
+        if padding == "reflection":
+            position = np.fmod(position, _period(length, align_corners))
+        else:
+            position = position.clip(-3, length + 2)
+        index, weight = (how.nearest(position)[None], [None]) if how.method == "nearest" else how.taps(position, length)
+        if padding == "zeros":
+            index = np.where((index >= 0) & (index < length), index, length)
+        else:
+            index = (reflect(index, length, align_corners) if padding == "reflection" else index).clip(0, length - 1)
+        axes.append(list(zip(index * math.prod(pixels.shape[axis + 2 : -1]), weight)))
+    first = batch * math.prod(pixels.shape[1:-1])
+    pixels = pixels.reshape(-1, channels)
+    for corner in itertools.product(*axes):
+        offsets, weights = zip(*corner)
+        term: np.ndarray = pixels.take(sum(offsets, first), axis=0)
+        if how.method == "nearest":
+            return term
+        term *= np.expand_dims(math.prod(weights), -1)
+        out += term
+    return out
+
+
+def reflect(position: np.ndarray, length: int, align_corners: bool) -> np.ndarray:
+    """Mirror positions at the ends of an axis until they lie between them."""
+    period = _period(length, align_corners)
+    shift = 0 if align_corners else 1
+    folded = np.fmod(np.maximum(position, -shift - position), period)
+    return np.asarray(np.minimum(folded, period - shift - folded))
+
+
+def grid_positions(grid: np.ndarray, space: Sequence[int], align_corners: bool) -> list[np.ndarray]:
+    """Turn a grid whose first axis is (x, y, ...), from -1 to 1, into positions along each axis of `space`."""
+    grid = grid.astype(float_dtype(grid.dtype), copy=False)
+    return [
+        (unit + 1) * (length - 1) / 2 if align_corners else ((unit + 1) * length - 1) / 2
+        for unit, length in zip(grid[::-1], space)
+    ]
+
+
+def affine_grid(theta: np.ndarray, space: Sequence[int], align_corners: bool) -> np.ndarray:
+    """Map the cells of `space`, as (x, y, ..., 1) from -1 to 1, through each matrix: (batch, *space, rank)."""
+    dtype = float_dtype(theta.dtype)
+    units = [np.linspace(-1, 1, n) if align_corners else (2 * np.arange(n) + 1) / n - 1 for n in space]
+    cells = np.stack([*np.meshgrid(*units, indexing="ij")[::-1], np.ones(space)], axis=-1, dtype=dtype)
+    grid = cells.reshape(-1, len(space) + 1) @ theta.astype(dtype).swapaxes(1, 2)
+    return np.asarray(grid.reshape(len(theta), *space, len(space)), theta.dtype)
+
+
+def _period(length: int, align_corners: bool) -> int:
+    return max(2 * (length - align_corners), 1)
