@@ -20,8 +20,9 @@ from opreg_ops.kernels.window import Slide, Window, channels_first, channels_las
 # The outputs of one piece of work, the cells that they read, and the window over those cells.
 _Part = tuple[Box, Box, Window]
 
-# The most elements of an output row that a depthwise window takes.
-_RUN = 1 << 16
+# The elements that a depthwise convolution multiplies in one inner loop.
+_RUN = 4096
+_POINT = Slide(1)
 
 
 def conv(
@@ -89,24 +90,33 @@ def _dense(
     """Copy the cells under each window position into a row, and multiply the rows by each group's matrix."""
     matrices = opreg.packed(_matrices, weight, groups, wide)
     _, depth, columns = matrices.shape
-    pointwise = math.prod(window.kernel) == 1
 
     def work(item: tuple[_Part, slice]) -> None:
         (box, cells, local), cut = item
-        patches = data[cells]
-        if pointwise and patches.shape[:-1] == out[box].shape[:-1] and all(s.stride == 1 for s in local.slides):
-            patches = patches.astype(wide, copy=False)
-        else:
-            patches = local.view(np.ascontiguousarray(local.pad(patches, wide)), 1)
-        if groups > 1:
-            patches = np.moveaxis(patches.reshape(*patches.shape[:-1], groups, -1), -2, 0)
-        rows = np.ascontiguousarray(patches).reshape(groups, -1, depth)
+        rows = _patches(data[cells], local, groups, wide)
         target = out[box].reshape(-1, groups, columns)[..., cut]
         sums = target if wide == out.dtype else np.empty(target.shape, wide)
         np.matmul(rows, matrices[..., cut], out=sums.swapaxes(0, 1))
         _store(sums, None if bias is None else bias.reshape(groups, columns)[:, cut], target)
 
     opreg.parallel(work, _dense_parts(window, data.shape[:-1], groups * depth, columns))
+
+
+def _patches(data: np.ndarray, window: Window, groups: int, dtype: np.dtype) -> np.ndarray:
+    """Return the cells under each window position as `(groups, positions, taps * channels)`."""
+    rank, channels = len(window.slides), data.shape[-1] // groups
+    depth = channels * math.prod(window.kernel)
+    if all(slide == _POINT for slide in window.slides):
+        return np.ascontiguousarray(data, dtype).reshape(-1, groups, depth).swapaxes(0, 1)
+    data = data.reshape(*data.shape[:-1], groups, channels)
+    run = channels * window.kernel[-1] if groups == 1 else channels
+    if run < min(data.shape[rank], 24):
+        # With so few channels, as in an image, the longer runs to copy are along the last spatial axis.
+        view = window.view(window.pad(data.transpose(-2, -1, *range(rank + 1)), 3, dtype), 3)
+        view = view.transpose(0, *range(-rank, 0), *range(1, rank + 3))
+        return np.ascontiguousarray(view).reshape(groups, depth, -1).swapaxes(1, 2)
+    view = window.view(window.pad(data.transpose(-2, *range(rank + 1), -1), 2, dtype), 2)
+    return np.ascontiguousarray(view).reshape(groups, -1, depth)
 
 
 def _depthwise(
@@ -120,27 +130,33 @@ def _depthwise(
 ) -> None:
     """Multiply and add in place, since with one channel to a group there is no matrix for BLAS."""
     rank, channels = len(window.slides), len(weight)
-    taps = list(range(rank, 2 * rank))
-    # einsum is quick only on long runs, so several columns and their channels are made one axis.
-    run = min(out.shape[-2], max(_RUN // channels, 1))
-    weights = opreg.packed(_repeated, weight, run, wide)
-    biases = None if bias is None else opreg.packed(_repeated, bias, run, bias.dtype)
+    # einsum is quick only on long runs, so a run takes the channels of several columns.
+    columns = max(min(_RUN, BLOCK // math.prod(window.kernel)) // channels, 1)
+    weights = opreg.packed(_repeated, weight, columns, wide)
+    biases = None if bias is None else opreg.packed(_repeated, bias, columns, bias.dtype)
+    taps = range(2, 2 + rank)
 
     def work(part: _Part) -> None:
         box, cells, local = part
         region = data[cells] if channels == groups else data[cells].repeat(channels // groups, axis=-1)
-        padded = np.ascontiguousarray(local.pad(region, wide))
-        # With a stride along the last axis, this reshape copies each of its taps; otherwise it is a view.
-        columns = Window(local.slides[-1:]).view(padded, rank).swapaxes(-2, -3)
-        columns = columns.reshape(*columns.shape[:-2], -1)
-        patches = Window(local.slides[:-1]).view(columns, 1)
-        target = out[box].reshape(*patches.shape[:rank], -1)
-        sums = target if wide == out.dtype else np.empty(target.shape, wide)
-        length, rest = target.shape[-1], [*range(rank), 2 * rank]
-        np.einsum(patches, list(range(2 * rank + 1)), weights[..., :length], [*taps, 2 * rank], rest, out=sums)
-        _store(sums, None if biases is None else biases[:length], target)
+        padded, last = local.pad(region, 1, wide), local.slides[-1]
+        row = out[box].reshape(*out[box].shape[:rank], -1)
+        length, step = row.shape[-1], last.dilation * channels
+        if last.stride > 1:
+            # Only neighbouring columns make a run, so each tap gets a copy of the columns that it reads.
+            padded, step = np.ascontiguousarray(Window((last,)).view(padded, rank).swapaxes(-2, -3)), length
+        flat = Window((*local.slides[:-1], Slide(last.kernel, 1, step)))
+        patches = flat.view(padded.reshape(*padded.shape[:rank], -1), 1)
+        whole = length - length % weights.shape[-1]
+        for cut, run in (slice(0, whole), weights.shape[-1]), (slice(whole, length), length - whole):
+            if cut.start < cut.stop:
+                target = row[..., cut].reshape(*row.shape[:rank], -1, run)
+                source = patches[(slice(None),) * rank + (cut,)].reshape(target.shape + weight.shape[2:])
+                sums = target if wide == out.dtype else np.empty(target.shape, wide)
+                np.einsum(source, [..., 0, 1, *taps], weights[..., :run], [*taps, 1], [..., 0, 1], out=sums)
+                _store(sums, None if biases is None else biases[:run], target)
 
-    opreg.parallel(work, _depthwise_parts(window, data.shape[:-1], channels, run))
+    opreg.parallel(work, _depthwise_parts(window, data.shape[:-1], channels))
 
 
 def _store(sums: np.ndarray, bias: np.ndarray | None, target: np.ndarray) -> None:
@@ -164,12 +180,12 @@ def _dense_parts(window: Window, shape: tuple[int, ...], depth: int, columns: in
 
 
 @lru_cache(maxsize=512)
-def _depthwise_parts(window: Window, shape: tuple[int, ...], channels: int, run: int) -> list[_Part]:
-    *rows, width = (shape[0], *window.output_shape(shape[1:]))
-    size = BLOCK // channels // run
-    if math.prod(rows) * run * channels * math.prod(window.kernel) > 1 << 19:
-        size = min(size, -(-math.prod(rows) // 2))
-    return [_part(window, shape, (*box, cut)) for box in boxes(rows, size) for cut in opreg.windows(width, run)]
+def _depthwise_parts(window: Window, shape: tuple[int, ...], channels: int) -> list[_Part]:
+    rows = (shape[0], *window.output_shape(shape[1:]))
+    size = 8 * BLOCK // (channels * math.prod(slide.stride for slide in window.slides))
+    if math.prod(rows) * channels * math.prod(window.kernel) > 1 << 20:
+        size = min(size, math.prod(rows) // 2 + rows[-1] - 1)
+    return [_part(window, shape, box) for box in boxes(rows, size)]
 
 
 def _matrices(weight: np.ndarray, groups: int, dtype: np.dtype) -> np.ndarray:

@@ -194,6 +194,6 @@ def _bins(
         # The order of a sum's terms follows the memory order, which must not show in the last bit.
         data = channels_first(np.ascontiguousarray(channels_last(data)))
     for index, (start, length) in enumerate(zip(starts.tolist(), lengths.tolist())):
-        cells = data.swapaxes(0, axis)[start : start + length * step : step].swapaxes(0, axis)
-        out[*before, index] = combine.reduce(cells, axis, dtype, initial=initial)
+        cells = data[*before, start : start + length * step : step]
+        out[*before, index : index + 1] = combine.reduce(cells, axis, dtype, keepdims=True, initial=initial)
     return out

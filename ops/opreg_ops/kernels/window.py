@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from opreg_ops.kernels.blockwise import Box
 
@@ -144,28 +143,28 @@ class Window(NamedTuple):
         cells, slides = zip(*map(Slide.part, self.slides, sizes, outputs))
         return cells, Window(slides)
 
-    def pad(self, data: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        """Return `(batch, *spatial, channels)` data as `dtype`, with zeros for the padding, which is not negative."""
+    def pad(self, data: np.ndarray, axis: int, dtype: np.dtype) -> np.ndarray:
+        """Return row-major data of `dtype`, its spatial axes (from `axis` on) padded with zeros. Nothing is cropped."""
         if not any(slide.begin or slide.end for slide in self.slides):
-            return data.astype(dtype, copy=False)
-        axes = list(zip(self.slides, data.shape[1:]))
-        padded = np.zeros((len(data), *(s.begin + size + s.end for s, size in axes), data.shape[-1]), dtype)
-        padded[:, *(slice(s.begin, s.begin + size) for s, size in axes)] = data
+            return np.ascontiguousarray(data, dtype)
+        shape, inside = list(data.shape), [slice(None)] * data.ndim
+        for index, slide in enumerate(self.slides, axis):
+            inside[index] = slice(slide.begin, slide.begin + shape[index])
+            shape[index] += slide.begin + slide.end
+        padded = np.zeros(shape, dtype)
+        padded[tuple(inside)] = data
         return padded
 
     def view(self, padded: np.ndarray, axis: int) -> np.ndarray:
-        """View the spatial axes of padded data, which start at `axis`, as `(*outputs, *taps)`."""
-        stop = axis + len(self.slides)
-        shape, steps = padded.shape, padded.strides
-        outputs = [max((size - s.span) // s.stride + 1, 0) for s, size in zip(self.slides, shape[axis:])]
-        moves = [s.stride * step for s, step in zip(self.slides, steps[axis:])]
-        taps = [s.dilation * step for s, step in zip(self.slides, steps[axis:])]
-        return as_strided(
-            padded,
-            (*shape[:axis], *outputs, *self.kernel, *shape[stop:]),
-            (*steps[:axis], *moves, *taps, *steps[stop:]),
-            writeable=False,
-        )
+        """View the spatial axes (from `axis` on) of row-major, padded data as `(*outputs, *taps)`."""
+        shape, steps, stop = list(padded.shape), list(padded.strides), axis + len(self.slides)
+        for index, slide in enumerate(self.slides, axis):
+            shape.insert(stop, slide.kernel)
+            steps.insert(stop, steps[index] * slide.dilation)
+            shape[index] = (shape[index] - slide.span) // slide.stride + 1
+            steps[index] *= slide.stride
+            stop += 1
+        return np.ndarray(shape, padded.dtype, padded, strides=steps)
 
 
 def channels_last(data: np.ndarray) -> np.ndarray:
