@@ -1,17 +1,67 @@
-"""An executable specification of tensor operators."""
+"""An executable specification of tensor operators.
 
-from opreg.errors import DataIndexError, InvalidValueError, OpregError, ShapeError
+Importing this package loads no plugin, and so no op.
+"""
+
+from opreg import passes, rules
+from opreg.attrs.annotations import DType, Late, OptionalDType, OptionalSeveral, Pair, Several, Shape
+from opreg.attrs.base import Attrs
+from opreg.attrs.dict_attrs import DictAttrs
+from opreg.attrs.fields import FieldInfo, field
+from opreg.attrs.structural import structural_diff, structural_equal, structural_hash
+from opreg.errors import (
+    ArgumentError,
+    ComputeError,
+    DataIndexError,
+    DTypeError,
+    FileError,
+    FormatError,
+    GraphError,
+    InvalidValueError,
+    LimitError,
+    NotFoundError,
+    OpregError,
+    PluginError,
+    RegistrationError,
+    ShapeError,
+    UndecidedError,
+    UnsupportedError,
+    brief,
+    suggest,
+)
+from opreg.files import about_file, atomic_write, check_file, parse_json
 from opreg.frozen import freeze, packed
+from opreg.graph.graph import Graph
+from opreg.graph.values import Node, Value, constant
+from opreg.graph.values import graph_input as input
+from opreg.limit import Limits, check_limit, get_limits, limits
+from opreg.loading import load
+from opreg.ops.configured import Configured, Split
+from opreg.ops.late import UNKNOWN
+from opreg.ops.op import AnyOp, Example, Op
+from opreg.ops.plugins import Plugin, list_plugins
+from opreg.ops.registry import get_attrs, get_op, list_attrs, list_ops, list_targets, register_op, registry_scope
+from opreg.shapes.algebra import ceil_div, dim_broadcast, dim_max, dim_min, dim_or, evaluate_dim, substitute_dim
+from opreg.shapes.bounds import prove_eq, prove_le
+from opreg.shapes.dims import Dim, DimLike, unknown_dim
+from opreg.shapes.dims import product as dim_product
+from opreg.shapes.dtypes import as_dtype, dtype_kind
+from opreg.shapes.parse import parse_dim
+from opreg.shapes.types import TensorType, parse_type
 from opreg.threads import computing, parallel, windows
 
+# fmt: off
 __all__ = [
-    "DataIndexError",
-    "InvalidValueError",
-    "OpregError",
-    "ShapeError",
-    "computing",
-    "freeze",
-    "packed",
-    "parallel",
-    "windows",
+    "UNKNOWN",
+    "AnyOp", "ArgumentError", "Attrs", "ComputeError", "Configured", "DType", "DTypeError", "DataIndexError",
+    "DictAttrs", "Dim", "DimLike", "Example", "FieldInfo", "FileError", "FormatError", "Graph", "GraphError",
+    "InvalidValueError", "Late", "LimitError", "Limits", "Node", "NotFoundError", "Op", "OpregError", "OptionalDType",
+    "OptionalSeveral", "Pair", "Plugin", "PluginError", "RegistrationError", "Several", "Shape", "ShapeError", "Split",
+    "TensorType", "UndecidedError", "UnsupportedError", "Value", "about_file", "as_dtype", "atomic_write", "brief",
+    "ceil_div", "check_file", "check_limit", "computing", "constant", "dim_broadcast", "dim_max", "dim_min", "dim_or",
+    "dim_product", "dtype_kind", "evaluate_dim", "field", "freeze", "get_attrs", "get_limits", "get_op", "input",
+    "limits", "list_attrs", "list_ops", "list_plugins", "list_targets", "load", "packed", "parallel", "parse_dim",
+    "parse_json", "parse_type", "passes", "prove_eq", "prove_le", "register_op", "registry_scope", "rules",
+    "structural_diff", "structural_equal", "structural_hash", "substitute_dim", "suggest", "unknown_dim", "windows",
 ]
+# fmt: on

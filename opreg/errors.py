@@ -42,6 +42,10 @@ class DTypeError(OpregError, TypeError, ValueError):
     """A tensor has the wrong dtype, or a dtype's name is unknown."""
 
 
+class RuleError(ShapeError, TypeError):
+    """A shape rule raised an error of its own, which is this one's cause."""
+
+
 class DimDivisionError(ShapeError, ZeroDivisionError):
     """A dim was divided by zero."""
 

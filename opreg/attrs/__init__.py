@@ -1,0 +1,1 @@
+"""Reflective, frozen records of typed fields."""

@@ -1,0 +1,72 @@
+"""Reads and writes the files that users name, with errors that say what is wrong."""
+
+import json
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from opreg.errors import FileError, FormatError, MissingFileError, OpregError
+from opreg.limit import check_limit
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+@contextmanager
+def about_file(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Put a file's name in front of the errors of the `with` block, and make an OSError an OpregError."""
+    try:
+        yield Path(path)
+    except OpregError as error:
+        raise error.at(os.fspath(path)) from error.__cause__
+    except OSError as error:
+        kind = MissingFileError if isinstance(error, FileNotFoundError) else FileError
+        raise kind(f"{os.fspath(path)}: {error.strerror or error}") from None
+
+
+def check_file(path: Path) -> None:
+    """Refuse what is not a plain file, is over the size limit, or is a Git LFS pointer."""
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise FileError("is a folder or a device, not a file")
+    check_limit("file_size", status.st_size, "the file's size")
+    with path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise FormatError("is a Git LFS pointer, not the file itself; run `git lfs pull`")
+
+
+def parse_json(text: bytes | str) -> Any:
+    """Parse a JSON document, within the limits."""
+    check_limit("text_size", len(text), "the size of the JSON text")
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise FormatError("the JSON is nested too deeply") from None
+    except ValueError as error:
+        raise FormatError(f"is not valid JSON: {error}") from None
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Open a file for writing that takes the place of `path` only if the `with` block ends well."""
+    target = Path(os.path.realpath(path))
+    temporary = target.with_name(f".{os.urandom(8).hex()}.tmp")
+    with about_file(path):
+        if target.exists() and not target.is_file():
+            raise FileError("is a folder or a device, not a file")
+        file = temporary.open("xb")
+    try:
+        try:
+            with file:
+                if target.exists():
+                    temporary.chmod(stat.S_IMODE(target.stat().st_mode))
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(temporary, target)
+        except OSError as error:
+            raise error if isinstance(error, OpregError) else FileError(f"{os.fspath(path)}: {error}") from None
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Graphs of ops: how they are built, run, printed, compared and stored."""

@@ -1,0 +1,175 @@
+"""A graph as JSON values. docs/file-format.md describes them."""
+
+import contextvars
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from opreg.attrs.containers import OptionalKind, TupleKind
+from opreg.attrs.kinds import DimKind
+from opreg.attrs.tensors import TensorKind
+from opreg.errors import FormatError, NotFoundError, OpregError, brief
+from opreg.graph.nodes import add_node, fresh_dims
+from opreg.graph.values import Node, Value, checked_name, constant, graph_input
+from opreg.limit import check_limit
+from opreg.ops.inference import as_tuple
+from opreg.ops.late import map_dims
+from opreg.ops.op import AnyOp
+from opreg.ops.registry import get_op, package_of
+from opreg.ops.signature import map_tensors
+from opreg.shapes.algebra import substitute_dim
+from opreg.shapes.dims import DimLike
+
+if TYPE_CHECKING:
+    from opreg.graph.graph import Graph
+
+_SHAPE = OptionalKind(TupleKind(DimKind({"ge": 0}), None, spread=False))
+_TENSOR = TensorKind()
+_depth = contextvars.ContextVar("depth", default=0)
+
+
+def encode(graph: "Graph") -> dict[str, Any]:
+    name = graph.name_of
+    packages = {op.name: package_of(op) for op in dict.fromkeys(node.op for node in graph.nodes)}
+    constants = [(key, v.data) for key, v in graph.tensors.items() if v.is_constant and name(v) == key]
+    return {
+        "packages": {op: package for op, package in sorted(packages.items()) if package},
+        "inputs": [
+            {"name": key, "dtype": value.dtype.name, "shape": _SHAPE.encode(value.type.shape)}
+            for key, value in graph.inputs.items()
+        ],
+        "constants": [{"name": key, "tensor": _TENSOR.encode(data)} for key, data in constants if data is not None],
+        "nodes": [_encode_node(graph, node) for node in graph.nodes],
+        "outputs": [{"name": key, "tensor": name(value)} for key, value in graph.outputs.items()],
+    }
+
+
+def _encode_node(graph: "Graph", node: Node) -> dict[str, Any]:
+    if node.late:
+        fields = [info for info in node.attrs.list_field_info() if info.name not in node.late]
+        attrs = {info.name: info.kind.encode(getattr(node.attrs, info.name)) for info in fields}
+    else:
+        attrs = node.attrs.to_dict()
+    entry = {
+        "op": node.op.name,
+        "inputs": [list(i) if isinstance(i, tuple) else i for i in map_tensors(graph.name_of, node.inputs)],
+        "attrs": attrs,
+        "late": {field: graph.name_of(value) for field, value in node.late.items()},
+        "outputs": [graph.name_of(value) for value in node.outputs],
+        "dims": {dim: list(place) for dim, place in node.fresh.items()},
+    }
+    return {key: value for key, value in entry.items() if value or key not in ("late", "dims")}
+
+
+def decode(data: Any) -> tuple[list[Value], dict[str, Value]]:
+    """Return the inputs and outputs of the graph that `data` describes."""
+    with _nested():
+        parts = _entry(data, "a graph", inputs=list, constants=list, nodes=list, outputs=list, packages={})
+        reader = _Reader(parts["packages"])
+        inputs = [reader.input(entry) for entry in parts["inputs"]]
+        for entry in parts["constants"]:
+            entry = _entry(entry, "a constant", name=str, tensor=dict)
+            reader.define(entry["name"], constant(_TENSOR.decode(entry["tensor"])))
+        for entry in parts["nodes"]:
+            reader.node(entry)
+        entries = [_entry(entry, "an output", name=str, tensor=str) for entry in parts["outputs"]]
+        outputs = {entry["name"]: reader.value(entry["tensor"]) for entry in entries}
+        if len(outputs) < len(entries):
+            raise FormatError("two outputs have the same name")
+        return inputs, outputs
+
+
+@contextmanager
+def _nested() -> Iterator[None]:
+    token = _depth.set(_depth.get() + 1)
+    try:
+        check_limit("nesting", _depth.get(), "the depth of subgraphs")
+        yield
+    finally:
+        _depth.reset(token)
+
+
+def _entry(data: Any, what: str, /, **wanted: Any) -> dict[str, Any]:
+    """Check an object's keys. Each keyword gives the type of a required key, or the default of an optional one."""
+    if not isinstance(data, dict):
+        raise FormatError(f"{what} is an object, got {brief(data)}")
+    for key in data.keys() - wanted.keys():
+        raise FormatError(f"{what} cannot have the key {brief(key)}")
+    for key, form in wanted.items():
+        required = isinstance(form, type)
+        if key not in data and required:
+            raise FormatError(f"{what} needs the key {key!r}")
+        if key in data and not isinstance(data[key], expected := form if required else type(form)):
+            raise FormatError(f"{what} needs a {expected.__name__} for {key!r}, got {brief(data[key])}")
+    return wanted | data
+
+
+class _Reader:
+    def __init__(self, packages: Mapping[str, Any]) -> None:
+        self.packages = packages
+        self.values: dict[str, Value] = {}
+        self.ops: dict[str, AnyOp] = {}
+        self.dims: dict[str, DimLike] = {}
+
+    def define(self, name: Any, value: Value) -> Value:
+        if checked_name(name) in self.values:
+            raise FormatError(f"two tensors are named {brief(name)}")
+        self.values[name] = value.named(name)
+        return value
+
+    def value(self, name: Any) -> Value:
+        if not isinstance(name, str) or name not in self.values:
+            raise FormatError(f"the tensor {brief(name)} is used before it is defined")
+        return self.values[name]
+
+    def input(self, data: Any) -> Value:
+        entry = _entry(data, "an input", name=str, dtype=str, shape=object)
+        shape = _SHAPE.convert(_SHAPE.decode(entry["shape"]))
+        return self.define(entry["name"], graph_input(entry["name"], shape, entry["dtype"]))
+
+    def op(self, name: str) -> AnyOp:
+        if name not in self.ops:
+            try:
+                self.ops[name] = get_op(name)
+            except NotFoundError:
+                if name not in self.packages:
+                    raise
+                raise NotFoundError(
+                    f"the op {brief(name)} is not registered; it came from the package {brief(self.packages[name])}, "
+                    "which needs to be installed or upgraded"
+                ) from None
+        return self.ops[name]
+
+    def node(self, data: Any) -> None:
+        entry = _entry(data, "a node", op=str, inputs=list, attrs=dict, outputs=list, late={}, dims={})
+        op, names = self.op(entry["op"]), entry["outputs"]
+        label = checked_name(names[0] if names else None)
+        try:
+            given = op.attrs.decode_fields(entry["attrs"])
+        except OpregError as error:
+            raise error.at(f'{op.name} (node "{label}")') from None
+        if self.dims:
+            given = {key: map_dims(lambda dim: substitute_dim(dim, self.dims), _tuples(v)) for key, v in given.items()}
+        given |= {field: self.value(name) for field, name in entry["late"].items()}
+        inputs = map_tensors(self.value, map(_tuples, entry["inputs"]))
+        outputs = as_tuple(add_node(op, inputs, given, label))
+        if len(outputs) != len(names):
+            raise FormatError(f'{op.name} (node "{label}") has {len(outputs)} outputs, but {len(names)} are named')
+        for name, value in zip(names, outputs):
+            self.define(name, value)
+        for place in entry["dims"].values():
+            if (
+                type(place) is not list
+                or [*map(type, place)] != [int, int]
+                or min(place) < 0
+                or place[0] >= len(outputs)
+            ):
+                raise FormatError(f"a dim's place is an output and an axis, got {brief(place)}")
+        # A later rule may know a size that the one in force at saving did not.
+        self.dims |= {
+            name: dim for name, dim in fresh_dims(entry["dims"], outputs).items() if getattr(dim, "name", 0) != name
+        }
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if type(value) is list else value

@@ -1,0 +1,86 @@
+"""Checks the arrays given to a run against a graph's inputs, and finds the values of their dims."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from opreg.errors import ArgumentError, DTypeError, OpregError, ShapeError, brief, suggest
+from opreg.graph.values import Value
+from opreg.ops.scalars import holds
+from opreg.shapes.algebra import substitute_dim
+from opreg.shapes.arrays import as_array, read_only
+from opreg.shapes.dims import Dim, DimLike
+from opreg.shapes.types import TensorType, format_shape
+
+
+def take_feeds(inputs: Mapping[str, Value], feeds: Mapping[str, Any]) -> list[np.ndarray]:
+    """Return the inputs' arrays, row-major and read-only, so that how they were stored changes no result."""
+    if not isinstance(feeds, Mapping):
+        raise ArgumentError(f"a run needs a dict of arrays by input name ({', '.join(inputs)}), got {brief(feeds)}")
+    for name in feeds:
+        if name not in inputs:
+            raise ArgumentError(f"the graph has no input {brief(name)}; it has {list(inputs)}{suggest(name, inputs)}")
+    arrays = []
+    for name, value in inputs.items():
+        if name not in feeds:
+            raise ArgumentError(f'input "{name}" is missing; it needs {value.type}')
+        try:
+            arrays.append(read_only(np.require(_conformed(feeds[name], value.type), requirements=["C", "A"])))
+        except OpregError as error:
+            raise error.at(f'input "{name}"') from None
+    return arrays
+
+
+def _conformed(given: Any, wanted: TensorType) -> np.ndarray:
+    array = as_array(given)
+    if array.dtype != wanted.dtype:
+        # Python's numbers have no dtype of their own.
+        plain = type(given) in (list, tuple, int, float)
+        if not plain or not all(holds(wanted.dtype, number) for number in array.ravel().tolist()):
+            name = wanted.dtype.name
+            raise DTypeError(f'needs {name}, got {array.dtype.name}; convert it with .astype("{name}")')
+        array = array.astype(wanted.dtype)
+    if wanted.has_rank and array.ndim != wanted.rank:
+        raise ShapeError(f"needs shape {format_shape(wanted.shape)}, got {array.shape}")
+    return array
+
+
+def bind_dims(types: Mapping[str, TensorType], shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
+    """Return the value of each dim name that these shapes of these tensors fix, or raise where they disagree."""
+    values: dict[str, int] = {}
+    sources: dict[str, str] = {}
+    axes = [
+        (name, axis, dim, size)
+        for name, shape in shapes.items()
+        for axis, (dim, size) in enumerate(zip(types[name].shape or (), shape))
+    ]
+    while axes:
+        waiting = []
+        for entry in axes:
+            name, axis, dim, size = entry
+            left = substitute_dim(dim, values)
+            if isinstance(left, Dim):
+                if (solved := _solve(left, size)) is None:
+                    waiting.append(entry)
+                    continue
+                values[left.names[0]], sources[left.names[0]] = max(solved, 0), f'axis {axis} of "{name}"'
+                if substitute_dim(dim, values) != size:
+                    raise ShapeError(f'input "{name}": axis {axis} is {size}, which {dim} cannot be')
+            elif left != size and isinstance(dim, Dim):
+                origin = " and ".join(sources[used] for used in dim.names if used in sources)
+                raise ShapeError(f'input "{name}": axis {axis} is {size}, but {dim} = {left} was set by {origin}')
+            elif left != size:
+                raise ShapeError(f'input "{name}": needs shape {format_shape(types[name].shape)}, got {shapes[name]}')
+        axes = waiting if len(waiting) < len(axes) else []
+    return values
+
+
+def _solve(dim: Dim, size: int) -> int | None:
+    """Solve `dim == size`, rounding down, if the dim is `a*name + b`."""
+    if dim.name:
+        return size
+    offset = dim.terms.get((), 0)
+    factor = next(iter(dim.terms.values()))
+    rest: DimLike = dim - offset
+    return (size - offset) // factor if rest == factor * Dim(dim.names[0]) else None

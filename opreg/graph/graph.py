@@ -1,0 +1,160 @@
+"""The graph."""
+
+import os
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from opreg.attrs.structural import key_of
+from opreg.errors import ArgumentError, FrozenError, GraphError, NotFoundError, brief, suggest
+from opreg.graph import archive, document, ordering, printing, structure
+from opreg.graph.runtime import Program
+from opreg.graph.values import Node, Value, checked_name, constant
+from opreg.shapes.types import TensorType
+
+
+class Graph:
+    """The nodes that lead from some inputs to some outputs. It is immutable, and safe to run from many threads."""
+
+    inputs: Mapping[str, Value]
+    outputs: Mapping[str, Value]
+    nodes: tuple[Node, ...]
+    """In the order in which they were made, which is the order in which they run."""
+    tensors: Mapping[str, Value]
+    """Every tensor by name, in the order of `trace`. An output that has another name too is there under both."""
+    _names: Mapping[Value, str]
+
+    def __init__(
+        self,
+        inputs: Iterable[Value] | Mapping[str, Value] | Value,
+        outputs: Mapping[str, Value] | Sequence[Value] | Value,
+    ) -> None:
+        declared = list(
+            inputs.values() if isinstance(inputs, Mapping) else [inputs] if isinstance(inputs, Value) else inputs
+        )
+        for value in declared:
+            if not isinstance(value, Value) or value.producer or value.is_constant:
+                raise ArgumentError(f"a graph's inputs are made by opreg.input, got {brief(value)}")
+        if len(set(declared)) < len(declared):
+            raise GraphError(f"an input is listed twice: {brief(declared)}")
+        results = _by_name(outputs)
+        nodes = sorted(ordering.depth_first(results.values()), key=lambda node: node.serial)
+        names = ordering.name_values(declared, nodes, results)
+        if new := ordering.rename_fresh_dims(nodes, names):
+            names = {new.get(value, value): name for value, name in names.items()}
+            results = {name: new.get(value, value) for name, value in results.items()}
+        ordering.check_dims_are_bound(declared, nodes, names)
+        self.__dict__.update(
+            inputs=MappingProxyType({names[value]: value for value in declared}),
+            outputs=MappingProxyType(results),
+            nodes=tuple(nodes),
+            tensors=MappingProxyType({name: value for value, name in names.items()} | results),
+            _names=names,
+        )
+
+    def name_of(self, item: Value | Node) -> str:
+        """Return a tensor's name in this graph. A node goes by the name of its first output."""
+        value = item.outputs[0] if isinstance(item, Node) else item
+        if value not in self._names:
+            raise NotFoundError(f"{item!r} is not in this graph")
+        return self._names[value]
+
+    def __getitem__(self, name: str) -> Value:
+        if name not in self.tensors:
+            raise NotFoundError(f"the graph has no tensor {brief(name)}{suggest(name, self.tensors)}")
+        return self.tensors[name]
+
+    def types(self) -> dict[str, TensorType]:
+        """Return the type of every tensor."""
+        return {name: value.type for name, value in self.tensors.items()}
+
+    @cached_property
+    def _program(self) -> Program:
+        return Program(self)
+
+    def run(
+        self, feeds: Mapping[str, Any] | None = None, *, threads: int | None = None, target: str | None = None
+    ) -> dict[str, np.ndarray]:
+        """Compute the outputs, on every core unless `threads` is given, with `target`'s kernels where it has any."""
+        return self._program.run({} if feeds is None else feeds, threads, target)
+
+    def trace(
+        self, feeds: Mapping[str, Any] | None = None, *, threads: int | None = None, target: str | None = None
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        """Run, and yield each tensor's name and read-only array as it comes: inputs, constants and results."""
+        return self._program.trace({} if feeds is None else feeds, threads, target)
+
+    def __call__(self, *tensors: Any) -> tuple[np.ndarray, ...]:
+        """Run on inputs given by position, as the compute of an op with a subgraph does."""
+        if len(tensors) != len(self.inputs):
+            raise ArgumentError(
+                f"the graph takes {len(self.inputs)} inputs ({', '.join(self.inputs)}), got {len(tensors)}"
+            )
+        return tuple(self.run(dict(zip(self.inputs, tensors))).values())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.opreg` file. If that fails, a file that was there stays as it was."""
+        archive.write(self, path)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the graph as JSON values."""
+        return document.encode(self)
+
+    @classmethod
+    def from_dict(cls, data: Any) -> "Graph":
+        """Build a graph from what `to_dict` returns."""
+        return cls(*document.decode(data))
+
+    def structure(self) -> dict[str, Any]:
+        """Return what structural comparison looks at."""
+        return {"input_names": tuple(self.inputs), "output_names": tuple(self.outputs), **self.positional_structure()}
+
+    def positional_structure(self) -> dict[str, Any]:
+        """Return the structure without the names of inputs and outputs."""
+        return structure.canonical(self)
+
+    @cached_property
+    def _key(self) -> Hashable:
+        return structure.digest(key_of(self.structure()))
+
+    def structural_key(self) -> Hashable:
+        return self._key
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or self._key == other._key if isinstance(other, Graph) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __str__(self) -> str:
+        return "\n".join(printing.lines(self))
+
+    def __repr__(self) -> str:
+        return f"<Graph({', '.join(self.inputs)}) -> ({', '.join(self.outputs)}), {len(self.nodes)} nodes>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, archive.to_memory(self)
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise FrozenError("a Graph is immutable")
+
+
+def _unpickle(data: dict[str, Any], tensors: list[np.ndarray]) -> Graph:
+    return Graph(*archive.from_memory(data, tensors))
+
+
+def _by_name(outputs: Any) -> dict[str, Value]:
+    if not isinstance(outputs, Mapping):
+        listed = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
+        outputs = {getattr(value, "name", None) or f"output_{index}": value for index, value in enumerate(listed)}
+        if len(outputs) < len(listed):
+            raise GraphError("two outputs have the same name; pass the outputs as a dict")
+    for name, value in outputs.items():
+        if not isinstance(value, Value | np.ndarray | np.generic):
+            raise ArgumentError(f"the output {brief(name)} needs one graph value, got {brief(value)}")
+    return {
+        checked_name(name): value if isinstance(value, Value) else constant(value) for name, value in outputs.items()
+    }

@@ -1,0 +1,86 @@
+"""Finds, orders and names what a graph's outputs depend on."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from opreg.errors import GraphError
+from opreg.graph.nodes import fresh_dims, remake
+from opreg.graph.values import Node, Value
+from opreg.ops.late import dim_names
+from opreg.shapes.dims import Dim, DimLike
+
+
+def depth_first(outputs: Iterable[Value]) -> list[Node]:
+    """List the nodes behind some values, each after those that it reads, in an order that structure alone decides."""
+    order: dict[Node, None] = {}
+    seen: set[Node] = set()
+    stack = [value.producer for value in outputs if value.producer][::-1]
+    while stack:
+        node = stack[-1]
+        if node in seen:
+            order[stack.pop()] = None
+        else:
+            seen.add(node)
+            stack += [v.producer for v in reversed(node.operands) if v.producer and v.producer not in seen]
+    return list(order)
+
+
+def name_values(inputs: Sequence[Value], nodes: Sequence[Node], outputs: Mapping[str, Value]) -> dict[Value, str]:
+    """Name every tensor, in the order in which a run gets to them."""
+    values = dict.fromkeys(inputs)
+    for node in nodes:
+        for value in (*node.operands, *node.outputs):
+            values[value] = None
+    values.update(dict.fromkeys(outputs.values()))
+    declared = set(inputs)
+    owners: dict[str, Value] = {}
+    names = {value: value.name for value in values if value.name is not None}
+    for name, value in (*((name, value) for value, name in names.items()), *outputs.items()):
+        if value.producer is None and value.data is None and value not in declared:
+            raise GraphError(f"the outputs depend on {value!r}, which is not among the graph's inputs")
+        if owners.setdefault(name, value) is not value:
+            raise GraphError(f"two tensors are named {name!r}: {owners[name]!r} and {value!r}")
+        names.setdefault(value, name)
+    counts: Counter[str] = Counter()
+    for value in values:
+        while value not in names:
+            stem = value.producer.op.name.rpartition(".")[2] if value.producer else "const"
+            if owners.setdefault(name := f"{stem}_{counts[stem]}", value) is value:
+                names[value] = name
+            counts[stem] += 1
+    return {value: names[value] for value in values}
+
+
+def rename_fresh_dims(nodes: list[Node], names: Mapping[Value, str]) -> dict[Value, Value]:
+    """Remake, in place in the list, the nodes whose data-dependent dims are not yet named after their tensors.
+
+    A node has no name until it is in a graph. Returns the new values by the old.
+    """
+    new: dict[Value, Value] = {}
+    dims: dict[str, DimLike] = {}
+    for index, node in enumerate(nodes):
+        if not (node.fresh or new):
+            continue
+        label = names[node.outputs[0]]
+        stale = any(value in new for value in node.operands) or dims.keys() & dim_names(
+            tuple(node.fixed_attrs.values())
+        )
+        if stale or (node.fresh and node.label != label):
+            made = nodes[index] = remake(node, lambda value: new.get(value, value), dims, label)
+            made.serial = node.serial
+            new.update((old, value.named(names[old])) for old, value in zip(node.outputs, made.outputs))
+            dims |= fresh_dims(node.fresh, made.outputs)
+    return new
+
+
+def check_dims_are_bound(inputs: Sequence[Value], nodes: Sequence[Node], names: Mapping[Value, str]) -> None:
+    """Refuse a dim in an attribute that no input and no earlier node gives a value."""
+    bound = {name for value in inputs for dim in value.type.shape or () if isinstance(dim, Dim) for name in dim.names}
+    for node in nodes:
+        for name in dim_names(tuple(node.fixed_attrs.values())):
+            if name not in bound:
+                raise GraphError(
+                    f'{node.op.name} (node "{names[node.outputs[0]]}") uses the dim {name!r}, '
+                    "which no input and no earlier node of the graph has"
+                )
+        bound.update(node.fresh)

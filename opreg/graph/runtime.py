@@ -1,0 +1,183 @@
+"""Runs a graph."""
+
+import contextvars
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from opreg.errors import GraphError, NotFoundError, OpregError, suggest
+from opreg.frozen import freeze
+from opreg.graph.feeds import bind_dims, take_feeds
+from opreg.graph.values import Node, Value
+from opreg.ops import late
+from opreg.ops.configured import Configured, array_type, handed_over
+from opreg.ops.registry import list_targets
+from opreg.ops.signature import map_tensors
+from opreg.shapes.algebra import substitute_dim
+from opreg.shapes.arrays import read_only
+from opreg.threads import computing
+
+if TYPE_CHECKING:
+    from opreg.graph.graph import Graph
+
+# The plans of this many sets of shapes fit in a graph's cache.
+_PLANS = 8
+# A subgraph runs on the target of the run around it.
+_target: contextvars.ContextVar[str | None] = contextvars.ContextVar("target", default=None)
+
+
+class Step(NamedTuple):
+    node: Node
+    operands: list[Value]
+    kind: int
+    """Nodes of one kind have the same op, attributes and dtypes, and so share their plans."""
+    dims: tuple[str, ...]
+    """The names in its attributes' dims."""
+    constant: bool
+    """Whether it gives the same results in every run."""
+    frees: list[Value]
+
+
+class Program:
+    """What all runs of a graph share: its steps, their plans, and the results that depend on no input."""
+
+    def __init__(self, graph: "Graph") -> None:
+        self.inputs, self.outputs, self.names = graph.inputs, graph.outputs, graph._names
+        self.input_types = {name: value.type for name, value in graph.inputs.items()}
+        self.constants = {value: value.data for value in self.names if value.is_constant and value.data is not None}
+        self.steps: list[Step] = []
+        self.plans: dict[Hashable, Configured] = {}
+        self.bindings: dict[Hashable, dict[str, int]] = {}
+        self.folded: dict[Value, np.ndarray] | None = None
+        fixed: set[Value] = set(self.constants)
+        kinds: dict[Hashable, int] = {}
+        last_use: dict[Value, Step] = {}
+        for node in graph.nodes:
+            operands = node.operands
+            dims = tuple(late.dim_names(tuple(node.fixed_attrs.values())))
+            key = node.op, id(node.attrs), map_tensors(lambda value: value.dtype.name, node.inputs)
+            constant = not dims and not has_state(node) and fixed.issuperset(operands)
+            self.steps.append(step := Step(node, operands, kinds.setdefault(key, len(kinds)), dims, constant, []))
+            last_use |= dict.fromkeys([*operands, *node.outputs], step)
+            if constant:
+                fixed.update(node.outputs)
+        self.varying = [step for step in self.steps if not step.constant]
+        self.kept = set(graph.outputs.values())
+        self.worth_folding = fixed & self.kept.union(*(step.operands for step in self.varying))
+        for value, step in last_use.items():
+            if value not in self.kept and value not in self.worth_folding:
+                step.frees.append(value)
+
+    def run(self, feeds: Mapping[str, Any], threads: int | None, target: str | None) -> dict[str, np.ndarray]:
+        run = _Run(self, feeds, target)
+        folded = self.folded if run.target is None else None
+        run.arrays |= folded or {}
+        token = _target.set(run.target)
+        try:
+            with computing(threads):
+                for step in self.steps if folded is None else self.varying:
+                    run.compute(step)
+                    run.free(step)
+        finally:
+            _target.reset(token)
+        if folded is None and run.target is None:
+            self.folded = {value: run.arrays[value] for value in self.worth_folding}
+        results = [run.writable.get(value, run.arrays[value]) for value in self.outputs.values()]
+        return dict(zip(self.outputs, handed_over(results)))
+
+    def trace(
+        self, feeds: Mapping[str, Any], threads: int | None, target: str | None
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        # Bad feeds are refused at the call, not at the first item.
+        return self._tensors(_Run(self, feeds, target), threads)
+
+    def _tensors(self, run: "_Run", threads: int | None) -> Iterator[tuple[str, np.ndarray]]:
+        yield from ((name, run.arrays[value]) for name, value in self.inputs.items())
+        waiting = dict(self.constants)
+        for step in self.steps:
+            yield from ((self.names[value], waiting.pop(value)) for value in step.operands if value in waiting)
+            # Nothing stays set up while the caller has control.
+            token = _target.set(run.target)
+            try:
+                with computing(threads):
+                    run.compute(step)
+            finally:
+                _target.reset(token)
+            yield from ((self.names[value], run.arrays[value]) for value in step.node.outputs)
+            run.free(step)
+        yield from ((self.names[value], array) for value, array in waiting.items())
+        yield from ((name, run.arrays[value]) for name, value in self.outputs.items() if name != self.names[value])
+
+    def remember(self, cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
+        if len(cache) >= _PLANS * (len(self.steps) + 1):
+            cache.clear()
+        cache[key] = value
+
+
+def has_state(node: Node) -> bool:
+    subgraphs = (getattr(value, "nodes", ()) for value in node.fixed_attrs.values())
+    return node.op.stateful or any(has_state(inner) for nodes in subgraphs for inner in nodes)
+
+
+class _Run:
+    """The tensors and dim values of one run."""
+
+    def __init__(self, program: Program, feeds: Mapping[str, Any], target: str | None) -> None:
+        if target is not None and target not in (targets := list_targets()):
+            raise NotFoundError(f"no op has a kernel for the target {target!r}{suggest(target, targets)}")
+        self.program, self.target = program, target or _target.get()
+        given = take_feeds(program.inputs, feeds)
+        shapes = tuple(array.shape for array in given)
+        if (dims := program.bindings.get(shapes)) is None:
+            dims = bind_dims(program.input_types, dict(zip(program.inputs, shapes)))
+            program.remember(program.bindings, shapes, dims)
+        self.dims = dict(dims)
+        self.arrays: dict[Value, np.ndarray] = program.constants | dict(zip(program.inputs.values(), given))
+        self.writable: dict[Value, np.ndarray] = {}
+        self.held = 0
+
+    def compute(self, step: Step) -> None:
+        node, arrays = step.node, self.arrays
+        try:
+            inputs = map_tensors(arrays.__getitem__, node.inputs)
+            key: tuple[Any, ...] = (step.kind, *[arrays[value].shape for value in step.operands])
+            if node.late or step.dims:
+                key += (*(arrays[value].tobytes() for value in node.late.values()), *map(self.dims.get, step.dims))
+            if (plan := self.program.plans.get(key)) is None:
+                plan = Configured(node.op, self._attrs(step), map_tensors(array_type, inputs))
+                self.program.remember(self.program.plans, key, plan)
+            plan.check_memory(self.held)
+            results = plan.execute(inputs, self.target)
+            if len(results) != len(node.outputs):
+                raise GraphError(f"has {len(node.outputs)} outputs in the graph, but {len(results)} for these inputs")
+        except OpregError as error:
+            raise error.at(f'{node.op.name} (node "{self.program.names[node.outputs[0]]}")') from error.__cause__
+        self._store(step, results)
+
+    def _attrs(self, step: Step) -> Any:
+        node = step.node
+        if not node.late and not step.dims:
+            return node.attrs
+        if unbound := [name for name in step.dims if name not in self.dims]:
+            raise GraphError(f"the inputs' shapes do not fix the dim {unbound[0]}")
+        fixed = node.fixed_attrs.items()
+        given = {name: late.map_dims(lambda dim: substitute_dim(dim, self.dims), value) for name, value in fixed}
+        return node.op.make_attrs(given | {name: self.arrays[value] for name, value in node.late.items()})
+
+    def _store(self, step: Step, results: Sequence[np.ndarray]) -> None:
+        for value, result in zip(step.node.outputs, results):
+            if step.constant:
+                result = freeze(read_only(result), copy=False)
+            elif value in self.program.kept:
+                self.writable[value] = result
+            self.arrays[value] = read_only(result)
+            self.held += result.nbytes
+        for name, (output, axis) in step.node.fresh.items():
+            self.dims[name] = results[output].shape[axis]
+
+    def free(self, step: Step) -> None:
+        for value in step.frees:
+            array = self.arrays.pop(value)
+            if value.producer:
+                self.held -= array.nbytes

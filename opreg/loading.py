@@ -1,0 +1,47 @@
+"""Opens a model of any format that a reader is installed for."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from opreg.errors import ArgumentError, FormatError, NotFoundError, PluginError, brief, suggest
+from opreg.files import about_file, check_file
+from opreg.graph import archive
+from opreg.graph.graph import Graph
+from opreg.graph.values import graph_input
+from opreg.ops.plugins import entry_points
+from opreg.passes import with_input_types
+from opreg.shapes.dims import DimLike
+
+Shapes = Mapping[str, Sequence[DimLike | str | None]]
+
+
+def load(path: str | os.PathLike[str], *, shapes: Shapes | None = None) -> Graph:
+    """Read a `.opreg` file, or a model whose suffix names an entry point in the group `opreg.readers`.
+
+    `shapes` overrides the shapes of some inputs, as in `{"x": (1, 3, "h", "w")}`.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"load needs a path, got {brief(path)}")
+    with about_file(path) as file:
+        check_file(file)
+        readers = {f".{entry.name}": entry for entry in entry_points("opreg.readers")}
+        if entry := readers.get(file.suffix.lower()):
+            try:
+                read = entry.load()
+            except Exception as error:
+                raise PluginError(f"the reader for {file.suffix} failed to load: {error}") from error
+            graph: Graph = read(file, shapes)
+            return graph
+        try:
+            graph = Graph(*archive.read(file))
+        except FormatError as error:
+            if file.suffix.lower() == ".opreg":
+                raise
+            raise FormatError(f"{error}; the known suffixes are {', '.join(['.opreg', *readers])}") from None
+        return _reshaped(graph, shapes) if shapes else graph
+
+
+def _reshaped(graph: Graph, shapes: Shapes) -> Graph:
+    for name in shapes.keys() - graph.inputs.keys():
+        raise NotFoundError(f"shapes names {brief(name)}, which is not an input{suggest(name, graph.inputs)}")
+    return with_input_types(graph, {name: graph_input(name, shapes[name], graph[name].dtype).type for name in shapes})

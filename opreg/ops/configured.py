@@ -1,0 +1,184 @@
+"""An op that is configured once for concrete types, and then run, whole or a window at a time."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from opreg.attrs.base import Attrs
+from opreg.errors import ComputeError, InvalidValueError, MemoryLimitError, OpregError, ShapeError, brief
+from opreg.limit import check_limit
+from opreg.ops.inference import apply_rule, as_tuple
+from opreg.ops.signature import Arguments, arrange, flatten, map_tensors
+from opreg.shapes.arrays import as_array, read_only
+from opreg.shapes.bounds import prove_eq
+from opreg.shapes.types import TensorType
+from opreg.threads import computing, parallel, windows
+
+if TYPE_CHECKING:
+    from opreg.ops.op import AnyOp
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split:
+    """Says that an op's outputs can be computed in windows along one axis."""
+
+    axis: int
+    """The outputs' axis."""
+    inputs: Mapping[str, int]
+    """The inputs that are cut the same way, each with its axis. The others go whole to every window."""
+    size: int | Callable[..., int] = 64
+    """The most entries in a window, or a function of the attrs and the input types that returns it."""
+    prepare: Callable[..., Sequence[Any]] | None = None
+    """Gets the attrs and the whole inputs once, and returns the inputs to use: for checks and shared work."""
+
+
+class Configured:
+    """An op with its attributes and input types fixed. `op.configure` makes one."""
+
+    __slots__ = ("attrs", "input_types", "nbytes", "op", "output_types", "single", "windows")
+
+    def __init__(self, op: "AnyOp", attrs: Attrs, types: Arguments[TensorType]) -> None:
+        self.op, self.attrs, self.input_types = op, attrs, types
+        inferred = apply_rule(op, attrs, types)
+        self.single = not isinstance(inferred, tuple)
+        self.output_types: tuple[TensorType, ...] = as_tuple(inferred)
+        self.nbytes = sum(math.prod(shape) * t.dtype.itemsize for t in self.output_types if (shape := t.static_shape))
+        self.check_memory(0)
+        self.windows = [slice(None)]
+        """Slices of the outputs' split axis. An op that declares no split has one window, of everything."""
+        if (split := op.split) is not None and self.nbytes:
+            size = split.size if isinstance(split.size, int) else split.size(attrs, *types)
+            self.windows = windows(int(self.output_types[0].shape[split.axis]), int(size))
+
+    def check_memory(self, held: int) -> None:
+        """Refuse outputs that would not fit beside `held` bytes."""
+        try:
+            check_limit("memory", held + self.nbytes, "the memory needed, in bytes,")
+        except OpregError as error:
+            raise error.at(f"the result {', '.join(map(str, self.output_types))} is too large") from None
+
+    def run(self, *tensors: Any, threads: int | None = None, target: str | None = None) -> Any:
+        """Compute the whole result, with the kernel for `target` if the op has one."""
+        return self._deliver(tensors, threads, lambda arrays: self.execute(arrays, target))
+
+    def run_window(self, window: slice, *tensors: Any) -> Any:
+        """Compute the part of the result that one of `windows` covers, from the whole inputs."""
+        if window not in self.windows:
+            raise InvalidValueError(f"{self.op.name}: {window} is not one of the windows {brief(self.windows)}")
+        split = self.op.split
+        if split is None or window == slice(None):
+            return self.run(*tensors)
+        return self._deliver(tensors, 1, lambda arrays: self._window(split, self._prepared(split, arrays), window))
+
+    def _deliver(self, tensors: Sequence[Any], threads: int | None, work: Callable[[Any], Sequence[np.ndarray]]) -> Any:
+        try:
+            arrays = arrange(self.op.inputs, tensors, lambda tensor: read_only(as_array(tensor)))
+            if (types := map_tensors(array_type, arrays)) != self.input_types:
+                raise ShapeError(f"was configured for {flatten(self.input_types)}, got {flatten(types)}")
+            with computing(threads):
+                results = handed_over(work(arrays))
+        except OpregError as error:
+            raise error.at(self.op.name) from error.__cause__
+        return results[0] if self.single else tuple(results)
+
+    def execute(self, arrays: Arguments[np.ndarray], target: str | None) -> Sequence[np.ndarray]:
+        """Compute from read-only arrays of the configured types, inside `computing`, and check the results."""
+        kernel = None if target is None else self.op.kernel(target)
+        split = self.op.split
+        if kernel is not None or split is None:
+            return self._checked(self._call(kernel or self.op.compute, arrays), self.output_types)
+        arrays = self._prepared(split, arrays)
+        if len(self.windows) == 1:
+            return self._checked(self._call(self.op.compute, arrays), self.output_types)
+        outputs = self._call(lambda _: [np.empty(t.shape, t.dtype) for t in self.output_types], ())
+
+        def work(window: slice) -> None:
+            for output, part in zip(outputs, self._window(split, arrays, window)):
+                _cut(output, split.axis, window)[...] = part
+
+        parallel(work, self.windows)
+        return list(outputs)
+
+    def _prepared(self, split: Split, arrays: Arguments[np.ndarray]) -> Arguments[np.ndarray]:
+        return arrays if split.prepare is None else map_tensors(read_only, self._call(split.prepare, arrays))
+
+    def _window(self, split: Split, arrays: Arguments[np.ndarray], window: slice) -> list[np.ndarray]:
+        parts = list(arrays)
+        for name, axis in split.inputs.items():
+            index = self.op.inputs.index(name)
+            [parts[index]] = map_tensors(partial(_cut, axis=axis, window=window), [parts[index]])
+        types = []
+        for whole in self.output_types:
+            shape = list(whole.shape)
+            shape[split.axis] = window.stop - window.start
+            types.append(TensorType(shape, whole.dtype))
+        return self._checked(self._call(self.op.compute, parts), types)
+
+    def _call(self, function: Callable[..., Any], arrays: Sequence[Any]) -> Any:
+        try:
+            return function(self.attrs, *arrays)
+        except OpregError:
+            raise
+        except MemoryError as error:
+            raise MemoryLimitError(f"ran out of memory: {error}") from None
+        except Exception as error:
+            hint = "; a compute must not change its inputs" if "read-only" in str(error) else ""
+            failure = _ComputeValueError if isinstance(error, ValueError) else ComputeError
+            raise failure(f"the compute raised {type(error).__name__}: {error}{hint}") from error
+
+    def _checked(self, result: Any, types: Sequence[TensorType]) -> list[np.ndarray]:
+        results = [result] if self.single else list(result) if isinstance(result, tuple | list) else []
+        if len(results) != len(types):
+            raise ComputeError(f"the rule promises a tuple of {len(types)}, but the compute gave {brief(result)}")
+        for index, wanted in enumerate(types):
+            array = results[index]
+            if type(array) is not np.ndarray:
+                if not isinstance(array, np.ndarray | np.generic):
+                    raise ComputeError(f"the rule promises {wanted}, but the compute gave {brief(array)}")
+                array = results[index] = np.asarray(array)
+            if array.dtype != wanted.dtype or (array.shape != wanted.shape and not _fits(array.shape, wanted)):
+                came = f"{array.dtype}{list(array.shape)}"
+                raise ComputeError(f"the rule promises {wanted} for output {index}, but the compute gave {came}")
+        return results
+
+
+class _ComputeValueError(ComputeError, ValueError):
+    """Lets callers catch a compute's own ValueError as one."""
+
+
+def _fits(shape: tuple[int, ...], wanted: TensorType) -> bool:
+    if not wanted.has_rank:
+        return True
+    return len(shape) == wanted.rank and all(prove_eq(a, b) is not False for a, b in zip(shape, wanted.shape))
+
+
+def _cut(array: np.ndarray, axis: int, window: slice) -> np.ndarray:
+    return array[(slice(None),) * (axis % array.ndim) + (window,)]
+
+
+def array_type(array: np.ndarray) -> TensorType:
+    return TensorType(array.shape, array.dtype)
+
+
+def handed_over(results: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Return results as writable, row-major arrays that share memory with nothing.
+
+    Computes get read-only inputs, so a result that can be written to is no view of one.
+    """
+    owners: set[int] = set()
+    arrays = []
+    for result in results:
+        owner = result if result.base is None else result.base
+        if result.flags.writeable and result.flags.c_contiguous and id(owner) not in owners:
+            owners.add(id(owner))
+            arrays.append(result)
+        else:
+            try:
+                arrays.append(result.copy())
+            except MemoryError as error:
+                raise MemoryLimitError(f"ran out of memory: {error}") from None
+    return arrays

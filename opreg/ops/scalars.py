@@ -1,0 +1,55 @@
+"""Gives Python scalars among an op's inputs a dtype."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from opreg.errors import DTypeError, RuleError, brief
+from opreg.ops.signature import Arguments, flatten, map_tensors
+from opreg.shapes.dtypes import dtype_kind
+
+T = TypeVar("T")
+
+SCALARS: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float32, complex: np.complex64}
+_HOLDS = {"bool": (bool,), "int": (int,), "uint": (int,), "float": (int, float), "complex": (int, float, complex)}
+
+
+def with_typed_scalars(arguments: Arguments[Any], attempt: Callable[[Arguments[Any]], T]) -> T:
+    """Call `attempt` with arrays for the Python scalars.
+
+    They take the first dtype that holds them and that `attempt` accepts: another input's, or else their default.
+    """
+    flat: list[Any] = flatten(arguments)
+    scalars = [tensor for tensor in flat if type(tensor) in SCALARS]
+    if not scalars:
+        return attempt(arguments)
+    others = dict.fromkeys(tensor.dtype for tensor in flat if type(tensor) not in SCALARS)
+    errors = []
+    for dtype in [*(dtype for dtype in others if any(holds(dtype, scalar) for scalar in scalars)), None]:
+        try:
+            return attempt(map_tensors(partial(_typed, dtype=dtype), arguments))
+        except (DTypeError, RuleError) as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def holds(dtype: np.dtype[Any], scalar: Any) -> bool:
+    """Say whether a Python scalar may take a dtype: a float is rounded, but an integer must fit."""
+    kind = dtype_kind(dtype)
+    try:
+        with np.errstate(all="ignore"):
+            return type(scalar) in _HOLDS[kind] and (np.array(scalar, dtype).item() == scalar or "int" not in kind)
+    except (OverflowError, TypeError):
+        return False
+
+
+def _typed(tensor: Any, dtype: np.dtype[Any] | None) -> Any:
+    if type(tensor) not in SCALARS:
+        return tensor
+    try:
+        with np.errstate(all="ignore"):
+            return np.array(tensor, dtype if dtype is not None and holds(dtype, tensor) else SCALARS[type(tensor)])
+    except OverflowError:
+        raise DTypeError(f"{brief(tensor)} fits no dtype of the other inputs, nor int64") from None

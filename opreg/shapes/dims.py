@@ -1,0 +1,319 @@
+"""Dims: integer polynomials in normal form, over names and terms such as floordiv and min.
+
+The arithmetic that makes new terms is in `algebra`, and proofs are in `bounds`.
+"""
+
+import itertools
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NoReturn, SupportsIndex, TypeAlias
+
+import numpy as np
+
+from opreg.errors import ArgumentError, FrozenError, UndecidedError, brief
+from opreg.limit import check_limit
+
+PLAIN_NAME = re.compile(r"[A-Za-z_?][\w.?]*", re.ASCII)
+_INFIX = {"floordiv": "//", "mod": "%", "or": "or"}
+
+Bound: TypeAlias = int | float
+"""An integer, or an infinity."""
+
+
+class Atom:
+    """A factor that polynomial arithmetic cannot open: a name, or a function of dims.
+
+    Its text is its identity. `low` and `high` bound its value.
+    """
+
+    __slots__ = ("args", "depth", "high", "kind", "low", "name", "size", "text")
+
+    def __init__(self, kind: str, args: "tuple[DimLike, ...]", low: Bound, high: Bound, name: str = "") -> None:
+        self.kind, self.args, self.low, self.high, self.name = kind, args, low, high, name
+        self.size: int = 1 + sum(map(size_of, args))
+        self.depth: int = 1 + max((arg.depth for arg in args if isinstance(arg, Dim)), default=0)
+        if kind == "name":
+            plain = PLAIN_NAME.fullmatch(name) and name != "or"
+            self.text = name if plain else json.dumps(name, ensure_ascii=not name.isprintable())
+            return
+        check_limit("dim_size", self.size, "the size of a dim expression")
+        check_limit("nesting", self.depth, "the depth of a dim expression")
+        if kind in _INFIX:
+            self.text = f"({_operand(args[0])} {_INFIX[kind]} {_operand(args[1])})"
+        else:
+            self.text = f"{kind}({', '.join(map(str, args))})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Atom) and self.text == other.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __lt__(self, other: "Atom") -> bool:
+        return self.text < other.text
+
+
+Monomial: TypeAlias = tuple[Atom, ...]
+Terms: TypeAlias = Mapping[Monomial, int]
+
+
+class Dim:
+    """A symbolic integer. `Dim("n")` is a size of at least 0; arithmetic gives an `int` where it is constant.
+
+    `==` compares structure. `<` and its kin give a proved answer or raise UndecidedError.
+
+    >>> n = Dim("n")
+    >>> (n + 4) - n, (2 * n + 3) // 2, (n + 1) // 2
+    (4, n + 1, (n + 1) // 2)
+    """
+
+    __slots__ = ("_text", "depth", "size", "terms")
+    # NumPy scalars leave their arithmetic with a Dim to it.
+    __array_priority__ = 100
+
+    terms: Terms
+    size: int
+    depth: int
+    _text: str
+
+    def __init__(self, name: str) -> None:
+        if not isinstance(name, str) or not name:
+            raise ArgumentError(f"a dim's name is a string that is not empty, got {brief(name)}")
+        self._fill({(Atom("name", (), 0, math.inf, str(name)),): 1})
+
+    def _fill(self, terms: Terms) -> None:
+        size = sum(1 + factor.bit_length() // 64 + sum(a.size for a in atoms) for atoms, factor in terms.items())
+        if size > 2:
+            check_limit("dim_size", size, "the size of a dim expression")
+        for factor in terms.values():
+            if factor.bit_length() > 4096:
+                check_limit("dim_size", abs(factor), "a number in a dim expression")
+        fill = object.__setattr__
+        fill(self, "terms", terms)
+        fill(self, "size", size)
+        fill(self, "depth", max(atom.depth for atoms in terms for atom in atoms))
+        fill(self, "_text", _format(terms))
+
+    @property
+    def atom(self) -> Atom | None:
+        """The single factor that this dim consists of, if it does."""
+        if len(self.terms) == 1:
+            [(atoms, factor)] = self.terms.items()
+            if factor == 1 and len(atoms) == 1:
+                return atoms[0]
+        return None
+
+    @property
+    def name(self) -> str | None:
+        """The name, if this dim is a bare name."""
+        atom = self.atom
+        return atom.name if atom is not None and atom.kind == "name" else None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Every name in this dim."""
+        return tuple(dict.fromkeys(atom.name for atom in name_atoms(self)))
+
+    def __str__(self) -> str:
+        return self._text
+
+    __repr__ = __str__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Dim) and self._text == other._text
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise FrozenError("a Dim is immutable")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_terms, (dict(self.terms),)
+
+    def __add__(self, other: "Operand") -> "DimLike":
+        return total([self, _plain(other)]) if isinstance(other, _OPERANDS) else NotImplemented
+
+    __radd__ = __add__
+
+    def __mul__(self, other: "Operand") -> "DimLike":
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
+        other = _plain(other)
+        if other == 1:
+            return self
+        theirs = terms_of(other)
+        check_limit("dim_size", len(self.terms) * len(theirs), "the size of a dim expression")
+        product: dict[Monomial, int] = {}
+        for (left, a), (right, b) in itertools.product(self.terms.items(), theirs.items()):
+            atoms = tuple(sorted(left + right))
+            product[atoms] = product.get(atoms, 0) + a * b
+        return from_terms(product)
+
+    __rmul__ = __mul__
+
+    def __neg__(self) -> "DimLike":
+        return self * -1
+
+    def __pos__(self) -> "Dim":
+        return self
+
+    def __abs__(self) -> "DimLike":
+        return algebra.dim_max(self, -self)
+
+    def __sub__(self, other: "Operand") -> "DimLike":
+        return self + -_plain(other) if isinstance(other, _OPERANDS) else NotImplemented
+
+    def __rsub__(self, other: "Operand") -> "DimLike":
+        return -self + _plain(other) if isinstance(other, _OPERANDS) else NotImplemented
+
+    def __pow__(self, exponent: int) -> "DimLike":
+        if not isinstance(exponent, int) or exponent < 0:
+            return NotImplemented
+        check_limit("dim_size", exponent, "the exponent of a dim")
+        return product([self] * exponent)
+
+    def __floordiv__(self, other: "Operand") -> "DimLike":
+        return algebra.floordiv(self, _plain(other)) if isinstance(other, _OPERANDS) else NotImplemented
+
+    def __rfloordiv__(self, other: "Operand") -> "DimLike":
+        return algebra.floordiv(_plain(other), self) if isinstance(other, _OPERANDS) else NotImplemented
+
+    def __mod__(self, other: "Operand") -> "DimLike":
+        return algebra.mod(self, _plain(other)) if isinstance(other, _OPERANDS) else NotImplemented
+
+    def __rmod__(self, other: "Operand") -> "DimLike":
+        return algebra.mod(_plain(other), self) if isinstance(other, _OPERANDS) else NotImplemented
+
+    def __divmod__(self, other: "Operand") -> "tuple[DimLike, DimLike]":
+        return self // other, self % other
+
+    def __le__(self, other: "DimLike") -> bool:
+        return _decided(bounds.prove_le(self, other), f"{self} <= {other}")
+
+    def __lt__(self, other: "DimLike") -> bool:
+        return _decided(bounds.prove_le(self + 1, other), f"{self} < {other}")
+
+    def __ge__(self, other: "DimLike") -> bool:
+        return _decided(bounds.prove_le(other, self), f"{self} >= {other}")
+
+    def __gt__(self, other: "DimLike") -> bool:
+        return _decided(bounds.prove_le(other + 1, self), f"{self} > {other}")
+
+    def __bool__(self) -> bool:
+        return not _decided(bounds.prove_eq(self, 0), f"{self} is zero")
+
+    def __index__(self) -> int:
+        raise UndecidedError(f"the dim {self} has no value until the graph runs")
+
+
+DimLike: TypeAlias = int | Dim
+Operand: TypeAlias = int | Dim | np.integer[Any]
+_OPERANDS = (int, Dim, np.integer)
+
+
+def _plain(value: SupportsIndex) -> DimLike:
+    return value if isinstance(value, Dim) else int(value)
+
+
+def _decided(answer: bool | None, question: str) -> bool:
+    if answer is None:
+        raise UndecidedError(
+            f"whether {question} is not known until the graph runs; use opreg.prove_le, prove_eq, dim_min or dim_max"
+        )
+    return answer
+
+
+def terms_of(dim: DimLike) -> Terms:
+    return dim.terms if isinstance(dim, Dim) else {(): int(dim)}
+
+
+def size_of(dim: DimLike) -> int:
+    return dim.size if isinstance(dim, Dim) else 1 + dim.bit_length() // 64
+
+
+def from_terms(terms: Terms) -> DimLike:
+    """Bring terms into normal form: no zero factor, highest degree first, and an int if constant."""
+    kept = sorted((term for term in terms.items() if term[1]), key=lambda term: (-len(term[0]), term[0]))
+    if not kept or not kept[0][0]:
+        return terms.get((), 0)
+    dim = Dim.__new__(Dim)
+    dim._fill(dict(kept))
+    return dim
+
+
+def from_atom(atom: Atom) -> Dim:
+    dim = Dim.__new__(Dim)
+    dim._fill({(atom,): 1})
+    return dim
+
+
+def total(dims: Iterable[DimLike]) -> DimLike:
+    """Add dims."""
+    terms: dict[Monomial, int] = {}
+    for dim in dims:
+        for atoms, factor in terms_of(dim).items():
+            terms[atoms] = terms.get(atoms, 0) + factor
+    return from_terms(terms)
+
+
+def product(dims: Iterable[DimLike]) -> DimLike:
+    """Multiply dims."""
+    result: DimLike = 1
+    for dim in dims:
+        result = result * dim
+    return result
+
+
+def name_atoms(dim: DimLike) -> Iterator[Atom]:
+    for atoms in terms_of(dim):
+        for atom in atoms:
+            if atom.kind == "name":
+                yield atom
+            for arg in atom.args:
+                yield from name_atoms(arg)
+
+
+_serial = itertools.count()
+
+
+def unknown_dim(at_most: DimLike | None = None, *, signed: bool = False) -> Dim:
+    """Return a fresh dim for a size that depends on data. A graph names it after its tensor and axis.
+
+    A run checks the size against `at_most`. A signed dim stands for an integer that may be negative.
+    """
+    high = at_most if type(at_most) is int else math.inf
+    prefix = "?signed" if signed else "?"
+    return from_atom(Atom("name", (), -math.inf if signed else 0, high, f"{prefix}{next(_serial)}"))
+
+
+def is_unknown(dim: DimLike) -> bool:
+    """Say whether a dim involves a fresh dim that no graph has named."""
+    return isinstance(dim, Dim) and "?" in dim._text and any(_FRESH.fullmatch(name) for name in dim.names)
+
+
+_FRESH = re.compile(r"\?(signed)?\d+")
+
+
+def _operand(dim: DimLike) -> str:
+    if isinstance(dim, Dim):
+        return atom.text if (atom := dim.atom) else f"({dim})"
+    return str(dim) if dim >= 0 else f"({dim})"
+
+
+def _format(terms: Terms) -> str:
+    text = ""
+    for atoms, factor in terms.items():
+        factors = [atom.text for atom in atoms]
+        if abs(factor) != 1 or not atoms:
+            factors.insert(0, str(abs(factor)))
+        elif len(terms) == 1 == len(atoms) == factor and atoms[0].kind in _INFIX:
+            return factors[0][1:-1]
+        sign = (" - " if factor < 0 else " + ") if text else "-" * (factor < 0)
+        text += sign + "*".join(factors)
+    return text
+
+
+from opreg.shapes import algebra, bounds  # noqa: E402  (they build on Dim, and Dim's operators on them)

@@ -1,0 +1,92 @@
+"""Process-wide tables that remember who wrote each entry, so that entries can be replaced or taken back."""
+
+import sys
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from opreg.errors import RegistrationError
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+lock = threading.RLock()
+
+
+class Origin(NamedTuple):
+    """Where an entry came from."""
+
+    definition: str
+    """The qualified name of what was registered."""
+    place: str
+    """The file and line of the call."""
+    caller: str
+    """The module that holds that line."""
+    module: str
+    """The module or notebook cell that was running."""
+    execution: FrameType | None
+    """That run of it: a reload or a second run of a cell has another frame."""
+
+    @classmethod
+    def here(cls, defined: Any = None) -> "Origin":
+        frame: FrameType | None = sys._getframe(1)
+        place = caller = ""
+        while frame is not None:
+            if not place and not str(frame.f_globals.get("__name__")).startswith(("opreg.", "contextlib")):
+                place, caller = f"{frame.f_code.co_filename}:{frame.f_lineno}", str(frame.f_globals.get("__name__"))
+            if frame.f_code.co_name == "<module>":
+                break
+            frame = frame.f_back
+        definition = f"{getattr(defined, '__module__', '')}.{getattr(defined, '__qualname__', '')}"
+        return cls(definition, place, caller, str(frame.f_globals.get("__name__")) if frame else "", frame)
+
+    def reruns(self, earlier: "Origin") -> bool:
+        """Say whether this is the same definition, made by another run of the same module or cell."""
+        same = (self.definition, self.module) == (earlier.definition, earlier.module)
+        return same and self.execution is not earlier.execution
+
+
+class Table(Generic[K, V]):
+    """A mapping whose entries have origins."""
+
+    def __init__(self) -> None:
+        self.entries: dict[K, tuple[V, Origin]] = {}
+        _tables.append(self)
+
+    def get(self, key: K) -> V | None:
+        entry = self.entries.get(key)
+        return None if entry is None else entry[0]
+
+    def items(self) -> list[tuple[K, V]]:
+        return [(key, value) for key, (value, _) in self.entries.copy().items()]
+
+    def add(self, key: K, value: V, origin: Origin, what: str) -> None:
+        with lock:
+            if key in self.entries and not origin.reruns(first := self.entries[key][1]):
+                raise RegistrationError(f"{what} is already registered, at {first.place}")
+            self.entries[key] = value, origin
+
+
+_tables: list[Table[Any, Any]] = []
+
+
+def remove(owned: Callable[[Origin], bool]) -> None:
+    """Take the entries with such an origin out of every table."""
+    with lock:
+        for table in _tables:
+            table.entries = {key: entry for key, entry in table.entries.items() if not owned(entry[1])}
+
+
+@contextmanager
+def restoring(keep: Callable[[Origin], bool]) -> Iterator[None]:
+    """Put every table back as it was after the block, but for new entries whose origin is to be kept."""
+    with lock:
+        saved = [(table, table.entries.copy()) for table in _tables]
+    try:
+        yield
+    finally:
+        with lock:
+            for table, entries in saved:
+                table.entries = {key: entry for key, entry in table.entries.items() if keep(entry[1])} | entries

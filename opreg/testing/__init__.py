@@ -1,0 +1,12 @@
+"""Checks that any op can be put through. It needs the extra `testing`."""
+
+from opreg.errors import PluginError
+
+try:
+    from opreg.testing.check import check_op
+    from opreg.testing.inputs import calls
+    from opreg.testing.schemas import attributes
+except ModuleNotFoundError as error:
+    raise PluginError(f"opreg.testing needs {error.name}; install opreg with the extra [testing]") from error
+
+__all__ = ["attributes", "calls", "check_op"]

@@ -1,0 +1,164 @@
+"""Puts an op through generated calls, and reports the smallest that fails."""
+
+import dataclasses
+import enum
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import hypothesis
+import numpy as np
+from hypothesis import strategies as st
+
+from opreg.attrs.base import Attrs
+from opreg.errors import ComputeError, LimitError, OpregError
+from opreg.graph.graph import Graph
+from opreg.limit import limits
+from opreg.ops.op import AnyOp, Example
+from opreg.ops.plugins import list_plugins
+from opreg.ops.registry import get_op
+from opreg.ops.signature import flatten, map_tensors
+from opreg.testing.inputs import calls, op_examples, with_data
+from opreg.testing.properties import Broken, Call
+from opreg.testing.schemas import DTYPES
+
+
+def check_op(
+    op: AnyOp | str,
+    *,
+    examples: Sequence[Example] | None = None,
+    strategy: st.SearchStrategy[Example] | None = None,
+    dtypes: Sequence[str] = DTYPES,
+    max_examples: int = 60,
+    tolerance: float | None = None,
+    strict: bool = False,
+    seed: int = 0,
+) -> None:
+    """Check an op's rule, compute and kernels against each other, on calls drawn from its schema and rule.
+
+    Args:
+        op: The op, or its name.
+        examples: Valid calls, in place of the op's own. They are checked as they are, and varied.
+        strategy: A strategy of Examples to draw from, in place of the op's own or of drawing from the schema.
+        dtypes: The dtypes to offer the rule.
+        max_examples: How many calls to draw.
+        tolerance: How far floats may differ between kernels or memory orders. The default depends on the dtype.
+        strict: Also require that every refusal is an OpregError, and that the rule takes unrelated dim names.
+        seed: Another seed draws other calls.
+
+    Raises:
+        AssertionError: With a shrunk call to paste, or because no valid call was found.
+    """
+    list_plugins()  # Any of them may attach a kernel.
+    op = get_op(op) if isinstance(op, str) else op
+    seeds = op_examples(op) if examples is None else list(examples)
+    source = op if strategy is None else dataclasses.replace(op, strategy=lambda: strategy)
+    # Where inputs are constrained, drawn data may be invalid in ways that the compute does not spell out.
+    checker = _Checker(op, strict, tolerance, forgiving=bool(seeds) and not source.strategy and not strict)
+    for example in seeds:
+        checker.check(with_data(op, example), vouched=True)
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=max_examples,
+        database=None,
+        deadline=None,
+        phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
+        report_multiple_bugs=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+    @hypothesis.given(calls(source, seeds, dtypes, strict))
+    def drawn(example: Example) -> None:
+        with limits(memory=2**26, loop_count=1000):
+            checker.check(example, vouched=False)
+
+    try:
+        drawn()
+    except hypothesis.errors.Unsatisfiable:
+        pass
+    except hypothesis.errors.Flaky as error:
+        raise checker.failure or AssertionError(f"{op.name} behaves differently from one call to the next") from error
+    if checker.last is None:
+        refusal = f" The last was refused: {checker.refusal}" if checker.refusal else ""
+        raise AssertionError(f"{op.name}: no valid case could be drawn; give it examples or a strategy.{refusal}")
+    checker.check(checker.last, vouched=True, to_file=True)
+
+
+@dataclasses.dataclass
+class _Checker:
+    op: AnyOp
+    strict: bool
+    tolerance: float | None
+    forgiving: bool
+    last: Example | None = None
+    refusal: OpregError | None = None
+    failure: AssertionError | None = None
+
+    def check(self, example: Example, vouched: bool, to_file: bool = False) -> None:
+        current = example
+        try:
+            call = self._run(example, vouched, self.forgiving)
+            if call is None:
+                return
+            call.check_all()
+            if to_file:
+                call.check_saving(to_file=True)
+            for current in _emptied(example):
+                if empty := self._run(current, vouched=False, forgiving=False):
+                    empty.check_symbolic_inference()
+        except Broken as error:
+            empty_note = "" if current is example else " on an empty input"
+            self.failure = AssertionError(f"{self.op.name}{empty_note}: {error}\n\n{_pasteable(self.op, current)}")
+            raise self.failure from error.__cause__
+        self.last = example
+
+    def _run(self, example: Example, vouched: bool, forgiving: bool) -> Call | None:
+        """Run a call. Return None if the op refuses it, as it may unless someone vouches for the call."""
+        try:
+            return Call(self.op, example, self.strict, self.tolerance)
+        except OpregError as error:
+            crashed = isinstance(error, ComputeError) and error.__cause__ is not None and "read-only" not in str(error)
+            if vouched or (isinstance(error, ComputeError) and not (crashed and forgiving)):
+                raise Broken(str(error).removeprefix(f"{self.op.name}: ")) from error
+            self.refusal = self.refusal if isinstance(error, LimitError) else error
+            return None
+
+
+def _emptied(example: Example) -> Iterator[Example]:
+    """Yield the call with one of its sizes made 0, wherever that size appears, and with each first axis made 0."""
+    arrays: list[np.ndarray] = flatten(example.inputs)
+    sizes = dict.fromkeys(size for array in arrays for size in array.shape if size)
+    for size in list(sizes)[:4]:
+        cut = {id(a): np.asarray(a[tuple(slice(0 if n == size else n) for n in a.shape)]) for a in arrays}
+        yield Example(*map_tensors(lambda array: cut[id(array)], example.inputs), **example.attrs)  # noqa: B023
+    for chosen in [array for array in arrays if array.ndim and len(arrays) > 1][:3]:
+        yield Example(*map_tensors(lambda a: a[:0] if a is chosen else a, example.inputs), **example.attrs)  # noqa: B023
+
+
+def _pasteable(op: AnyOp, example: Example) -> str:
+    arguments = [*map(_source, example.inputs), *(f"{name}={_source(v)}" for name, v in example.attrs.items())]
+    return "\n".join([
+        "import numpy as np, opreg, opreg.testing",
+        f"example = opreg.Example({', '.join(arguments)})",
+        f"opreg.testing.check_op({op.name!r}, examples=[example])",
+    ])  # fmt: skip
+
+
+def _source(value: Any) -> str:
+    match value:
+        case np.ndarray():
+            dtype = repr(value.dtype.name) if value.dtype.isbuiltin == 1 else f"opreg.as_dtype({value.dtype.name!r})"
+            if not value.size:
+                return f"np.zeros({value.shape}, {dtype})"
+            return f"np.array({_source(value.tolist())}, {dtype})"
+        case tuple() | list():
+            return f"[{', '.join(map(_source, value))}]"
+        case np.dtype() | enum.Enum():
+            return repr(value.name)
+        case float() if not np.isfinite(value):
+            return f"float('{value}')"
+        case Attrs():
+            return f"opreg.get_attrs({value.type_key!r}).from_dict({value.to_dict()})"
+        case Graph():
+            return f"opreg.Graph.from_dict({value.to_dict()})"
+    return repr(value)

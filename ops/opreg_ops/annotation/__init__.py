@@ -1,0 +1,1 @@
+"""Relay's annotations, which pass their input on."""

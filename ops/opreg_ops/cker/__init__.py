@@ -1,0 +1,1 @@
+"""The pooling kernels of Samsung ONE."""

@@ -1,0 +1,1 @@
+"""The ONNX operators whose conventions no other op has."""

@@ -1,0 +1,35 @@
+"""What holds for every op in the library."""
+
+import functools
+
+import jsonschema
+import pytest
+
+import opreg
+import opreg_ops
+from opreg.testing import check_op
+
+LIBRARY = [name for name in opreg.list_ops() if opreg.get_op(name).compute.__module__.startswith("opreg_ops.")]
+
+
+def test_every_namespace_loads():
+    assert [plugin.error for plugin in opreg.list_plugins() if plugin.error] == []
+
+
+@pytest.mark.parametrize("name", LIBRARY)
+def test_check_op(name):
+    check_op(name, strict=True, max_examples=40)
+
+
+@pytest.mark.parametrize("name", LIBRARY)
+def test_described(name):
+    op = opreg.get_op(name)
+    assert op.doc
+    assert [info.name for info in op.attrs.list_field_info() if not info.description] == []
+    assert functools.reduce(getattr, name.split("."), opreg_ops) is op
+    jsonschema.Draft202012Validator.check_schema(op.attrs.json_schema())
+
+
+@pytest.mark.parametrize("name", [name for name in LIBRARY if opreg.get_op(name).siblings])
+def test_siblings_name_each_other(name):
+    assert [other for other in opreg.get_op(name).siblings if name not in opreg.get_op(other).siblings] == []

@@ -1,0 +1,26 @@
+"""Reads the recorded vectors in tests/data."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+import opreg
+
+DATA = Path(__file__).parents[1] / "data"
+
+
+@cache
+def read(name):
+    return json.loads((DATA / name).read_text())
+
+
+def tensor(record):
+    if isinstance(record, list):
+        return [tensor(item) for item in record]
+    return np.array(record["data"], opreg.as_dtype(record["dtype"])).reshape(record["shape"])
+
+
+def outputs(result):
+    return result if isinstance(result, tuple) else (result,)
