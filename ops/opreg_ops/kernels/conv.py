@@ -66,8 +66,9 @@ def conv_transpose(
     output padding. Otherwise as `conv`.
     """
     out = np.empty((len(data), *sizes, weight.shape[1] * groups), data.dtype if dtype is None else dtype)
+
     # Outputs a stride apart are reached by the same taps, so each such phase is an ordinary convolution.
-    for phase in itertools.product(*map(_phases, window.slides, data.shape[2:], sizes)):
+    def work(phase: Sequence[tuple[slice, range, Slide]]) -> None:
         outputs, taps, slides = zip(*phase)
         if all(taps):
             mirrored = opreg.packed(_mirror, weight, groups, taps)
@@ -75,6 +76,9 @@ def conv_transpose(
             out[:, *outputs] = channels_last(result)
         else:
             out[:, *outputs] = 0 if bias is None else bias
+
+    data = channels_first(np.ascontiguousarray(channels_last(data)))
+    opreg.parallel(work, list(itertools.product(*map(_phases, window.slides, data.shape[2:], sizes))))
     return channels_first(out)
 
 

@@ -11,7 +11,7 @@ import opreg
 from opreg_ops.kernels.blockwise import Box, boxes, even_windows
 
 # Below this many multiply-adds, handing half of them to another thread saves nothing.
-_SMALL = 1 << 22
+_SMALL = 1 << 21
 
 
 def matmul(a: np.ndarray, b: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
@@ -77,7 +77,7 @@ def product_windows(rows: tuple[int, ...], depth: int, columns: int) -> Sequence
     """Cut a product of `(*rows, depth)` and `(depth, columns)` into boxes of rows, each with a slice of columns."""
     count = math.prod(rows)
     # BLAS repacks the right side for each window, which takes a few hundred rows to pay off.
-    height = max((1 << 19) // max(depth + columns, 1), min(256, (1 << 22) // max(depth, 1)))
+    height = max((1 << 20) // max(depth + columns, 1), min(256, (1 << 22) // max(depth, 1)))
     width = 4096
     if count <= height and columns <= width and max(count, 16) * depth * columns >= _SMALL:
         # Both halves read the side that is not cut, so cut the larger.

@@ -1,6 +1,6 @@
 """Pooling and its gradients over any number of spatial axes.
 
-Data is `(batch, channels, *spatial)` with any strides, and results keep its memory order. Padding is never read.
+Data is `(batch, channels, *spatial)` with any strides, and so are the results. Padding is never read.
 """
 
 import math
@@ -162,6 +162,11 @@ def _slide(combine: np.ufunc, data: np.ndarray, axis: int, slide: Slide, initial
 def _adaptive(
     combine: np.ufunc, data: np.ndarray, sizes: Sequence[int], initial: Any, dtype: np.dtype
 ) -> tuple[np.ndarray, np.ndarray]:
+    if all(count == 1 for count in sizes):
+        cells = np.array(math.prod(data.shape[2:]))
+        for axis in range(2, data.ndim):
+            data = combine.reduce(_canonical(combine, data), axis, dtype, keepdims=True, initial=initial)
+        return data, cells
     lengths = []
     for axis, count in enumerate(sizes, 2):
         edges = np.arange(count + 1) * data.shape[axis]
@@ -190,10 +195,13 @@ def _bins(
             live = (tap < lengths).reshape(-1, *(1,) * (data.ndim - axis - 1))
             combine(out, data.take(starts + tap * step, axis, mode="clip").astype(dtype), out=out, where=live)
         return out
-    if combine is np.add:
-        # The order of a sum's terms follows the memory order, which must not show in the last bit.
-        data = channels_first(np.ascontiguousarray(channels_last(data)))
+    data = _canonical(combine, data)
     for index, (start, length) in enumerate(zip(starts.tolist(), lengths.tolist())):
         cells = data[*before, start : start + length * step : step]
         out[*before, index : index + 1] = combine.reduce(cells, axis, dtype, keepdims=True, initial=initial)
     return out
+
+
+def _canonical(combine: np.ufunc, data: np.ndarray) -> np.ndarray:
+    """Fix the memory order of what is to be summed: the order of the terms follows it, and so does the last bit."""
+    return channels_first(np.ascontiguousarray(channels_last(data))) if combine is np.add else data
