@@ -72,7 +72,7 @@ def test_max_pool_matches_slices():
     rng = np.random.default_rng(1)
     data = rng.normal(-3, 1, (2, 3, 7, 9))
     batch, (top, bottom), (left, right) = rng.integers(0, 2, 20), *rng.integers(-2, 11, (2, 2, 20, 3))
-    got = roi.roi_max_pool(roi.channels_last(data), batch, (top, bottom), (left, right))
+    got = roi.roi_max_pool(data, batch, (top, bottom), (left, right))
     for r, c, i, j in np.ndindex(got.shape):
         cells = data[batch[r], c, max(top[r, i], 0) : max(bottom[r, i], 0), max(left[r, j], 0) : max(right[r, j], 0)]
         assert got[r, c, i, j] == (cells.max() if cells.size else 0)

@@ -1,1 +1,3 @@
 """Arm Compute Library's ops."""
+
+from opreg_ops.acl.roi import *

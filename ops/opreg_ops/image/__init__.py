@@ -1,1 +1,3 @@
 """Image resampling."""
+
+from opreg_ops.image.resizing import *

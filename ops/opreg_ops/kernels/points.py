@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from opreg.errors import ShapeError
+import opreg
 from opreg_ops.kernels.resample import Filter, float_dtype
 
 Padding = Literal["zeros", "border", "reflection"]
@@ -33,7 +33,7 @@ def sample_points(
     if out.size == 0:
         return out
     if 0 in space and padding != "zeros":
-        raise ShapeError(f"data of shape {data.shape} has no cells to sample")
+        raise opreg.ShapeError(f"data of shape {data.shape} has no cells to sample")
     # Each axis gains one cell of zeros, which stands for everything outside.
     pixels = np.zeros((count, *(length + 1 for length in space), channels), dtype)
     pixels[(slice(None), *map(slice, space))] = np.moveaxis(data, 1, -1)

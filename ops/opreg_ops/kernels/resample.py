@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from opreg.errors import ShapeError
+import opreg
 
 Method = Literal["nearest", "linear", "cubic"]
 Rounding = Literal["round", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
@@ -53,7 +53,7 @@ def source_positions(
     cell = np.arange(resized, dtype=dtype)
     if mode == "align_corners":
         gaps = max(resized - 1, 1)
-        return cell * (real(length - 1) / gaps) if scale is None else cell * (length - 1) / gaps
+        return np.asarray(cell * (real(length - 1) / gaps) if scale is None else cell * (length - 1) / gaps)
     if mode == "tf_crop_and_resize":
         start, end = (np.asarray(edge, dtype) for edge in region)
         if resized == 1:
@@ -138,7 +138,7 @@ def resize(
     if 0 in shape:
         return np.empty(shape, dtype)
     if data.size == 0:
-        raise ShapeError(f"data of shape {data.shape} is empty, so it cannot be resized to {tuple(shape)}")
+        raise opreg.ShapeError(f"data of shape {data.shape} is empty, so it cannot be resized to {tuple(shape)}")
     order = sorted(range(data.ndim), key=lambda axis: -abs(data.strides[axis]))
     out = data.transpose(order).astype(dtype, copy=False)
     # The last axis goes first, as in TVM and onnxruntime; that also keeps the slowest gather small.

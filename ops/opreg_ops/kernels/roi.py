@@ -1,6 +1,6 @@
 """ROI align and ROI max pooling for one window of boxes.
 
-Both take NCHW data and are fastest when its memory is channels-last (see `channels_last`), because a pixel's
+Both take NCHW data and are fastest when its memory is channels-last (see `roi_inputs`), because a pixel's
 channels are then one contiguous row. Bins that read equally many pixels are pooled together.
 """
 
@@ -10,32 +10,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from opreg.errors import DataIndexError, InvalidValueError
+from opreg_ops.kernels.resample import float_dtype
 
 # Temporaries of about this size are used again while they are still in the cache.
 _BLOCK_BYTES = 1 << 21
 
 Edges = tuple[np.ndarray, np.ndarray]
 """Where each bin starts and stops along one axis: two arrays of shape (boxes, bins)."""
-
-
-def channels_last(data: np.ndarray) -> np.ndarray:
-    """Return NCHW data unchanged in shape and value, stored with its channels last."""
-    return np.ascontiguousarray(data.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
-
-
-def check_boxes(name: str, boxes: np.ndarray) -> None:
-    """Refuse a box that holds an infinity or NaN, naming its row."""
-    bad = np.flatnonzero(~np.isfinite(boxes).all(axis=1))
-    if bad.size:
-        raise InvalidValueError(f"{name} row {bad[0]} needs finite values, got {boxes[bad[0]].tolist()}")
-
-
-def check_batch_indices(name: str, indices: np.ndarray, batch: int) -> None:
-    """Refuse an index that is not that of one of `batch` images, naming its row."""
-    bad = np.flatnonzero(~((indices >= 0) & (indices < batch)))
-    if bad.size:
-        raise DataIndexError(f"{name} row {bad[0]} needs a batch index in [0, {batch}), got {indices[bad[0]]}")
 
 
 def roi_align(
@@ -58,7 +39,7 @@ def roi_align(
     _, channels, height, width = data.shape
     rows = _samples(boxes[:, 1], boxes[:, 3], pooled[0], height, samples, min_size)
     columns = _samples(boxes[:, 0], boxes[:, 2], pooled[1], width, samples, min_size)
-    pixels = _pixel_rows(data)
+    pixels = _pixel_rows(data).astype(float_dtype(data.dtype), copy=False)
     out = np.zeros((len(boxes), *pooled, channels), data.dtype)
     for box, i, j, tall, wide in _equal_bins(rows.inside, columns.inside):
         y, y_weight = rows.taps(box, i, tall)
@@ -67,7 +48,7 @@ def roi_align(
         total = rows.total[box] * columns.total[box]
         if mode == "avg":
             y_weight /= total
-        line_bytes = wide * (64 if mode == "avg" else 64 + 4 * channels * data.itemsize)
+        line_bytes = wide * (64 if mode == "avg" else 64 + 4 * channels * pixels.itemsize)
         for bins in _blocks(len(box), tall * line_bytes):
             parts = (
                 _pool_samples(
@@ -110,11 +91,15 @@ def roi_max_pool(
     return out.transpose(0, 3, 1, 2)
 
 
-def overlapping_bins(first: np.ndarray, last: np.ndarray, bins: int) -> Edges:
-    """Cut the pixels from `first` to `last`, inclusive, into bins that round outwards, as Caffe does."""
-    step = np.maximum(last - first + 1, 1)[:, None] / bins
-    edges = np.arange(bins + 1, dtype=step.dtype) * step
-    return first[:, None] + np.floor(edges[:, :-1]), first[:, None] + np.ceil(edges[:, 1:])
+def overlapping_bins(corners: np.ndarray, pooled: tuple[int, int]) -> tuple[Edges, Edges]:
+    """Cut boxes of whole pixels (x1, y1, x2, y2), ends included, into rows and columns that round outwards."""
+
+    def cut(first: np.ndarray, last: np.ndarray, bins: int) -> Edges:
+        edges = np.arange(bins + 1, dtype=corners.dtype) * (np.maximum(last - first + 1, 1) / bins)
+        return first + np.floor(edges[:, :-1]), first + np.ceil(edges[:, 1:])
+
+    x1, y1, x2, y2 = corners.T[..., None]
+    return cut(y1, y2, pooled[0]), cut(x1, x2, pooled[1])
 
 
 def running_maximum(cells: np.ndarray) -> np.ndarray:

@@ -1,1 +1,4 @@
 """The ONNX operators whose conventions no other op has."""
+
+from opreg_ops.onnx.resizing import *
+from opreg_ops.onnx.roi import *

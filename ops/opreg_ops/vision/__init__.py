@@ -1,1 +1,3 @@
 """Detection: regions of interest, anchors and suppression."""
+
+from opreg_ops.vision.roi import *

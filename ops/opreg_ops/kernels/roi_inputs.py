@@ -1,0 +1,46 @@
+"""What the ROI ops do before they split into windows of boxes: check the rows, and lay the data out for gathering."""
+
+import numpy as np
+
+import opreg
+from opreg import DimLike
+from opreg_ops.kernels.resample import float_dtype
+
+ROIS = "A row for each box: batch index, x1, y1, x2, y2."
+
+
+def check_boxes(name: str, boxes: np.ndarray) -> None:
+    """Refuse a box that holds an infinity or NaN, naming its row."""
+    bad = np.flatnonzero(~np.isfinite(boxes).all(axis=1))
+    if bad.size:
+        raise opreg.InvalidValueError(f"{name} row {bad[0]} needs finite values, got {boxes[bad[0]].tolist()}")
+
+
+def check_batch_indices(name: str, indices: np.ndarray, batch: int) -> None:
+    """Refuse an index that is not that of one of `batch` images, naming its row."""
+    wide = indices.astype(np.float64)
+    bad = np.flatnonzero(~((wide >= 0) & (wide < batch)))
+    if bad.size:
+        raise opreg.DataIndexError(f"{name} row {bad[0]} needs a batch index in [0, {batch}), got {wide[bad[0]]:g}")
+
+
+def channels_last(data: np.ndarray) -> np.ndarray:
+    """Return NCHW data unchanged in shape and value, stored with its channels last."""
+    return np.ascontiguousarray(data.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
+
+
+def prepare_rois(attrs: opreg.Attrs, data: np.ndarray, rois: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Prepare NCHW data and rows of a batch index and a box."""
+    check_boxes("rois", rois)
+    check_batch_indices("rois", rois[:, 0], len(data))
+    return channels_last(data), rois
+
+
+def scaled(boxes: np.ndarray, spatial_scale: float) -> np.ndarray:
+    """Return boxes in pixels of the feature map, computed in their own precision but at least in float32."""
+    return boxes.astype(float_dtype(boxes.dtype)) * spatial_scale
+
+
+def boxes_per_window(channels: DimLike, pooled: tuple[int, int]) -> int:
+    """Return how many boxes give a result of a few megabytes, counting the indices that each bin needs."""
+    return max((6 << 20) // (pooled[0] * pooled[1] * (4 * int(channels) + 64)), 1)

@@ -1,0 +1,134 @@
+"""ONNX's ops that pool a region of interest to a fixed size."""
+
+from typing import Literal
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, Pair, TensorType, field, rules
+from opreg_ops.kernels import roi
+from opreg_ops.kernels.roi_inputs import (
+    ROIS,
+    boxes_per_window,
+    channels_last,
+    check_batch_indices,
+    check_boxes,
+    prepare_rois,
+    scaled,
+)
+
+__all__ = ["MaxRoiPoolAttrs", "RoiAlignAttrs", "max_roi_pool", "roi_align"]
+
+
+class RoiAlignAttrs(Attrs):
+    """Attributes of ONNX's RoiAlign."""
+
+    coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = field(
+        default="half_pixel",
+        doc="half_pixel moves the scaled boxes back by half a pixel. output_half_pixel does not, and widens a box to "
+        "at least one pixel.",
+    )
+    mode: Literal["avg", "max"] = field(
+        default="avg", doc="The mean of a bin's samples, or the largest of the weighted corners that make them up."
+    )
+    output_height: int = field(default=1, ge=1, doc="Bins down each box.")
+    output_width: int = field(default=1, ge=1, doc="Bins across each box.")
+    sampling_ratio: int = field(
+        default=0, ge=0, doc="Samples along each side of a bin. With 0, one for each pixel, rounded up."
+    )
+    spatial_scale: float = field(default=1.0, gt=0, doc="Feature map size over image size.")
+
+
+def infer_roi_align(attrs: RoiAlignAttrs, data: TensorType, rois: TensorType, batch_indices: TensorType) -> TensorType:
+    rules.check_dtype(data, "data", "float")
+    rules.check_dtype(rois, "rois", "float")
+    rules.check_dtype(batch_indices, "batch_indices", "integer")
+    rules.check_shape(data, "data", ("n", "c", "h", "w"))
+    rules.check_shape(rois, "rois", ("k", 4))
+    rules.check_rank(batch_indices, "batch_indices", 1)
+    count = rules.same_dim(rois.shape[0], batch_indices.shape[0], "the lengths of rois and batch_indices")
+    return TensorType((count, data.shape[1], attrs.output_height, attrs.output_width), data.dtype)
+
+
+def _prepare(attrs: Attrs, data: np.ndarray, rois: np.ndarray, batch_indices: np.ndarray) -> tuple[np.ndarray, ...]:
+    check_boxes("rois", rois)
+    check_batch_indices("batch_indices", batch_indices, len(data))
+    return channels_last(data), rois, batch_indices
+
+
+@opreg.register_op(
+    "onnx.roi_align",
+    attrs=RoiAlignAttrs,
+    infer=infer_roi_align,
+    split=opreg.Split(
+        axis=0,
+        inputs={"rois": 0, "batch_indices": 0},
+        size=lambda attrs, data, *_: boxes_per_window(data.shape[1], (attrs.output_height, attrs.output_width)),
+        prepare=_prepare,
+    ),
+    arguments={
+        "data": "The feature maps, NCHW.",
+        "rois": "A row for each box: x1, y1, x2, y2.",
+        "batch_indices": "The image of each box.",
+    },
+    mirrors=["onnx.RoiAlign"],
+    siblings={"vision.roi_align": "never shifts boxes by half a pixel; its max is that of the interpolated samples"},
+    examples=[opreg.Example(TensorType((2, 3, 5, 6), "float32"), TensorType((3, 4), "float32"), [1, 0, 1])],
+)
+def roi_align(attrs: RoiAlignAttrs, data: np.ndarray, rois: np.ndarray, batch_indices: np.ndarray) -> np.ndarray:
+    """Cut each box into bins, and pool a grid of bilinear samples in each bin.
+
+    The default average is torchvision's with `aligned=True`.
+    """
+    shifted = attrs.coordinate_transformation_mode == "half_pixel"
+    return roi.roi_align(
+        data,
+        batch_indices.astype(np.intp),
+        scaled(rois, attrs.spatial_scale) - 0.5 * shifted,
+        (attrs.output_height, attrs.output_width),
+        samples=attrs.sampling_ratio,
+        min_size=None if shifted else 1,
+        mode="avg" if attrs.mode == "avg" else "max_corner",
+    )
+
+
+class MaxRoiPoolAttrs(Attrs):
+    """Attributes of ONNX's MaxRoiPool."""
+
+    pooled_shape: Pair[int] = field(ge=1, doc="Output height and width.")
+    spatial_scale: float = field(default=1.0, gt=0, doc="Feature map size over image size.")
+
+
+def infer_max_roi_pool(attrs: MaxRoiPoolAttrs, data: TensorType, rois: TensorType) -> TensorType:
+    rules.check_dtype(data, "data", "float")
+    rules.check_dtype(rois, "rois", "float")
+    rules.check_shape(data, "data", ("n", "c", "h", "w"))
+    rules.check_shape(rois, "rois", ("k", 5))
+    return TensorType((rois.shape[0], data.shape[1], *attrs.pooled_shape), data.dtype)
+
+
+@opreg.register_op(
+    "onnx.max_roi_pool",
+    attrs=MaxRoiPoolAttrs,
+    infer=infer_max_roi_pool,
+    split=opreg.Split(
+        axis=0,
+        inputs={"rois": 0},
+        size=lambda attrs, data, rois: boxes_per_window(data.shape[1], attrs.pooled_shape),
+        prepare=prepare_rois,
+    ),
+    arguments={"data": "The feature maps, NCHW.", "rois": ROIS},
+    mirrors=["onnx.MaxRoiPool"],
+    siblings={
+        "vision.roi_pool": "rounds a corner at a negative half up, not away from zero",
+        "acl.roi_pool": "leaves out the far corner, and its bins never overlap",
+    },
+)
+def max_roi_pool(attrs: MaxRoiPoolAttrs, data: np.ndarray, rois: np.ndarray) -> np.ndarray:
+    """Round each box to whole pixels, cut it into bins, and take the maximum of each bin, as Caffe and torchvision do.
+
+    Both corners belong to the box. Bins round outwards, so they may overlap; one outside the image gives 0.
+    """
+    fraction, whole = np.modf(scaled(rois[:, 1:], attrs.spatial_scale))
+    rows, columns = roi.overlapping_bins(whole + np.trunc(2 * fraction), attrs.pooled_shape)
+    return roi.roi_max_pool(data, rois[:, 0].astype(np.intp), rows, columns)

@@ -1,0 +1,106 @@
+"""TVM's ops that pool a region of interest to a fixed size."""
+
+from typing import Literal
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, Pair, TensorType, field, rules
+from opreg_ops.kernels import roi
+from opreg_ops.kernels.roi_inputs import ROIS, boxes_per_window, prepare_rois, scaled
+
+__all__ = ["ROIAlignAttrs", "ROIPoolAttrs", "roi_align", "roi_pool"]
+
+
+class ROIAlignAttrs(Attrs, type_key="relax.attrs.ROIAlignAttrs"):
+    """Attributes of ROI align."""
+
+    pooled_size: Pair[int] = field(ge=1, doc="Output height and width.")
+    spatial_scale: float = field(gt=0, doc="Feature map size over image size; the boxes are multiplied by it.")
+    sample_ratio: int = field(
+        default=-1, doc="Samples along each side of a bin. If not positive, one for each pixel, rounded up."
+    )
+    aligned: bool = field(default=False, doc="Let a box be smaller than one pixel. There is no half-pixel shift.")
+    layout: Literal["NCHW", "NHWC"] = field(default="NCHW", doc="Axis order of the data and of the result.")
+    mode: Literal["avg", "max"] = field(default="avg", doc="How a bin's samples combine.")
+
+
+class ROIPoolAttrs(Attrs, type_key="relax.attrs.ROIPoolAttrs"):
+    """Attributes of ROI max pooling."""
+
+    pooled_size: Pair[int] = field(ge=1, doc="Output height and width.")
+    spatial_scale: float = field(gt=0, doc="Feature map size over image size; the boxes are multiplied by it.")
+    layout: Literal["NCHW", "NHWC"] = field(default="NCHW", doc="Axis order of the data and of the result.")
+
+
+def _layout(attrs: ROIAlignAttrs | ROIPoolAttrs) -> rules.Layout:
+    return rules.Layout(attrs.layout, "NCHW")
+
+
+def infer_roi(attrs: ROIAlignAttrs | ROIPoolAttrs, data: TensorType, rois: TensorType) -> TensorType:
+    rules.check_dtype(data, "data", "float" if isinstance(attrs, ROIAlignAttrs) else "real")
+    rules.check_dtype(rois, "rois", "real")
+    channels = _layout(attrs).unpack_shape(data.shape)[1]
+    rules.check_shape(rois, "rois", ("k", 5))
+    return TensorType(_layout(attrs).pack_shape((rois.shape[0], channels, *attrs.pooled_size)), data.dtype)
+
+
+def _prepare(attrs: ROIAlignAttrs | ROIPoolAttrs, data: np.ndarray, rois: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    data, rois = prepare_rois(attrs, _layout(attrs).unpack(data), rois)
+    return _layout(attrs).pack(data), rois
+
+
+def _window_size(attrs: ROIAlignAttrs | ROIPoolAttrs, data: TensorType, rois: TensorType) -> int:
+    return boxes_per_window(data.shape[attrs.layout.index("C")], attrs.pooled_size)
+
+
+_BY_BOXES = opreg.Split(axis=0, inputs={"rois": 0}, size=_window_size, prepare=_prepare)
+_ARGUMENTS = {"data": "The feature maps.", "rois": ROIS}
+
+
+@opreg.register_op(
+    "vision.roi_align",
+    attrs=ROIAlignAttrs,
+    infer=infer_roi,
+    split=_BY_BOXES,
+    arguments=_ARGUMENTS,
+    mirrors=["relax.vision.roi_align", "relax.attrs.ROIAlignAttrs", "relay.attrs.ROIAlignAttrs"],
+    siblings={"onnx.roi_align": "shifts boxes by half a pixel; its max is that of the weighted corners of the samples"},
+)
+def roi_align(attrs: ROIAlignAttrs, data: np.ndarray, rois: np.ndarray) -> np.ndarray:
+    """Cut each box into bins, and pool a grid of bilinear samples in each bin.
+
+    A sample more than a pixel outside the image counts as 0, and a bin without samples gives 0.
+    """
+    pooled = roi.roi_align(
+        _layout(attrs).unpack(data),
+        rois[:, 0].astype(np.intp),
+        scaled(rois[:, 1:], attrs.spatial_scale),
+        attrs.pooled_size,
+        samples=attrs.sample_ratio,
+        min_size=None if attrs.aligned else 1,
+        mode=attrs.mode,
+    )
+    return _layout(attrs).pack(pooled)
+
+
+@opreg.register_op(
+    "vision.roi_pool",
+    attrs=ROIPoolAttrs,
+    infer=infer_roi,
+    split=_BY_BOXES,
+    arguments=_ARGUMENTS,
+    mirrors=["relax.vision.roi_pool", "relax.attrs.ROIPoolAttrs", "relay.attrs.ROIPoolAttrs"],
+    siblings={
+        "onnx.max_roi_pool": "rounds a corner at a negative half away from zero, not up",
+        "acl.roi_pool": "leaves out the far corner, and its bins never overlap",
+    },
+)
+def roi_pool(attrs: ROIPoolAttrs, data: np.ndarray, rois: np.ndarray) -> np.ndarray:
+    """Round each box to whole pixels, cut it into bins, and take the maximum of each bin.
+
+    Both corners belong to the box. Bins round outwards, so they may overlap; one outside the image gives 0.
+    """
+    corners = np.floor(scaled(rois[:, 1:], attrs.spatial_scale) + 0.5)
+    rows, columns = roi.overlapping_bins(corners, attrs.pooled_size)
+    return _layout(attrs).pack(roi.roi_max_pool(_layout(attrs).unpack(data), rois[:, 0].astype(np.intp), rows, columns))
