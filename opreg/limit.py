@@ -29,6 +29,8 @@ class Limits:
     """The names, numbers and operators in one dim expression."""
     loop_count: int = 1_000_000
     """The iterations of one loop op."""
+    nodes: int = 1_000_000
+    """The nodes of an imported model, with its functions expanded."""
     outputs: int = 100_000
     """The outputs of one node."""
     memory: int = dataclasses.field(default_factory=_physical_memory)

@@ -1,0 +1,34 @@
+"""Converts models to and from ONNX. Importing this package does not need onnx; converting does."""
+
+import os
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+import opreg
+from opreg_onnx.registry import NodeInfo, Shapes, register_adapter
+
+if TYPE_CHECKING:
+    import onnx
+
+__all__ = ["NodeInfo", "from_onnx", "read", "register_adapter"]
+
+
+def _require_onnx() -> None:
+    if find_spec("onnx") is None:
+        raise opreg.PluginError("ONNX models need the package onnx, which the extra brings: pip install 'opreg[onnx]'")
+
+
+def from_onnx(proto: "onnx.ModelProto", shapes: Shapes | None = None) -> opreg.Graph:
+    """Convert a model to a graph. `shapes` overrides the shapes of some inputs, as in `{"x": (1, 3, "h", "w")}`."""
+    _require_onnx()
+    from opreg_onnx.model import convert_model
+
+    return convert_model(proto, shapes, folder=None)
+
+
+def read(path: str | os.PathLike[str], shapes: Shapes | None = None) -> opreg.Graph:
+    """Convert a `.onnx` file, with the external data in its folder. `opreg.load` calls this."""
+    _require_onnx()
+    from opreg_onnx.model import convert_file
+
+    return convert_file(path, shapes)

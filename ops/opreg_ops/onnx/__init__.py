@@ -2,3 +2,4 @@
 
 from opreg_ops.onnx.resizing import *
 from opreg_ops.onnx.roi import *
+from opreg_ops.onnx.aliases import *

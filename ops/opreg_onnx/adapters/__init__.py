@@ -1,0 +1,1 @@
+"""The adapters of the default domain, a module for each family. Every module here is loaded at the first import."""

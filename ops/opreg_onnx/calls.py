@@ -1,0 +1,109 @@
+"""Checks one node against its operator's schema, and hands it to an adapter or to a function body."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.defs import OpSchema
+
+import opreg
+from opreg import FormatError, Value, brief
+from opreg_onnx.protos import text_of
+from opreg_onnx.registry import Adapter, NodeInfo
+
+Attributes = Mapping[str, onnx.AttributeProto]
+
+
+def check_names(given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise FormatError(f"has no attribute {brief(name)}{opreg.suggest(name, map(text_of, known))}")
+
+
+def check_against_schema(schema: OpSchema, node: onnx.NodeProto, attributes: Attributes) -> None:
+    """Refuse a node whose inputs, outputs or attributes are not those of its operator."""
+    declared = schema.attributes
+    check_names(attributes, declared)
+    for name, wanted in declared.items():
+        if name not in attributes and wanted.required:
+            raise FormatError(f"needs the attribute {name}")
+        if name in attributes and attributes[name].type != int(wanted.type):
+            got = onnx.AttributeProto.AttributeType.Name(attributes[name].type)
+            raise FormatError(f"the attribute {name} needs the type {wanted.type.name}, got {got}")
+    counts = [("inputs", len(node.input), schema.min_input, schema.max_input)]
+    for what, count, least, most in [*counts, ("outputs", len(node.output), schema.min_output, schema.max_output)]:
+        if not least <= count <= most:
+            raise FormatError(f"has {'at least' if count < least else 'at most'} {least if count < least else most} "
+                              f"{what}, got {count}")  # fmt: skip
+    for name, formal in zip(node.input, schema.inputs):
+        if not name and formal.option == OpSchema.FormalParameterOption.Single:
+            raise FormatError(f"needs the input {formal.name}")
+
+
+def defaults_of(schema: OpSchema) -> dict[str, onnx.AttributeProto]:
+    return {name: entry.default_value for name, entry in schema.attributes.items() if entry.default_value.type}
+
+
+def function_body(
+    schema: OpSchema, opset: int, node: onnx.NodeProto, inputs: Sequence[Value | None], attributes: Attributes
+) -> onnx.FunctionProto:
+    """Return the function by which ONNX defines an operator, for this node."""
+
+    def nearest(versions: Sequence[int]) -> int:
+        return max((version for version in versions if version <= opset), default=min(versions))
+
+    if schema.has_function:
+        return onnx.FunctionProto.FromString(
+            schema.get_function_with_opset_version(nearest(schema.function_opset_versions))
+        )
+    resolved = onnx.NodeProto(op_type=node.op_type, domain=node.domain, input=node.input, output=node.output)
+    for name, attribute in attributes.items():
+        resolved.attribute.append(attribute)
+        resolved.attribute[-1].name = name
+    try:
+        body = schema.get_context_dependent_function_with_opset_version(
+            nearest(schema.context_dependent_function_opset_versions),
+            resolved.SerializeToString(),
+            [_type_proto(value).SerializeToString() for value in inputs],
+        )
+    except Exception as error:
+        raise FormatError(f"ONNX gives no function body for this node: {error}") from None
+    if not body:
+        raise FormatError("ONNX gives no function body for these attributes and inputs")
+    return onnx.FunctionProto.FromString(body)
+
+
+def _type_proto(value: Value | None) -> onnx.TypeProto:
+    if value is None:
+        return onnx.TypeProto()
+    shape = [dim if isinstance(dim, int) else None for dim in value.type.shape] if value.type.has_rank else None
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(value.dtype), shape)
+
+
+def call_adapter(
+    adapter: Adapter, node: NodeInfo, inputs: list[Value | None], given: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> Sequence[Value | np.ndarray | None]:
+    """Call an adapter with the attributes that it takes. Any other must have its default."""
+    keywords = {}
+    for name, value in {**defaults, **given}.items():
+        if name in adapter.keywords or adapter.takes_any_keyword:
+            keywords[name] = value
+        elif name not in defaults or not np.array_equal(value, defaults[name]):
+            raise opreg.UnsupportedError(f"the attribute {text_of(name)} = {brief(value)} is not supported")
+    if "node" in adapter.keywords:
+        keywords["node"] = node
+    while inputs and inputs[-1] is None:
+        inputs = inputs[:-1]
+    try:
+        adapter.signature.bind(*inputs, **keywords)
+    except TypeError as error:
+        raise FormatError(f"its inputs and attributes do not fit the operator: {error}") from None
+    try:
+        results = adapter.function(*inputs, **keywords)
+    except opreg.OpregError:
+        raise
+    except Exception as error:
+        # Adapters are written for valid nodes, and leave it to this line to report the others.
+        raise FormatError(f"cannot be converted with these inputs and attributes: {error!r}") from error
+    return results if isinstance(results, tuple | list) else [results]

@@ -1,0 +1,57 @@
+"""Converts a whole model."""
+
+import os
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+import opreg
+from opreg import FormatError, brief
+from opreg_onnx import operators
+from opreg_onnx.protos import TensorReader, declared_type, text_of
+from opreg_onnx.registry import Shapes, plain_domain
+from opreg_onnx.scope import Scope, located
+
+
+def convert_file(path: str | os.PathLike[str], shapes: Shapes | None) -> opreg.Graph:
+    try:
+        proto = onnx.ModelProto.FromString(Path(path).read_bytes())
+    except DecodeError:
+        raise FormatError("is not an ONNX model, or is damaged or truncated") from None
+    except OSError as error:
+        raise opreg.FileError(str(error)) from None
+    return convert_model(proto, shapes, Path(path).parent)
+
+
+def convert_model(proto: onnx.ModelProto, shapes: Shapes | None, folder: Path | None) -> opreg.Graph:
+    if not isinstance(proto, onnx.ModelProto):
+        raise opreg.ArgumentError(f"from_onnx needs an onnx.ModelProto, got {brief(proto)}; opreg.load takes a path")
+    graph = proto.graph
+    if not graph.output or not (proto.opset_import or proto.ir_version < 3):
+        raise FormatError("is not an ONNX model, or is damaged or truncated: it lacks outputs or opsets")
+    opsets = operators.opsets_of(proto.opset_import) or {"": 1}
+    functions = {(plain_domain(f.domain), f.name, f.overload): f for f in proto.functions}
+    operators.check_operators(graph, opsets, functions)
+    scope = Scope(TensorReader(folder), functions, opsets)
+    scope.add_initializers(graph)
+    inputs = _declare_inputs(graph, scope, shapes or {})
+    scope.add_nodes(graph.node)
+    return opreg.Graph(inputs, {text_of(output.name): scope[output.name] for output in graph.output})
+
+
+def _declare_inputs(graph: onnx.GraphProto, scope: Scope, shapes: Shapes) -> list[opreg.Value]:
+    """Define the inputs. One with an initializer is a constant, unless `shapes` names it."""
+    names = [text_of(info.name) for info in graph.input]
+    for name in shapes.keys() - names:
+        raise opreg.NotFoundError(f"shapes names {brief(name)}, which is not an input{opreg.suggest(name, names)}")
+    if len(set(names)) < len(names):
+        raise FormatError(f"an input is listed twice: {brief(names)}")
+    inputs = []
+    for name, info in zip(names, graph.input):
+        if name in shapes or info.name not in scope.values:
+            with located(f"input {brief(name)}"):
+                declared = declared_type(info)
+            inputs.append(opreg.input(name, shapes.get(name, declared.shape), declared.dtype))
+            scope.define(info.name, inputs[-1])
+    return inputs

@@ -1,0 +1,98 @@
+"""Decides how each operator of a model is converted, and reports at once all that cannot be."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+
+import onnx
+from onnx.defs import OpSchema
+
+import opreg
+from opreg_onnx.protos import text_of
+from opreg_onnx.registry import Adapter, find_adapter, plain_domain
+
+Opsets = Mapping[str, int]
+Functions = Mapping[tuple[str, str, str], onnx.FunctionProto]
+
+_REFUSED_DOMAINS = {"ai.onnx.ml": "ai.onnx.ml", "ai.onnx.preview.training": "training", "ai.onnx.training": "training"}
+_REFUSED_WORDS = {"Sequence": "sequences", "String": "strings", "Regex": "strings", "TfIdf": "text", "Image": "images"}
+
+
+def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {plain_domain(entry.domain): entry.version for entry in imports}
+
+
+@cache
+def _schema_names() -> frozenset[tuple[str, str]]:
+    return frozenset((schema.domain, schema.name) for schema in onnx.defs.get_all_schemas())
+
+
+def find_schema(domain: str, op_type: str, opset: int) -> OpSchema | None:
+    """Return ONNX's definition of an operator at an opset, if it has one."""
+    known = (domain, op_type) in _schema_names() and 0 < opset < 2**31 and onnx.defs.has(op_type, opset, domain)
+    return onnx.defs.get_schema(op_type, opset, domain) if known else None
+
+
+def refusal(domain: str, op_type: str) -> str | None:
+    """Return the kind of operator that is out of scope, if this is one."""
+    if domain or op_type == "ReverseSequence":
+        return _REFUSED_DOMAINS.get(domain)
+    return next((kind for word, kind in _REFUSED_WORDS.items() if word in op_type), None)
+
+
+def find_conversion(domain: str, op_type: str, opset: int) -> Adapter | OpSchema | None:
+    """Return an operator's adapter, or else its schema if that defines it as a function of other operators."""
+    schema = find_schema(domain, op_type, opset)
+    if schema is None and (domain, op_type) in _schema_names():
+        return None
+    if adapter := find_adapter(domain, op_type, opset):
+        return adapter
+    has_body = schema is not None and (schema.has_function or schema.has_context_dependent_function)
+    return schema if has_body and not refusal(domain, op_type) else None
+
+
+def function_key(node: onnx.NodeProto) -> tuple[str, str, str]:
+    return plain_domain(node.domain), node.op_type, node.overload
+
+
+def subgraphs_of(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def check_operators(graph: onnx.GraphProto, opsets: Opsets, functions: Functions) -> None:
+    """Raise one error for all the operators that cannot be converted, in subgraphs and functions too."""
+    used: set[tuple[str, str, int | None]] = set()
+    sizes: dict[tuple[str, str, str], int] = {}
+
+    def expanded_size(nodes: Iterable[onnx.NodeProto], opsets: Opsets, depth: int) -> int:
+        opreg.check_limit("nesting", depth, "the depth of subgraphs and function calls")
+        size = 0
+        for node in nodes:
+            domain, op_type, _ = key = function_key(node)
+            if key not in functions:
+                used.add((text_of(domain), text_of(op_type), opsets.get(domain)))
+            elif key not in sizes:
+                function = functions[key]
+                sizes[key] = expanded_size(function.node, {**opsets, **opsets_of(function.opset_import)}, depth + 1)
+            size += 1 + sizes.get(key, 0) + sum(expanded_size(g.node, opsets, depth + 1) for g in subgraphs_of(node))
+        return size
+
+    opreg.check_limit("nodes", expanded_size(graph.node, opsets, 0), "the number of nodes, with functions expanded,")
+    newest = onnx.defs.onnx_opset_version()
+    if (asked := max((opset or 0 for domain, _, opset in used if not domain), default=0)) > newest:
+        raise opreg.UnsupportedError(f"the model uses opset {asked}, and the installed onnx knows {newest} at most")
+    missing = [entry for entry in used if not find_conversion(*entry[:2], entry[2] or 1) or entry[2] is None]
+    if not missing:
+        return
+    broken = [str(plugin.failure()) for plugin in opreg.list_plugins() if plugin.error]
+    if lines := sorted(_describe(d, op, v) for d, op, v in missing if v is None or not find_conversion(d, op, v)):
+        raise opreg.UnsupportedError("; ".join([f"the model has unsupported operators: {', '.join(lines)}", *broken]))
+
+
+def _describe(domain: str, op_type: str, opset: int | None) -> str:
+    name = f"{domain}.{op_type}" if domain else op_type
+    if kind := refusal(domain, op_type):
+        return f"{name} (out of scope: {kind})"
+    return f"{name} (the model imports no opset for its domain)" if opset is None else f"{name} (opset {opset})"

@@ -1,0 +1,130 @@
+"""Turns ONNX's tensors, types and attribute values into opreg's."""
+
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, TensorProto, numpy_helper
+
+import opreg
+from opreg import DimLike, FormatError, TensorType, UnsupportedError, brief
+
+
+def dtype_of(code: int) -> np.dtype[Any]:
+    """Return the dtype for one of TensorProto's data types."""
+    if code == TensorProto.STRING:
+        raise UnsupportedError("string tensors are not supported")
+    if code not in onnx.helper.get_all_tensor_dtypes():
+        raise FormatError(f"{brief(code)} is not an ONNX data type")
+    return opreg.as_dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+
+
+def declared_type(info: onnx.ValueInfoProto) -> TensorType:
+    """Return the type that a graph declares for an input. A dim without a usable name is a dim of its own."""
+    kind = info.type.WhichOneof("value")
+    if kind is None:
+        raise FormatError("has no type")
+    if kind != "tensor_type":
+        raise UnsupportedError(f"{kind.removesuffix('_type').replace('_', ' ')} types are not supported, only tensors")
+    tensor = info.type.tensor_type
+    dims = [_dim(dim, f"{info.name}.{axis}") for axis, dim in enumerate(tensor.shape.dim)]
+    return TensorType(dims if tensor.HasField("shape") else None, dtype_of(tensor.elem_type))
+
+
+def _dim(dim: onnx.TensorShapeProto.Dimension, own_name: str) -> DimLike:
+    if dim.HasField("dim_value") and dim.dim_value >= 0:
+        return int(dim.dim_value)
+    name = text_of(dim.dim_param).strip()
+    return opreg.Dim(own_name if re.fullmatch(r"(\?\w*|-1|None|\*)?", name) else name)
+
+
+def text_of(text: str | bytes) -> str:
+    """Return a proto's text, which protobuf hands over as bytes where it is not UTF-8."""
+    return text if isinstance(text, str) else text.decode(errors="backslashreplace")
+
+
+class TensorReader:
+    """Decodes a model's tensors. External data comes from inside `folder`, and from nowhere if that is None."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder
+        self.unpacked = 0
+
+    def dense(self, tensor: TensorProto) -> np.ndarray:
+        dtype = dtype_of(tensor.data_type)
+        shape = TensorType(tensor.dims, dtype).shape
+        if tensor.data_location == TensorProto.EXTERNAL:
+            most = math.prod(tensor.dims) * dtype.itemsize
+            tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=self._external(tensor, most))
+        try:
+            array: np.ndarray = numpy_helper.to_array(tensor)
+        except (ValueError, TypeError, OverflowError, IndexError, MemoryError) as error:
+            raise FormatError(f"its data does not fit {dtype.name}{list(shape)}: {error}") from None
+        # A stored bool may be any byte.
+        return np.asarray(array.view("uint8") != 0) if dtype.kind == "b" else array
+
+    def sparse(self, tensor: onnx.SparseTensorProto) -> np.ndarray:
+        values, indices = self.dense(tensor.values), self.dense(tensor.indices)
+        shape = tuple(map(int, TensorType(tensor.dims, values.dtype).shape))
+        self._count(math.prod(size or 1 for size in shape) * values.dtype.itemsize)
+        dense = np.zeros(shape, values.dtype)
+        target = dense.reshape(-1) if indices.ndim == 1 else dense
+        rows = indices[:, None] if indices.ndim == 1 else indices
+        if values.ndim != 1 or indices.dtype.kind != "i" or rows.shape != (values.size, target.ndim):
+            raise FormatError(f"a sparse tensor has values of shape {values.shape} for indices of {indices.shape}")
+        if ((rows < 0) | (rows >= target.shape)).any():
+            raise FormatError(f"a sparse tensor has an index outside its shape {shape}")
+        target[tuple(rows.T)] = values
+        return dense
+
+    def _count(self, size: int) -> None:
+        self.unpacked += size
+        opreg.check_limit("unpacked_size", self.unpacked, "the size of the model's external and sparse data")
+
+    def _external(self, tensor: TensorProto, most: int) -> bytes:
+        entries = {entry.key: text_of(entry.value) for entry in tensor.external_data}
+        location = entries.get("location", "")
+        if self.folder is None:
+            raise FormatError(f"its data is in the file {brief(location)}; open the model by its path, with opreg.load")
+        try:
+            offset, length = int(entries.get("offset", 0)), int(entries.get("length", -1))
+            path = (self.folder / location).resolve()
+        except (ValueError, RuntimeError) as error:
+            raise FormatError(f"its external data is not described properly: {error}") from None
+        if Path(location).is_absolute() or not path.is_relative_to(self.folder.resolve()):
+            raise opreg.FileError(f"its external data {brief(location)} is outside the model's folder")
+        with opreg.about_file(path):
+            opreg.check_file(path)
+            size = path.stat().st_size
+            length = min(most, size - offset) if length == -1 else length
+            if not 0 <= offset <= offset + length <= size:
+                raise FormatError(f"is truncated: it has {size} bytes, and {length} are wanted from offset {offset}")
+            self._count(length)
+            with path.open("rb") as file:
+                file.seek(offset)
+                return file.read(length)
+
+    def attribute(self, attribute: AttributeProto, subgraph: Callable[[onnx.GraphProto], Any]) -> Any:
+        """Return an attribute's value: a number, a string, an array, a subgraph or a tuple of them."""
+        if attribute.type == AttributeProto.UNDEFINED:
+            raise FormatError("has no type")
+
+        def converted(value: Any) -> Any:
+            match value:
+                case list():
+                    return tuple(map(converted, value))
+                case bytes():
+                    return text_of(value)
+                case TensorProto():
+                    return self.dense(value)
+                case onnx.SparseTensorProto():
+                    return self.sparse(value)
+                case onnx.GraphProto():
+                    return subgraph(value)
+            return value
+
+        return converted(onnx.helper.get_attribute_value(attribute))

@@ -1,0 +1,194 @@
+"""Converts the nodes of one graph or function body."""
+
+import heapq
+from collections import ChainMap, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.defs import OpSchema
+
+import opreg
+import opreg_ops as ops
+from opreg import FormatError, OpregError, Value, brief
+from opreg_onnx import calls, operators
+from opreg_onnx.protos import TensorReader, text_of
+from opreg_onnx.registry import NodeInfo
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put a place in front of the errors of the `with` block."""
+    try:
+        yield
+    except OpregError as error:
+        raise error.at(place) from error.__cause__
+
+
+@dataclass
+class Scope:
+    """The values that the nodes of a graph or a function body can name."""
+
+    tensors: TensorReader
+    functions: operators.Functions
+    opsets: operators.Opsets
+    values: MutableMapping[str, Value] = field(default_factory=dict)
+    arguments: Mapping[str, onnx.AttributeProto] | None = None
+    """The attributes of the function being expanded, or None outside functions."""
+    depth: int = 0
+    taken: set[Value] = field(default_factory=set)
+    """The values that stand for a name already."""
+
+    def __getitem__(self, name: str) -> Value:
+        if name not in self.values:
+            raise FormatError(f"nothing makes the tensor {brief(name)}")
+        return self.values[name]
+
+    def nested(self, **changes: Any) -> "Scope":
+        opreg.check_limit("nesting", self.depth + 1, "the depth of subgraphs and function calls")
+        return replace(self, depth=self.depth + 1, **changes)
+
+    def define(self, name: str, result: Value | np.ndarray) -> None:
+        """Bind a name. Outside functions the tensor keeps that name, even if it only repeats another."""
+        value = result if isinstance(result, Value) else opreg.constant(result)
+        if self.arguments is None:
+            if value in self.taken or value.name not in (None, name):
+                value = opreg.constant(value.data) if value.is_constant else ops.onnx.identity(value)
+            self.taken.add(value.named(text_of(name)))
+        self.values[name] = value
+
+    def add_initializers(self, graph: onnx.GraphProto) -> None:
+        for tensor in graph.initializer:
+            with located(f"initializer {brief(tensor.name)}"):
+                self.define(tensor.name, self.tensors.dense(tensor))
+        for sparse in graph.sparse_initializer:
+            with located(f"initializer {brief(sparse.values.name)}"):
+                self.define(sparse.values.name, self.tensors.sparse(sparse))
+
+    def add_nodes(self, nodes: Sequence[onnx.NodeProto]) -> None:
+        own = self.values.maps[0] if isinstance(self.values, ChainMap) else self.values
+        for node in _in_order(nodes):
+            with located(f"{text_of(node.op_type)} (node {brief(node.name or next(iter(node.output), ''))})"):
+                results = self._convert(node)
+                for index, name in enumerate(node.output):
+                    if not name:
+                        continue
+                    if name in own:
+                        raise FormatError(f"the tensor {brief(name)} is made twice")
+                    if index >= len(results) or (result := results[index]) is None:
+                        raise opreg.UnsupportedError(f"gives no output {index} ({brief(name)})")
+                    self.define(name, result)
+
+    def _convert(self, node: onnx.NodeProto) -> Sequence[Value | np.ndarray | None]:
+        domain, op_type, _ = key = operators.function_key(node)
+        inputs = [self[name] if name else None for name in node.input]
+        attributes = self._attributes(node)
+        if function := self.functions.get(key):
+            calls.check_names(attributes, [*function.attribute, *(entry.name for entry in function.attribute_proto)])
+            return self._expand(function, inputs, attributes)
+        opset = self.opsets.get(domain, 1)
+        conversion = operators.find_conversion(domain, op_type, opset)
+        if conversion is None:
+            raise opreg.UnsupportedError(f"is not supported at opset {opset}")
+        defaults = {}
+        if schema := operators.find_schema(domain, op_type, opset):
+            calls.check_against_schema(schema, node, attributes)
+            defaults = calls.defaults_of(schema)
+        if isinstance(conversion, OpSchema):
+            body = calls.function_body(conversion, opset, node, inputs, defaults | attributes)
+            return self._expand(body, inputs, defaults | attributes)
+        # An attribute that the adapter does not take is harmless at its default alone.
+        given = {name: self._value(attribute) for name, attribute in attributes.items()}
+        filled = {name: self._value(attribute) for name, attribute in defaults.items()}
+        return calls.call_adapter(conversion, NodeInfo(op_type, opset, tuple(node.output)), inputs, given, filled)
+
+    def _attributes(self, node: onnx.NodeProto) -> dict[str, onnx.AttributeProto]:
+        """Return a node's attributes, with references to those of the function around it resolved."""
+        found = {}
+        for attribute in node.attribute:
+            if attribute.name in found:
+                raise FormatError(f"has the attribute {brief(attribute.name)} twice")
+            if not attribute.ref_attr_name:
+                found[attribute.name] = attribute
+            elif self.arguments is None:
+                raise FormatError(f"the attribute {brief(attribute.name)} is a reference outside a function")
+            elif attribute.ref_attr_name in self.arguments:
+                found[attribute.name] = self.arguments[attribute.ref_attr_name]
+        return found
+
+    def _value(self, attribute: onnx.AttributeProto) -> Any:
+        with located(f"attribute {brief(attribute.name)}"):
+            return self.tensors.attribute(attribute, lambda graph: Subgraph(graph, self))
+
+    def _expand(
+        self, function: onnx.FunctionProto, inputs: list[Value | None], attributes: Mapping[str, onnx.AttributeProto]
+    ) -> list[Value | None]:
+        if len(inputs) > len(function.input):
+            raise FormatError(f"takes {len(function.input)} inputs, got {len(inputs)}")
+        values = {name: value for name, value in zip(function.input, inputs) if value is not None}
+        inner = self.nested(
+            values=values,
+            opsets={**self.opsets, **operators.opsets_of(function.opset_import)},
+            arguments={**{entry.name: entry for entry in function.attribute_proto}, **attributes},
+        )
+        absent = set(function.input) - values.keys()
+        inner.add_nodes([_without(node, absent) for node in function.node] if absent else function.node)
+        return [inner.values.get(name) for name in function.output]
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """What an adapter gets for a graph attribute."""
+
+    proto: onnx.GraphProto
+    scope: Scope
+
+
+def _without(node: onnx.NodeProto, absent: set[str]) -> onnx.NodeProto:
+    """Return a copy of a function's node in which the inputs that its caller left out are left out too."""
+    copy = onnx.NodeProto()
+    copy.CopyFrom(node)
+    for inner in [copy, *_inner_nodes(copy)]:
+        inner.input[:] = ["" if name in absent else name for name in inner.input]
+    return copy
+
+
+def _inner_nodes(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    for graph in operators.subgraphs_of(node):
+        for inner in graph.node:
+            yield inner
+            yield from _inner_nodes(inner)
+
+
+def free_names(graph: onnx.GraphProto) -> list[str]:
+    """List the names that a subgraph takes from the graphs around it."""
+    own = {entry.name for entry in [*graph.input, *graph.initializer, *(s.values for s in graph.sparse_initializer)]}
+    own.update(name for node in graph.node for name in node.output)
+    used = [*(name for node in graph.node for name in _reads(node)), *(output.name for output in graph.output)]
+    return [name for name in dict.fromkeys(used) if name and name not in own]
+
+
+def _reads(node: onnx.NodeProto) -> Iterable[str]:
+    return [*node.input, *(name for graph in operators.subgraphs_of(node) for name in free_names(graph))]
+
+
+def _in_order(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """Yield each node after those that it reads, and otherwise in the order given."""
+    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    waits = [{makers[name] for name in _reads(node) if name in makers} for node in nodes]
+    readers = defaultdict(list)
+    for index, sources in enumerate(waits):
+        for source in sources:
+            readers[source].append(index)
+    ready = [index for index, sources in enumerate(waits) if not sources]
+    while ready:
+        yield nodes[done := heapq.heappop(ready)]
+        for index in readers[done]:
+            waits[index].remove(done)
+            if not waits[index]:
+                heapq.heappush(ready, index)
+    if stuck := [name for node, sources in zip(nodes, waits) if sources for name in node.output]:
+        raise FormatError(f"the nodes form a cycle, which leads to {brief(stuck)}")

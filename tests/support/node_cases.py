@@ -1,0 +1,72 @@
+"""ONNX's node cases. In tests/, `python -m support.node_cases PATTERN` runs those whose names match."""
+
+import pickle
+import re
+import sys
+import warnings
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+
+import opreg
+import opreg_onnx
+from support.models import CACHE
+from support.onnx_models import assert_same, check_types
+
+
+class Case(NamedTuple):
+    model: bytes
+    data_sets: list
+    rtol: float
+    atol: float
+
+
+@cache
+def load_cases():
+    """Return the cases by name. They are slow to generate, so they are kept beside the downloaded models."""
+    path = CACHE / f"node-cases-{onnx.__version__}.pickle"
+    if not path.exists():
+        from onnx.backend.test.loader import load_model_tests
+
+        with warnings.catch_warnings(action="ignore"):
+            generated = load_model_tests(kind="node")
+        cases = {c.name: (c.model.SerializeToString(), c.data_sets, c.rtol, c.atol) for c in generated}
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with opreg.atomic_write(path) as file:
+            pickle.dump(cases, file)
+    return {name: Case(*fields) for name, fields in pickle.loads(path.read_bytes()).items()}
+
+
+def _array(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+
+
+def run_case(case):
+    """Require the expected outputs, within the case's own tolerances, and the inferred types."""
+    model = onnx.ModelProto.FromString(case.model)
+    graph = opreg_onnx.from_onnx(model)
+    for inputs, outputs in case.data_sets:
+        feeds = {info.name: _array(value) for info, value in zip(model.graph.input, inputs)}
+        expected = [_array(value) for value in outputs]
+        # ONNX's own runner allows bfloat16 two units in the last place.
+        rtol = max(case.rtol, 2**-6) if any(array.dtype.name == "bfloat16" for array in expected) else case.rtol
+        assert_same(list(graph.run(feeds).values()), expected, rtol, case.atol)
+        check_types(graph, feeds)
+
+
+def main(pattern=""):
+    chosen = {name: case for name, case in load_cases().items() if re.search(pattern, name)}
+    passed = 0
+    for name, case in chosen.items():
+        try:
+            run_case(case)
+            passed += 1
+        except Exception as error:
+            print(f"{name}: {type(error).__name__}: {' '.join(str(error).split())[:260]}")
+    print(f"{passed} of {len(chosen)} pass")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
