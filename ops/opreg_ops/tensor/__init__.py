@@ -1,6 +1,19 @@
 """The ops whose names have no namespace."""
 
 from opreg_ops.tensor.binary import *
+from opreg_ops.tensor.casts import *
 from opreg_ops.tensor.join import *
+from opreg_ops.tensor.linalg import *
+from opreg_ops.tensor.reductions import *
 from opreg_ops.tensor.reshape import *
 from opreg_ops.tensor.search import *
+from opreg_ops.tensor.ternary import *
+from opreg_ops.tensor.unary import *
+
+# isort: split
+from opreg_ops.tensor import reductions, unary
+
+# Their own modules leave the builtins alone.
+abs, round = unary.abs_, unary.round_  # noqa: A001
+sum, max, min = reductions.sum_, reductions.max_, reductions.min_  # noqa: A001
+all, any = reductions.all_, reductions.any_  # noqa: A001

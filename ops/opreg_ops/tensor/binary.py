@@ -6,47 +6,171 @@ from collections.abc import Callable
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, TensorType, rules
+from opreg import Attrs, DimLike, TensorType, dim_max, dim_min, prove_eq, prove_le, rules
+from opreg_ops.kernels.elementwise import elementwise
 
-__all__ = ["add", "divide", "multiply", "subtract"]
+# fmt: off
+__all__ = [
+    "add", "atan2", "bitwise_and", "bitwise_or", "bitwise_xor", "divide", "equal", "floor_divide", "floor_mod",
+    "greater", "greater_equal", "left_shift", "less", "less_equal", "log_add_exp", "logical_and", "logical_or",
+    "logical_xor", "maximum", "minimum", "mod", "multiply", "not_equal", "power", "right_shift", "subtract",
+]
+# fmt: on
+
+_OnDims = Callable[[DimLike, DimLike], DimLike | None]
+_ORDERED, _BITS = ("real", "bool"), ("integer", "bool")
+
+
+def broadcast_type(dtype: np.dtype, first: TensorType, *others: TensorType) -> TensorType:
+    """Return the type to which tensors broadcast. Their ranks may be unknown."""
+    shapes = [other.shape for other in others if other.shape != first.shape and other.shape != ()]
+    if not shapes and first.dtype == dtype and first.contents is None:
+        return first
+    if not first.has_rank or None in shapes:
+        return TensorType(None, dtype)
+    return TensorType(rules.broadcast_shapes(first.shape, *shapes), dtype)
 
 
 def _binary(
     name: str,
     doc: str,
-    kernel: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    function: Callable[..., object],
+    on_dims: _OnDims | None = None,
     dtypes: tuple[str, ...] = ("real",),
-    on_dims: Callable[[DimLike, DimLike], DimLike | None] | None = None,
+    result: np.dtype | None = None,
 ) -> "opreg.Op[[]]":
     def infer(attrs: Attrs, x1: TensorType, x2: TensorType) -> TensorType:
         if x1.dtype != x2.dtype:
             rules.same_dtype(x1=x1, x2=x2)
         rules.check_dtype(x1, "x1", *dtypes)
-        if x1.shape == x2.shape and None in (x1.contents, x2.contents):
+        if x1.shape == x2.shape and x1.contents is None and result is None:
             return x1
-        result = TensorType(rules.broadcast_shapes(x1.shape, x2.shape), x1.dtype)
-        return rules.map_contents(result, on_dims, x1, x2) if on_dims else result
+        output = broadcast_type(x1.dtype if result is None else result, x1, x2)
+        return rules.map_contents(output, on_dims, x1, x2) if on_dims and x1.contents else output
 
-    @opreg.register_op(name, infer=infer, doc=doc, mirrors=[f"relax.{name}"])
+    @opreg.register_op(name, infer=infer, doc=doc, mirrors=[f"relax.{name}"], unknown_rank=True)
     def compute(attrs: Attrs, x1: np.ndarray, x2: np.ndarray) -> np.ndarray:
-        return kernel(x1, x2)
+        return elementwise(function, x1, x2, dtype=result)
 
     return compute
 
 
-def _divide(x1: np.ndarray, x2: np.ndarray) -> np.ndarray:
-    if opreg.dtype_kind(x1.dtype) == "float":
-        return np.asarray(x1 / x2)
-    if x1.size and not x2.all():
-        raise opreg.InvalidValueError("x2 holds a 0, and integers cannot be divided by it")
-    return np.asarray((x1 - np.fmod(x1, x2)) // x2)
+def _comparison(name: str, symbol: str, function: np.ufunc, on_dims: _OnDims) -> "opreg.Op[[]]":
+    doc = f"Say where `x1 {symbol} x2`. It is {'true' if symbol == '!=' else 'false'} where either is NaN."
+    return _binary(name, doc, function, on_dims, _ORDERED, np.dtype(bool))
+
+
+def _dividing(on_floats: Callable[..., object], on_integers: Callable[..., object]) -> Callable[..., object]:
+    def function(x1: np.ndarray, x2: np.ndarray, out: np.ndarray) -> object:
+        if x1.dtype.kind == "f":
+            return on_floats(x1, x2, out=out)
+        if not x2.all():
+            raise opreg.InvalidValueError("x2 holds a 0, and integers cannot be divided by it")
+        return on_integers(x1, x2, out=out)
+
+    return function
+
+
+def _shifting(shift: np.ufunc) -> Callable[..., object]:
+    def function(x1: np.ndarray, x2: np.ndarray, out: np.ndarray) -> object:
+        if x2.min() < 0:
+            raise opreg.InvalidValueError(f"x2 needs shifts of at least 0, got {x2.min()}")
+        return shift(x1, x2, out=out)
+
+    return function
+
+
+def _truncated_quotient(x1: np.ndarray, x2: np.ndarray, out: np.ndarray) -> None:
+    np.floor_divide(x1 - np.fmod(x1, x2), x2, out=out)
+
+
+def _floored_quotient(x1: np.ndarray, x2: np.ndarray, out: np.ndarray) -> None:
+    # TVM floors the rounded quotient, so 1 by 0.1 is 10, where NumPy's floor_divide gives 9.
+    np.floor(np.divide(x1, x2, out=out), out=out)
+
+
+def _power(x1: np.ndarray, x2: np.ndarray, out: np.ndarray) -> None:
+    if x2.size == 1 and x2.item() in (2, 3):
+        # Norms and GELU are exported with these, and pow() is many times slower.
+        np.multiply(x1, x1, out=out)
+        if x2.item() == 3:
+            out *= x1
+    elif x1.dtype.kind == "i" and (inverse := x2 < 0).any():
+        if (inverse & (x1 == 0)).any():
+            raise opreg.InvalidValueError("x1 holds an integer 0 where x2 is negative, which divides by 0")
+        np.power(x1, np.where(inverse, x2 & 1, x2), out=out)
+        out *= ~inverse | (x1 == 1) | (x1 == -1)
+    else:
+        np.power(x1, x2, out=out)
 
 
 def _truncated(a: DimLike, b: DimLike) -> DimLike:
-    return a // b if (a >= 0) == (b >= 0) else -(-a // b)
+    if b < 0:
+        a, b = -a, -b
+    return dim_max(a, 0) // b - dim_max(-a, 0) // b
 
 
-add = _binary("add", "Add two tensors.", np.add, on_dims=operator.add)
-subtract = _binary("subtract", "Subtract x2 from x1.", np.subtract, on_dims=operator.sub)
-multiply = _binary("multiply", "Multiply two tensors.", np.multiply, on_dims=operator.mul)
-divide = _binary("divide", "Divide x1 by x2. Integers stay integers, rounded toward zero.", _divide, on_dims=_truncated)
+def _remainder(a: DimLike, b: DimLike) -> DimLike:
+    return dim_max(a, 0) % abs(b) - dim_max(-a, 0) % abs(b)
+
+
+def _raised(a: DimLike, b: DimLike) -> DimLike | None:
+    # Higher powers of a polynomial have too many terms to be of use.
+    return a**b if isinstance(b, int) and 0 <= b <= (64 if isinstance(a, int) else 4) else None
+
+
+def _differ(a: DimLike, b: DimLike) -> bool | None:
+    same = prove_eq(a, b)
+    return None if same is None else not same
+
+
+add = _binary("add", "Add two tensors.", np.add, operator.add)
+subtract = _binary("subtract", "Subtract x2 from x1.", np.subtract, operator.sub)
+multiply = _binary("multiply", "Multiply two tensors.", np.multiply, operator.mul)
+divide = _binary(
+    "divide",
+    "Divide x1 by x2. Integers stay integers, rounded toward zero.",
+    _dividing(np.divide, _truncated_quotient),
+    _truncated,
+)
+floor_divide = _binary(
+    "floor_divide", "Divide x1 by x2 and round down.", _dividing(_floored_quotient, np.floor_divide), operator.floordiv
+)
+mod = _binary("mod", "Return the remainder of x1 by x2, with the sign of x1.", _dividing(np.fmod, np.fmod), _remainder)
+floor_mod = _binary(
+    "floor_mod", "Return the remainder of x1 by x2, with the sign of x2.", _dividing(np.mod, np.mod), operator.mod
+)
+power = _binary("power", "Raise x1 to the power x2. Integers stay integers, rounded toward zero.", _power, _raised)
+maximum = _binary("maximum", "Return the larger of x1 and x2, or NaN if either is.", np.maximum, dim_max, _ORDERED)
+minimum = _binary("minimum", "Return the smaller of x1 and x2, or NaN if either is.", np.minimum, dim_min, _ORDERED)
+atan2 = _binary("atan2", "Return the angle of the point (x2, x1), from -pi to pi.", np.arctan2, dtypes=("float",))
+log_add_exp = _binary(
+    "log_add_exp", "Return `log(exp(x1) + exp(x2))`, without overflow.", np.logaddexp, dtypes=("float",)
+)
+
+equal = _comparison("equal", "==", np.equal, prove_eq)
+not_equal = _comparison("not_equal", "!=", np.not_equal, _differ)
+less = _comparison("less", "<", np.less, lambda a, b: prove_le(a + 1, b))
+less_equal = _comparison("less_equal", "<=", np.less_equal, prove_le)
+greater = _comparison("greater", ">", np.greater, lambda a, b: prove_le(b + 1, a))
+greater_equal = _comparison("greater_equal", ">=", np.greater_equal, lambda a, b: prove_le(b, a))
+
+logical_and = _binary("logical_and", "Say where both are true.", np.logical_and, dim_min, ("bool",))
+logical_or = _binary("logical_or", "Say where either is true.", np.logical_or, dim_max, ("bool",))
+logical_xor = _binary("logical_xor", "Say where just one is true.", np.logical_xor, _differ, ("bool",))
+
+bitwise_and = _binary("bitwise_and", "Keep the bits that are set in both.", np.bitwise_and, dtypes=_BITS)
+bitwise_or = _binary("bitwise_or", "Keep the bits that are set in either.", np.bitwise_or, dtypes=_BITS)
+bitwise_xor = _binary("bitwise_xor", "Keep the bits that are set in just one.", np.bitwise_xor, dtypes=_BITS)
+left_shift = _binary(
+    "left_shift",
+    "Shift x1 left by x2 bits. Bits that leave the dtype are lost, so a shift by its width or more gives 0.",
+    _shifting(np.left_shift),
+    dtypes=("integer",),
+)
+right_shift = _binary(
+    "right_shift",
+    "Shift x1 right by x2 bits, keeping the sign. A shift by the dtype's width or more gives 0 or -1.",
+    _shifting(np.right_shift),
+    dtypes=("integer",),
+)

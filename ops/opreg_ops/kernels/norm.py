@@ -1,0 +1,73 @@
+"""Normalisation over any axes. Floats narrower than float32 are computed in float32."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+import opreg
+from opreg_ops.kernels.blockwise import BLOCK, Box, boxes
+from opreg_ops.kernels.elementwise import along, elementwise, multiply_add, widened
+from opreg_ops.kernels.reduce import mean, memory_order
+
+
+def normalize(
+    data: np.ndarray,
+    axes: Sequence[int],
+    epsilon: float,
+    gamma: np.ndarray | None = None,
+    beta: np.ndarray | None = None,
+    *,
+    centered: bool = True,
+) -> np.ndarray:
+    """Return `(data - mean) / sqrt(variance + epsilon) * gamma + beta`, with the dtype and memory order of `data`.
+
+    Axes are counted from the front, and gamma and beta broadcast to `data`. Unless `centered`, the mean is taken as 0.
+    """
+    out = np.empty_like(data)
+    if not out.size:
+        return out
+    order = memory_order(out)
+    inner = [place for place, axis in enumerate(order) if axis in axes]
+    source, target = data.transpose(order), out.transpose(order)
+    factor, term = (
+        None if x is None else widened(x).reshape((1,) * (data.ndim - x.ndim) + x.shape).transpose(order)
+        for x in (gamma, beta)
+    )
+    per_row = factor is not None and all(factor.shape[place] == 1 for place in inner)
+
+    def work(box: Box) -> None:
+        def part(array: np.ndarray) -> np.ndarray:
+            return array[(*(cut if size > 1 else slice(None) for cut, size in zip(box, array.shape)), ...)]
+
+        x = widened(part(source))
+        result = part(target) if x.dtype == out.dtype else np.empty_like(x)
+        if centered:
+            x = np.subtract(x, mean(x, inner), out=result)
+        scale = 1 / np.sqrt(mean(x, inner, squares=True) + epsilon)
+        np.multiply(x, scale * part(factor) if factor is not None and per_row else scale, out=result)
+        if factor is not None and not per_row:
+            result *= part(factor)
+        if term is not None:
+            result += part(term)
+        if result.dtype != out.dtype:
+            part(target)[...] = result
+
+    outer = target.shape[: min((place for place in inner if target.shape[place] > 1), default=out.ndim)]
+    opreg.parallel(work, boxes(outer, BLOCK * math.prod(outer) // out.size))
+    return out
+
+
+def normalize_with(
+    data: np.ndarray,
+    axis: int,
+    centre: np.ndarray,
+    variance: np.ndarray,
+    epsilon: float,
+    gamma: np.ndarray | None = None,
+    beta: np.ndarray | None = None,
+) -> np.ndarray:
+    """Normalise by given statistics in one multiply and add. The vectors have an entry for each index of `axis`."""
+    factor = (1 if gamma is None else widened(gamma)) / np.sqrt(widened(variance) + epsilon)
+    term = (0 if beta is None else widened(beta)) - widened(centre) * factor
+    return elementwise(multiply_add, data, along(factor, axis, data.ndim), along(term, axis, data.ndim))

@@ -1,0 +1,122 @@
+"""Reductions over any axes, of any dtype. Axes are distinct and counted from the front, and stay with size 1."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+import opreg
+from opreg_ops.kernels.elementwise import integer_range, widened
+
+Reduction = Literal["sum", "prod", "max", "min", "mean", "all", "any"]
+
+# How many floats are added one after another before the rounding error calls for a wider sum.
+_RUN = 256
+
+
+def reduce(kind: Reduction, data: np.ndarray, axes: Sequence[int]) -> np.ndarray:
+    """Reduce to an array of the same dtype.
+
+    Integers wrap, but their mean is exact and rounded toward zero. NaN spreads. Over no elements the result is the
+    identity, such as -inf for max, and the mean is NaN.
+    """
+    axes, wide = tuple(axes), widened(data)
+    floats = wide.dtype.kind == "f"
+    if not axes:
+        return data
+    if kind == "mean":
+        result = mean(wide, axes) if floats else _integer_mean(wide, axes)
+    elif kind == "sum" and floats:
+        result = total(wide, axes)
+    elif kind in ("max", "min"):
+        low, high = (-np.inf, np.inf) if floats else integer_range(data.dtype)
+        result = (
+            wide.max(axes, keepdims=True, initial=low) if kind == "max" else wide.min(axes, keepdims=True, initial=high)
+        )
+    else:
+        ufuncs: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "all": np.logical_and, "any": np.logical_or}
+        result = ufuncs[kind].reduce(wide, axes, wide.dtype, keepdims=True)
+    return np.asarray(result).astype(data.dtype, copy=False)
+
+
+def count(data: np.ndarray, axes: Sequence[int]) -> int:
+    """Return how many elements go into each result."""
+    return math.prod(data.shape[axis] for axis in axes)
+
+
+def memory_order(data: np.ndarray) -> list[int]:
+    """List the axes from the longest stride to the shortest."""
+    return sorted(range(data.ndim), key=lambda axis: -abs(data.strides[axis]))
+
+
+def total(data: np.ndarray, axes: Sequence[int], squares: bool = False) -> np.ndarray:
+    """Sum float32 or float64 elements, or their squares, with an error that barely grows with their number."""
+    shape = [1 if axis in axes else size for axis, size in enumerate(data.shape)]
+    order = [axis for axis in memory_order(data) if data.shape[axis] > 1]
+    places = [place for place, axis in enumerate(order) if axis in axes]
+    if not places or not data.size:
+        return np.asarray((np.square(data) if squares else data).sum(tuple(axes), keepdims=True))
+    first = last = places[-1]
+    while first - 1 in places:
+        first -= 1
+    # The innermost run of summed axes goes first, as the middle of three.
+    sizes = [data.shape[axis] for axis in order]
+    rows = data.squeeze(tuple(set(range(data.ndim)) - set(order))).transpose([sorted(order).index(a) for a in order])
+    sums = _middle_sums(rows.reshape(math.prod(sizes[:first]), -1, math.prod(sizes[last + 1 :])), squares)
+    sizes[first : last + 1] = [1] * (last + 1 - first)
+    sums = sums.reshape(sizes)
+    if places[0] < first:
+        sums = sums.sum(tuple(places), np.float64, keepdims=True).astype(data.dtype)
+    return sums.transpose([order.index(axis) for axis in sorted(order)]).reshape(shape)
+
+
+def _middle_sums(data: np.ndarray, squares: bool) -> np.ndarray:
+    before, length, after = data.shape
+    # Along the last axis BLAS keeps many partial sums, so a run can be longer.
+    run = _RUN * 16 if after == 1 else _RUN
+    if length > run:
+        whole = length - length % run
+        parts = _run_sums(data[:, :whole].reshape(before, -1, run, after), squares)
+        sums: np.ndarray = parts.sum(1, np.float64) + _run_sums(data[:, whole:], squares)
+        return sums.astype(data.dtype)
+    return _run_sums(data, squares)
+
+
+def _run_sums(data: np.ndarray, squares: bool) -> np.ndarray:
+    """Sum along the last axis but one. BLAS does so several times faster than `sum`."""
+    ones = np.ones(data.shape[-2], data.dtype)
+    if data.shape[-1] > 1:
+        return np.asarray(ones @ (np.square(data) if squares else data))
+    rows = data[..., 0]
+    return np.asarray(np.vecdot(rows, rows) if squares else rows @ ones)[..., None]
+
+
+def mean(data: np.ndarray, axes: Sequence[int], squares: bool = False) -> np.ndarray:
+    """Return the mean of float32 or float64 elements, or of their squares."""
+    return np.asarray(total(data, axes, squares) / count(data, axes))
+
+
+def moments(data: np.ndarray, axes: Sequence[int], correction: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and the variance of floats, in at least float32. `correction` is taken off the divisor."""
+    data = widened(data)
+    centre = mean(data, axes)
+    squares = total(np.asarray(data - centre), axes, squares=True)
+    return centre, np.asarray(squares / max(count(data, axes) - correction, 0))
+
+
+def _integer_mean(data: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    size = count(data, axes)
+    if size == 0 and all(length or axis in axes for axis, length in enumerate(data.shape)):
+        raise opreg.InvalidValueError(f"the mean of no elements is NaN, which {data.dtype.name} cannot hold")
+    # Quotients and remainders are summed apart, since the elements' own sum may overflow.
+    quotients, remainders = np.divmod(data.astype(f"{data.dtype.kind}8"), size)
+    carry, left = np.divmod(remainders.sum(axes, keepdims=True), size)
+    floored = quotients.sum(axes, keepdims=True) + carry
+    return np.asarray(floored + ((floored < 0) & (left > 0)))
+
+
+def as_rows(data: np.ndarray, axes: Sequence[int]) -> np.ndarray:
+    """Move some axes to the end and merge them, in row-major order."""
+    kept = [axis for axis in range(data.ndim) if axis not in axes]
+    return data.transpose(*kept, *sorted(axes)).reshape(*(data.shape[axis] for axis in kept), count(data, axes))

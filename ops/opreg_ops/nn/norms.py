@@ -1,0 +1,237 @@
+"""Layers that normalise by a mean and a variance."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, DimLike, Example, Several, TensorType, field, rules
+from opreg_ops.kernels.elementwise import along, widened
+from opreg_ops.kernels.norm import normalize, normalize_with
+from opreg_ops.kernels.reduce import moments
+
+# fmt: off
+__all__ = [
+    "BatchNormAttrs", "GroupNormAttrs", "InstanceNormAttrs", "LayerNormAttrs", "RMSNormAttrs", "batch_norm",
+    "group_norm", "instance_norm", "layer_norm", "rms_norm",
+]
+# fmt: on
+
+_EPSILON = "Added to the variance, so that its root is not 0."
+_CENTER = "Add beta. If false, beta is not read."
+_SCALE = "Multiply by gamma. If false, gamma is not read."
+_CHANNEL = "The axis of the channels, each of which has a gamma and a beta."
+
+
+def _mirrors(op: str, attrs: str) -> list[str]:
+    return [f"relax.nn.{op}", f"relax.attrs.{attrs}", f"relay.attrs.{attrs}"]
+
+
+def _example(shape: tuple[int, ...], vectors: int, length: int, **attrs: object) -> list[Example]:
+    return [Example(TensorType(shape, "float32"), *[TensorType((length,), "float32")] * vectors, **attrs)]
+
+
+def _check(data: TensorType, shape: Sequence[DimLike], **parameters: TensorType) -> None:
+    rules.check_dtype(data, "data", "float")
+    rules.same_dtype(data=data, **parameters)
+    for name, parameter in parameters.items():
+        rules.check_shape(parameter, name, shape)
+
+
+class BatchNormAttrs(Attrs, type_key="relax.attrs.BatchNormAttrs"):
+    """Attributes of batch normalisation."""
+
+    axis: int = field(doc=_CHANNEL)
+    epsilon: float = field(default=1e-5, ge=0, lt=math.inf, doc=_EPSILON)
+    center: bool = field(default=True, doc=_CENTER)
+    scale: bool = field(default=True, doc=_SCALE)
+    momentum: float = field(
+        default=0.1,
+        ge=0,
+        le=1,
+        doc="The weight of the old moving statistics in the new ones, as TVM documents. Its kernel uses 1 minus this.",
+    )
+    training: bool = field(default=True, doc="Normalise by the batch's own statistics, and update the moving ones.")
+
+
+def infer_batch_norm(
+    attrs: BatchNormAttrs,
+    data: TensorType,
+    gamma: TensorType,
+    beta: TensorType,
+    moving_mean: TensorType,
+    moving_var: TensorType,
+) -> tuple[TensorType, TensorType, TensorType]:
+    channels = data.shape[rules.axis(attrs.axis, data.rank)]
+    _check(data, [channels], gamma=gamma, beta=beta, moving_mean=moving_mean, moving_var=moving_var)
+    return data, moving_mean, moving_var
+
+
+@opreg.register_op(
+    "nn.batch_norm",
+    attrs=BatchNormAttrs,
+    infer=infer_batch_norm,
+    mirrors=_mirrors("batch_norm", "BatchNormAttrs"),
+    examples=_example((2, 3, 4), 4, 3, axis=1),
+)
+def batch_norm(
+    attrs: BatchNormAttrs,
+    data: np.ndarray,
+    gamma: np.ndarray,
+    beta: np.ndarray,
+    moving_mean: np.ndarray,
+    moving_var: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Normalise each channel, and return the result with the moving mean and variance.
+
+    Training is the default, as in TVM, and uses the biased variance. Inference returns the moving statistics unchanged.
+    """
+    axis = attrs.axis % data.ndim
+    factor, term = gamma if attrs.scale else None, beta if attrs.center else None
+    if not attrs.training:
+        return normalize_with(data, axis, moving_mean, moving_var, attrs.epsilon, factor, term), moving_mean, moving_var
+    others = [other for other in range(data.ndim) if other != axis]
+    new_mean, new_var = (
+        (widened(old) * attrs.momentum + batch.ravel() * (1 - attrs.momentum)).astype(old.dtype)
+        for old, batch in zip((moving_mean, moving_var), moments(data, others))
+    )
+    factor, term = (None if x is None else along(x, axis, data.ndim) for x in (factor, term))
+    return normalize(data, others, attrs.epsilon, factor, term), new_mean, new_var
+
+
+class LayerNormAttrs(Attrs, type_key="relax.attrs.LayerNormAttrs"):
+    """Attributes of layer normalisation."""
+
+    axes: Several[int] = field(doc="The axes to normalise over. Gamma and beta have their sizes, in this order.")
+    epsilon: float = field(default=1e-5, ge=0, lt=math.inf, doc=_EPSILON)
+    center: bool = field(default=True, doc=_CENTER)
+    scale: bool = field(default=True, doc=_SCALE)
+
+
+def _sizes(data: TensorType, axes: Sequence[int]) -> list[DimLike]:
+    return [data.shape[axis] for axis in rules.axes(axes, data.rank, "axes")]
+
+
+def _placed(parameter: np.ndarray, axes: Sequence[int], rank: int) -> np.ndarray:
+    """Move the axes of a parameter to those of the data that they stand for."""
+    places = [*axes, *(axis for axis in range(rank) if axis not in axes)]
+    spread = parameter.reshape(parameter.shape + (1,) * (rank - len(axes)))
+    return spread.transpose([places.index(axis) for axis in range(rank)])
+
+
+def infer_layer_norm(attrs: LayerNormAttrs, data: TensorType, gamma: TensorType, beta: TensorType) -> TensorType:
+    _check(data, _sizes(data, attrs.axes), gamma=gamma, beta=beta)
+    return data
+
+
+@opreg.register_op(
+    "nn.layer_norm",
+    attrs=LayerNormAttrs,
+    infer=infer_layer_norm,
+    mirrors=_mirrors("layer_norm", "LayerNormAttrs"),
+    examples=_example((2, 3, 4), 2, 4, axes=-1),
+)
+def layer_norm(attrs: LayerNormAttrs, data: np.ndarray, gamma: np.ndarray, beta: np.ndarray) -> np.ndarray:
+    """Return `(data - mean) / sqrt(variance + epsilon) * gamma + beta`, with the statistics taken over some axes."""
+    axes = rules.axes(attrs.axes, data.ndim)
+    factor = _placed(gamma, axes, data.ndim) if attrs.scale else None
+    return normalize(data, axes, attrs.epsilon, factor, _placed(beta, axes, data.ndim) if attrs.center else None)
+
+
+class RMSNormAttrs(Attrs, type_key="relax.attrs.RMSNormAttrs"):
+    """Attributes of root mean square normalisation."""
+
+    axes: Several[int] = field(
+        default=(-1,), doc="The axes to normalise over. The weight has their sizes, in this order."
+    )
+    epsilon: float = field(default=1e-5, ge=0, lt=math.inf, doc="Added to the mean square, so that its root is not 0.")
+
+
+def infer_rms_norm(attrs: RMSNormAttrs, data: TensorType, weight: TensorType) -> TensorType:
+    _check(data, _sizes(data, attrs.axes), weight=weight)
+    return data
+
+
+@opreg.register_op(
+    "nn.rms_norm",
+    attrs=RMSNormAttrs,
+    infer=infer_rms_norm,
+    mirrors=["relax.nn.rms_norm", "relax.attrs.RMSNormAttrs"],
+    examples=_example((2, 3, 4), 1, 4),
+)
+def rms_norm(attrs: RMSNormAttrs, data: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Return `data / sqrt(mean(data**2) + epsilon) * weight`, with the mean taken over some axes."""
+    axes = rules.axes(attrs.axes, data.ndim)
+    return normalize(data, axes, attrs.epsilon, _placed(weight, axes, data.ndim), centered=False)
+
+
+class InstanceNormAttrs(Attrs, type_key="relax.attrs.InstanceNormAttrs"):
+    """Attributes of instance normalisation."""
+
+    channel_axis: int = field(doc=_CHANNEL)
+    axes: Several[int] = field(doc="The axes to normalise over, usually the spatial ones. The channel axis is not one.")
+    epsilon: float = field(default=1e-5, ge=0, lt=math.inf, doc=_EPSILON)
+    center: bool = field(default=True, doc=_CENTER)
+    scale: bool = field(default=True, doc=_SCALE)
+
+
+class GroupNormAttrs(Attrs, type_key="relax.attrs.GroupNormAttrs"):
+    """Attributes of group normalisation."""
+
+    num_groups: int = field(ge=1, doc="How many equal groups of neighbouring channels there are.")
+    channel_axis: int = field(doc=_CHANNEL)
+    axes: Several[int] = field(doc="The axes to normalise over, besides the channels of a group.")
+    epsilon: float = field(default=1e-5, ge=0, lt=math.inf, doc=_EPSILON)
+    center: bool = field(default=True, doc=_CENTER)
+    scale: bool = field(default=True, doc=_SCALE)
+
+
+def infer_by_channel(
+    attrs: InstanceNormAttrs | GroupNormAttrs, data: TensorType, gamma: TensorType, beta: TensorType
+) -> TensorType:
+    channel = rules.axis(attrs.channel_axis, data.rank, "channel_axis")
+    if channel in rules.axes(attrs.axes, data.rank, "axes"):
+        raise opreg.InvalidValueError(f"axes {attrs.axes} cannot include channel_axis {attrs.channel_axis}")
+    _check(data, [data.shape[channel]], gamma=gamma, beta=beta)
+    if isinstance(attrs, GroupNormAttrs):
+        message = f"num_groups {attrs.num_groups} must divide the {data.shape[channel]} channels"
+        rules.require(opreg.prove_eq(data.shape[channel] % attrs.num_groups, 0), message)
+    return data
+
+
+def _by_group(
+    attrs: InstanceNormAttrs | GroupNormAttrs, groups: int, data: np.ndarray, gamma: np.ndarray, beta: np.ndarray
+) -> np.ndarray:
+    if not data.size:
+        return data
+    channel = attrs.channel_axis % data.ndim
+    before, after = data.shape[:channel], data.shape[channel + 1 :]
+    axes = [channel + 1, *(axis + (axis > channel) for axis in rules.axes(attrs.axes, data.ndim))]
+    shape = (groups, -1, *(1,) * len(after))
+    factor, term = gamma.reshape(shape) if attrs.scale else None, beta.reshape(shape) if attrs.center else None
+    return normalize(data.reshape(*before, groups, -1, *after), axes, attrs.epsilon, factor, term).reshape(data.shape)
+
+
+@opreg.register_op(
+    "nn.instance_norm",
+    attrs=InstanceNormAttrs,
+    infer=infer_by_channel,
+    mirrors=_mirrors("instance_norm", "InstanceNormAttrs"),
+    examples=_example((2, 3, 4), 2, 3, channel_axis=1, axes=2),
+)
+def instance_norm(attrs: InstanceNormAttrs, data: np.ndarray, gamma: np.ndarray, beta: np.ndarray) -> np.ndarray:
+    """Normalise each channel of each sample by its own mean and variance, then scale and shift it."""
+    return _by_group(attrs, len(gamma), data, gamma, beta)
+
+
+@opreg.register_op(
+    "nn.group_norm",
+    attrs=GroupNormAttrs,
+    infer=infer_by_channel,
+    mirrors=_mirrors("group_norm", "GroupNormAttrs"),
+    examples=_example((2, 4, 3), 2, 4, num_groups=2, channel_axis=1, axes=2),
+)
+def group_norm(attrs: GroupNormAttrs, data: np.ndarray, gamma: np.ndarray, beta: np.ndarray) -> np.ndarray:
+    """Normalise each group of channels of each sample by its own mean and variance, then scale and shift channels."""
+    return _by_group(attrs, attrs.num_groups, data, gamma, beta)

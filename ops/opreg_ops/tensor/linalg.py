@@ -1,0 +1,65 @@
+"""Products of vectors and matrices."""
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, TensorType, field, rules
+from opreg_ops.kernels import matmul as kernel
+from opreg_ops.kernels.elementwise import elementwise, widened, working_dtype
+
+__all__ = ["MatmulAttrs", "matmul", "outer"]
+
+
+class MatmulAttrs(Attrs, type_key="relax.attrs.MatmulAttrs"):
+    """Attributes of a matrix product."""
+
+    out_dtype: opreg.OptionalDType = field(default=None, doc="The result's dtype, or None for that of the inputs.")
+
+
+def product_dtype(out_dtype: np.dtype | None, **inputs: TensorType) -> np.dtype:
+    """Return the dtype of a sum of products. With an `out_dtype`, the inputs' dtypes may differ."""
+    for name, tensor in inputs.items():
+        rules.check_dtype(tensor, name, "real")
+    if out_dtype is None:
+        return rules.same_dtype(**inputs)
+    floats = any(opreg.dtype_kind(tensor.dtype) == "float" for tensor in inputs.values())
+    rules.check_dtype(TensorType((), out_dtype), "out_dtype", "float" if floats else "real")
+    return out_dtype
+
+
+def matrix_product(a: np.ndarray, b: np.ndarray, out_dtype: np.dtype | None) -> np.ndarray:
+    """Return `a @ b` for any dtypes that `product_dtype` accepts."""
+    dtype = a.dtype if out_dtype is None else out_dtype
+    if all(x.kind in "iu" or opreg.dtype_kind(x) == "float" for x in (a.dtype, b.dtype, dtype)):
+        return kernel.matmul(a, b, dtype)
+    return kernel.matmul(widened(a), widened(b), working_dtype(dtype)).astype(dtype)
+
+
+def infer_matmul(attrs: MatmulAttrs, x1: TensorType, x2: TensorType) -> TensorType:
+    dtype = product_dtype(attrs.out_dtype, x1=x1, x2=x2)
+    rules.check_rank(x1, "x1", at_least=1)
+    rules.check_rank(x2, "x2", at_least=1)
+    rules.same_dim(x1.shape[-1], x2.shape[-min(x2.rank, 2)], "the columns of x1 and the rows of x2")
+    batch = rules.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
+    return TensorType((*batch, *x1.shape[-2:-1], *x2.shape[1:][-1:]), dtype)
+
+
+@opreg.register_op("matmul", attrs=MatmulAttrs, infer=infer_matmul, mirrors=["relax.matmul", "relax.attrs.MatmulAttrs"])
+def matmul(attrs: MatmulAttrs, x1: np.ndarray, x2: np.ndarray) -> np.ndarray:
+    """Multiply matrices, with NumPy's rules for vectors and batches.
+
+    Integer sums are exact, and wrap if the result's dtype is too narrow. Narrow floats accumulate in float32.
+    """
+    return matrix_product(x1, x2, attrs.out_dtype)
+
+
+def infer_outer(attrs: Attrs, x1: TensorType, x2: TensorType) -> TensorType:
+    rules.check_rank(x1, "x1", 1)
+    rules.check_rank(x2, "x2", 1)
+    return TensorType(x1.shape + x2.shape, product_dtype(None, x1=x1, x2=x2))
+
+
+@opreg.register_op("outer", infer=infer_outer, mirrors=["relax.outer"])
+def outer(attrs: Attrs, x1: np.ndarray, x2: np.ndarray) -> np.ndarray:
+    """Return the matrix of `x1[i] * x2[j]` for two vectors."""
+    return elementwise(np.multiply, x1[:, None], x2)

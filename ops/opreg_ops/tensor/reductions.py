@@ -1,0 +1,145 @@
+"""Ops that combine the elements along some axes into one."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import ParamSpec
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, DimLike, Late, OptionalSeveral, TensorType, field, rules
+from opreg_ops.kernels.reduce import Reduction, as_rows, reduce
+
+__all__ = ["CollapseSumToAttrs", "StatisticalAttrs", "collapse_sum_like", "collapse_sum_to", "mean", "prod"]
+
+P = ParamSpec("P")
+
+
+class StatisticalAttrs(Attrs, type_key="relax.attrs.StatisticalAttrs"):
+    """Attributes of a reduction."""
+
+    axis: Late[OptionalSeveral[int]] = field(default=None, doc="The axes to reduce: all for None, and none for ().")
+    keepdims: bool = field(default=False, doc="Keep each reduced axis, with size 1.")
+    exclude: bool = field(default=False, doc="Reduce the axes that are not listed.")
+
+
+def reduced_axes(axis: Sequence[int] | None, exclude: bool, rank: int) -> tuple[int, ...]:
+    """Return the axes that a reduction's attributes select, counted from the front and sorted."""
+    if axis is None and exclude:
+        raise opreg.InvalidValueError("exclude needs a list of axes to keep, but axis is None")
+    listed = rules.axes(axis, rank)
+    return tuple(index for index in range(rank) if (index in listed) != exclude)
+
+
+def reduced_shape(shape: Sequence[DimLike], axes: Sequence[int], keepdims: bool) -> tuple[DimLike, ...]:
+    """Return what is left of a shape."""
+    return tuple(1 if axis in axes else dim for axis, dim in enumerate(shape) if keepdims or axis not in axes)
+
+
+def reduced_type(attrs: StatisticalAttrs, x: TensorType) -> TensorType:
+    """Return the type of a reduction. Its rank is known even if the axes are not."""
+    if attrs.axis is None or rules.known(attrs.axis):
+        axes = reduced_axes(attrs.axis, attrs.exclude, x.rank)
+        return TensorType(reduced_shape(x.shape, axes, attrs.keepdims), x.dtype)
+    listed = len(attrs.axis)
+    rules.require(listed <= x.rank, f"axis lists {listed} axes, but x has rank {x.rank}")
+    if attrs.keepdims:
+        return TensorType([1 if dim == 1 else opreg.unknown_dim() for dim in x.shape], x.dtype)
+    return TensorType([opreg.unknown_dim() for _ in range(listed if attrs.exclude else x.rank - listed)], x.dtype)
+
+
+def _reduction(
+    name: Reduction,
+    schema: Callable[P, Attrs],
+    doc: str,
+    dtypes: tuple[str, ...],
+    on_dims: Callable[[DimLike, DimLike], DimLike] | None = None,
+) -> "opreg.Op[P]":
+    def combined(a: DimLike | None, b: DimLike | None) -> DimLike | None:
+        return None if on_dims is None or a is None or b is None else on_dims(a, b)
+
+    def infer(attrs: StatisticalAttrs, x: TensorType) -> TensorType:
+        rules.check_dtype(x, "x", *dtypes)
+        result = reduced_type(attrs, x)
+        if on_dims is None or not x.contents or not rules.known(attrs.axis):
+            return result
+        axes = reduced_axes(attrs.axis, attrs.exclude, x.rank)
+        return rules.move_contents(result, lambda a: np.frompyfunc(combined, 2, 1).reduce(as_rows(a, axes), -1), x)
+
+    relax = [] if dtypes == ("bool",) else [f"relax.{name}", "relax.attrs.StatisticalAttrs"]
+    mirrors = [*relax, f"relay.{name}", "relay.attrs.ReduceAttrs"]
+
+    @opreg.register_op(name, attrs=schema, infer=infer, doc=doc, mirrors=mirrors)
+    def compute(attrs: StatisticalAttrs, x: np.ndarray) -> np.ndarray:
+        axes = reduced_axes(attrs.axis, attrs.exclude, x.ndim)
+        result = reduce(name, x, axes)
+        return result if attrs.keepdims else result.squeeze(axes)
+
+    return compute
+
+
+_ORDERED = ("real", "bool")
+
+sum_ = _reduction(
+    "sum", StatisticalAttrs, "Add up along axes. Integers keep their dtype, and wrap.", _ORDERED, operator.add
+)
+prod = _reduction(
+    "prod", StatisticalAttrs, "Multiply along axes. Integers keep their dtype, and wrap.", _ORDERED, operator.mul
+)
+mean = _reduction("mean", StatisticalAttrs, "Average along axes. Integers are rounded toward zero.", ("real",))
+max_ = _reduction(
+    "max",
+    StatisticalAttrs,
+    "Take the largest along axes, or NaN if there is one. No elements give -inf, or the least integer.",
+    _ORDERED,
+    opreg.dim_max,
+)
+min_ = _reduction(
+    "min",
+    StatisticalAttrs,
+    "Take the smallest along axes, or NaN if there is one. No elements give inf, or the greatest integer.",
+    _ORDERED,
+    opreg.dim_min,
+)
+all_ = _reduction("all", StatisticalAttrs, "Say whether every element along axes is true.", ("bool",), opreg.dim_min)
+any_ = _reduction("any", StatisticalAttrs, "Say whether some element along axes is true.", ("bool",), opreg.dim_max)
+
+
+def _collapsed_type(data: TensorType, shape: Sequence[DimLike], name: str) -> TensorType:
+    rules.check_dtype(data, "data", "real")
+    rules.check_broadcasts_to(shape, data.shape, name)
+    return TensorType(shape, data.dtype)
+
+
+def _collapsed(data: np.ndarray, shape: Sequence[DimLike]) -> np.ndarray:
+    extra = data.ndim - len(shape)
+    axes = [axis for axis in range(data.ndim) if axis < extra or shape[axis - extra] != data.shape[axis]]
+    return reduce("sum", data, axes).squeeze(tuple(range(extra)))
+
+
+def infer_collapse_sum_like(attrs: Attrs, data: TensorType, collapse_target: TensorType) -> TensorType:
+    return _collapsed_type(data, collapse_target.shape, "collapse_target")
+
+
+@opreg.register_op("collapse_sum_like", infer=infer_collapse_sum_like, mirrors=["relax.collapse_sum_like"])
+def collapse_sum_like(attrs: Attrs, data: np.ndarray, collapse_target: np.ndarray) -> np.ndarray:
+    """Sum down to the shape of another tensor, over the axes along which that one broadcasts to the data."""
+    return _collapsed(data, collapse_target.shape)
+
+
+class CollapseSumToAttrs(Attrs):
+    """Attributes of collapse_sum_to."""
+
+    shape: Late[opreg.Shape] = field(ge=0, doc="The result's shape, which must broadcast to the data's.")
+
+
+def infer_collapse_sum_to(attrs: CollapseSumToAttrs, data: TensorType) -> TensorType:
+    return _collapsed_type(data, attrs.shape, "shape")
+
+
+@opreg.register_op(
+    "collapse_sum_to", attrs=CollapseSumToAttrs, infer=infer_collapse_sum_to, mirrors=["relax.collapse_sum_to"]
+)
+def collapse_sum_to(attrs: CollapseSumToAttrs, data: np.ndarray) -> np.ndarray:
+    """Sum down to a shape, over the axes along which it broadcasts to the data."""
+    return _collapsed(data, attrs.shape)

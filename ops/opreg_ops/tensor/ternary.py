@@ -1,0 +1,82 @@
+"""Elementwise ops of three operands."""
+
+import math
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, DimLike, Late, TensorType, field, rules
+from opreg_ops.kernels.elementwise import elementwise, integer_range, multiply_add
+from opreg_ops.tensor.binary import broadcast_type
+
+__all__ = ["ClipAttrs", "clip", "ewise_fma", "where"]
+
+
+def _chosen(condition: DimLike | None, a: DimLike | None, b: DimLike | None) -> DimLike | None:
+    if isinstance(condition, int):
+        return a if condition else b
+    return a if a == b else None
+
+
+def infer_where(attrs: Attrs, condition: TensorType, x1: TensorType, x2: TensorType) -> TensorType:
+    rules.check_dtype(condition, "condition", "bool")
+    result = broadcast_type(rules.same_dtype(x1=x1, x2=x2), x1, x2, condition)
+    return rules.move_contents(result, np.frompyfunc(_chosen, 3, 1), condition, x1, x2)
+
+
+@opreg.register_op("where", infer=infer_where, mirrors=["relax.where"], unknown_rank=True)
+def where(attrs: Attrs, condition: np.ndarray, x1: np.ndarray, x2: np.ndarray) -> np.ndarray:
+    """Take x1 where the condition is true, and x2 elsewhere. All three broadcast."""
+    return np.where(condition, x1, x2)
+
+
+def infer_ewise_fma(attrs: Attrs, x1: TensorType, x2: TensorType, x3: TensorType) -> TensorType:
+    rules.check_dtype(x1, "x1", "real")
+    result = broadcast_type(rules.same_dtype(x1=x1, x2=x2, x3=x3), x1, x2, x3)
+    return rules.map_contents(result, lambda a, b, c: a * b + c, x1, x2, x3)
+
+
+@opreg.register_op("ewise_fma", infer=infer_ewise_fma, mirrors=["relax.ewise_fma"], unknown_rank=True)
+def ewise_fma(attrs: Attrs, x1: np.ndarray, x2: np.ndarray, x3: np.ndarray) -> np.ndarray:
+    """Return `x1 * x2 + x3`. All three broadcast, and float32 or float64 products are rounded before the sum."""
+    return elementwise(multiply_add, x1, x2, x3)
+
+
+class ClipAttrs(Attrs):
+    """The bounds of clip. For an integer tensor they are rounded toward zero and held to the dtype's range."""
+
+    min: Late[DimLike | float] = field(doc="The least value of the result, or -inf for no bound.")
+    max: Late[DimLike | float] = field(doc="The greatest value of the result, or inf for no bound. It wins over min.")
+
+
+def _integer_bound(bound: DimLike | float, name: str, dtype: np.dtype) -> DimLike:
+    if isinstance(bound, opreg.Dim):
+        return bound
+    if math.isnan(bound):
+        raise opreg.InvalidValueError(f"{name} needs a number to clip {dtype.name} to, got nan")
+    low, high = integer_range(dtype)
+    return int(min(max(bound, low), high))
+
+
+def infer_clip(attrs: ClipAttrs, x: TensorType) -> TensorType:
+    rules.check_dtype(x, "x", "real")
+    if x.contents is None:
+        return x
+
+    def clipped(dim: DimLike) -> DimLike:
+        dim = dim if attrs.min == -math.inf else opreg.dim_max(dim, _integer_bound(attrs.min, "min", x.dtype))
+        return dim if attrs.max == math.inf else opreg.dim_min(dim, _integer_bound(attrs.max, "max", x.dtype))
+
+    return rules.map_contents(TensorType(x.shape, x.dtype), clipped, x)
+
+
+@opreg.register_op(
+    "clip", attrs=ClipAttrs, infer=infer_clip, mirrors=["relax.clip", "relay.attrs.ClipAttrs"], unknown_rank=True
+)
+def clip(attrs: ClipAttrs, x: np.ndarray) -> np.ndarray:
+    """Return `minimum(maximum(x, min), max)`. NaN stays NaN."""
+    if opreg.dtype_kind(x.dtype) == "float":
+        low, high = float(attrs.min), float(attrs.max)
+    else:
+        low, high = int(_integer_bound(attrs.min, "min", x.dtype)), int(_integer_bound(attrs.max, "max", x.dtype))
+    return elementwise(lambda block, out: block.clip(low, high, out=out), x)

@@ -1,0 +1,105 @@
+"""Elementwise ops of one tensor."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, DimLike, TensorType, rules
+from opreg_ops.kernels import special
+from opreg_ops.kernels.elementwise import elementwise
+
+# fmt: off
+__all__ = [
+    "acos", "acosh", "asin", "asinh", "atan", "atanh", "bitwise_not", "ceil", "cos", "cosh", "erf", "exp", "floor",
+    "isfinite", "isinf", "isnan", "log", "logical_not", "negative", "rsqrt", "sigmoid", "sign", "sin", "sinh", "sqrt",
+    "square", "tan", "tanh", "trunc",
+]
+# fmt: on
+
+
+def unary_op(
+    name: str,
+    doc: str,
+    kernel: Callable[[np.ndarray], np.ndarray],
+    dtypes: tuple[str, ...] = ("float",),
+    on_dims: Callable[[DimLike], DimLike] | None = None,
+    result: str | None = None,
+) -> "opreg.Op[[]]":
+    """Register an elementwise op with no attributes. `on_dims` is what it does to symbolic contents."""
+
+    def infer(attrs: Attrs, x: TensorType) -> TensorType:
+        rules.check_dtype(x, "x", *dtypes)
+        if result:
+            return TensorType(x.shape, result)
+        if on_dims is None or x.contents is None:
+            return x
+        return rules.map_contents(TensorType(x.shape, x.dtype), on_dims, x)
+
+    @opreg.register_op(name, infer=infer, doc=doc, mirrors=[f"relax.{name}"], unknown_rank=True)
+    def compute(attrs: Attrs, x: np.ndarray) -> np.ndarray:
+        return kernel(x)
+
+    return compute
+
+
+def _each(function: Callable[..., object]) -> Callable[[np.ndarray], np.ndarray]:
+    return partial(elementwise, function)
+
+
+def _rounding(name: str, doc: str, function: np.ufunc) -> "opreg.Op[[]]":
+    def kernel(x: np.ndarray) -> np.ndarray:
+        return elementwise(function, x) if opreg.dtype_kind(x.dtype) == "float" else x
+
+    return unary_op(name, f"{doc} Integers stay as they are.", kernel, ("real",), operator.pos)
+
+
+def _test(name: str, doc: str, function: np.ufunc) -> "opreg.Op[[]]":
+    return unary_op(name, doc, partial(elementwise, function, dtype=bool), ("real", "bool"), result="bool")
+
+
+def _rsqrt(x: np.ndarray, out: np.ndarray) -> None:
+    np.divide(1, np.sqrt(x, out=out), out=out)
+
+
+def _sign_of(dim: DimLike) -> DimLike:
+    return opreg.dim_max(opreg.dim_min(dim, 1), -1)
+
+
+acos = unary_op("acos", "Return the inverse cosine, in radians.", _each(np.arccos))
+acosh = unary_op("acosh", "Return the inverse hyperbolic cosine.", _each(np.arccosh))
+asin = unary_op("asin", "Return the inverse sine, in radians.", _each(np.arcsin))
+asinh = unary_op("asinh", "Return the inverse hyperbolic sine.", _each(np.arcsinh))
+atan = unary_op("atan", "Return the inverse tangent, in radians.", _each(np.arctan))
+atanh = unary_op("atanh", "Return the inverse hyperbolic tangent.", _each(np.arctanh))
+cos = unary_op("cos", "Return the cosine of angles in radians.", _each(np.cos))
+cosh = unary_op("cosh", "Return the hyperbolic cosine.", _each(np.cosh))
+erf = unary_op("erf", "Return the Gauss error function.", special.erf)
+exp = unary_op("exp", "Raise e to the power of each element.", _each(np.exp))
+log = unary_op("log", "Return the natural logarithm.", _each(np.log))
+rsqrt = unary_op("rsqrt", "Return `1 / sqrt(x)`.", _each(_rsqrt))
+sigmoid = unary_op("sigmoid", "Return `1 / (1 + exp(-x))`.", special.sigmoid)
+sin = unary_op("sin", "Return the sine of angles in radians.", _each(np.sin))
+sinh = unary_op("sinh", "Return the hyperbolic sine.", _each(np.sinh))
+sqrt = unary_op("sqrt", "Return the square root.", _each(np.sqrt))
+tan = unary_op("tan", "Return the tangent of angles in radians.", _each(np.tan))
+tanh = unary_op("tanh", "Return the hyperbolic tangent.", _each(np.tanh))
+
+abs_ = unary_op("abs", "Return the absolute value. The least integer wraps to itself.", _each(np.abs), ("real",), abs)
+negative = unary_op("negative", "Return `-x`. Integers wrap.", _each(np.negative), ("real",), operator.neg)
+sign = unary_op("sign", "Return -1, 0 or 1 by the sign. NaN stays NaN.", _each(np.sign), ("real",), _sign_of)
+square = unary_op("square", "Return `x * x`. Integers wrap.", _each(np.square), ("real",), lambda dim: dim * dim)
+
+ceil = _rounding("ceil", "Round up to a whole number.", np.ceil)
+floor = _rounding("floor", "Round down to a whole number.", np.floor)
+round_ = _rounding("round", "Round to the nearest whole number, with ties to even.", np.rint)
+trunc = _rounding("trunc", "Round toward zero to a whole number.", np.trunc)
+
+isfinite = _test("isfinite", "Say which elements are neither infinite nor NaN.", np.isfinite)
+isinf = _test("isinf", "Say which elements are infinite, of either sign.", np.isinf)
+isnan = _test("isnan", "Say which elements are NaN.", np.isnan)
+
+bitwise_not = unary_op("bitwise_not", "Flip every bit.", _each(np.invert), ("integer", "bool"))
+logical_not = unary_op("logical_not", "Swap true and false.", _each(np.logical_not), ("bool",), lambda dim: 1 - dim)
