@@ -50,7 +50,9 @@ class Attrs:
         cls.__doc__ = f"{cls.class_doc}\n\n{cls.doc_string()}".strip()
         # attrs supplies reflection alone: compiling methods for each class would be most of the cost of an import.
         these = {name: attrs.field(default=info.default, alias=name) for name, info in cls._fields.items()}
-        attrs.define(these=these, kw_only=True, slots=False, init=False, repr=False, eq=False, on_setattr=[])(cls)
+        attrs.define(
+            these=these, kw_only=True, slots=False, init=False, repr=False, eq=False, on_setattr=attrs.setters.NO_OP
+        )(cls)
         _register(cls)
 
     if not TYPE_CHECKING:
@@ -232,7 +234,7 @@ class Attrs:
         __setattr__ = __delattr__ = _refuse_change
 
 
-attrs.define(these={}, slots=False, init=False, repr=False, eq=False, on_setattr=[])(Attrs)
+attrs.define(these={}, slots=False, init=False, repr=False, eq=False, on_setattr=attrs.setters.NO_OP)(Attrs)
 classes.add(Attrs.type_key, Attrs, Origin.here(Attrs), "Attrs")
 
 

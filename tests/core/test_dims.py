@@ -1,0 +1,166 @@
+"""Dim algebra against Python's integers."""
+
+import operator
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+import opreg
+from opreg import Dim, TensorType, evaluate_dim, prove_eq, prove_le, rules
+
+n, m, h = Dim("n"), Dim("m"), Dim("h")
+
+# Each pair is a function on dims and the same function on integers.
+FUNCTIONS = [(f, f) for f in (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)]
+FUNCTIONS += [(opreg.dim_min, min), (opreg.dim_max, max), (opreg.dim_or, lambda a, b: a or b)]
+FUNCTIONS += [(opreg.ceil_div, lambda a, b: -(-a // b))]
+
+trees = st.recursive(
+    st.sampled_from(["n", "m", "h"]) | st.integers(-6, 9),
+    lambda inner: st.tuples(st.sampled_from(FUNCTIONS), inner, inner | st.integers(1, 8)),
+    max_leaves=8,
+)
+sizes = st.fixed_dictionaries({name: st.sampled_from([0, 1, 2, 3]) | st.integers(0, 70) for name in "nmh"})
+
+
+def build(tree, leaves, side):
+    if isinstance(tree, tuple):
+        return tree[0][side](build(tree[1], leaves, side), build(tree[2], leaves, side))
+    return leaves.get(tree, tree)
+
+
+def both(tree, values):
+    try:
+        number = build(tree, values, 1)
+    except ZeroDivisionError:
+        assume(False)
+    return build(tree, {"n": n, "m": m, "h": h}, 0), number
+
+
+@settings(max_examples=1500)
+@given(trees, sizes)
+def test_arithmetic_agrees_with_integers(tree, values):
+    dim, number = both(tree, values)
+    assert evaluate_dim(dim, values) == number
+    assert opreg.parse_dim(str(dim)) == dim
+    assert pickle.loads(pickle.dumps(dim)) == dim
+
+
+@settings(max_examples=1000)
+@given(trees, trees, sizes)
+def test_proofs_are_sound(left, right, values):
+    (a, x), (b, y) = both(left, values), both(right, values)
+    assert prove_le(a, b) in (None, x <= y)
+    assert prove_eq(a, b) in (None, x == y)
+
+
+@given(st.integers(0, 3), st.integers(0, 3))
+def test_broadcast_agrees_with_numpy(a, b):
+    assume(a == b or 1 in (a, b))
+    [dim] = rules.broadcast_shapes((n,), (m,))
+    assert (evaluate_dim(dim, {"n": a, "m": b}),) == np.broadcast_shapes((a,), (b,))
+
+
+ends = st.none() | st.integers(-9, 9) | st.sampled_from([10**9, 2**63 - 1, -(2**63)])
+
+
+@settings(max_examples=400)
+@given(st.integers(0, 7), ends, ends, st.sampled_from([1, 2, 3, -1, -2]))
+def test_slice_length_agrees_with_range(size, start, stop, step):
+    assert evaluate_dim(rules.slice_length(n, start, stop, step), {"n": size}) == len(range(size)[start:stop:step])
+
+
+@settings(max_examples=400)
+@given(*[st.integers(1, 4)] * 3, st.integers(1, 12), st.integers(0, 2), st.integers(0, 2), st.booleans())
+def test_window_count_agrees_with_a_loop(kernel, stride, dilation, size, before, after, ceil_mode):
+    extent, padded = dilation * (kernel - 1) + 1, size + before + after
+    assume(extent <= padded and max(before, after) < extent)
+    starts = list(range(0, padded - extent + 1, stride))
+    if ceil_mode and starts[-1] + extent < padded and starts[-1] + stride < size + before:
+        starts.append(starts[-1] + stride)
+    count = rules.window_count(n, kernel, stride, dilation, before, after, ceil_mode)
+    assert evaluate_dim(count, {"n": size}) == len(starts)
+
+
+def test_normal_form():
+    assert type((n + 4) - n) is int
+    assert n + m == m + n
+    assert (n + 1) * (n - 1) == n * n - 1
+    assert (((h + 1) // 2 + 1) // 2 + 1) // 2 == (h + 7) // 8
+    assert (n * m * 12) // (m * 4) == 3 * n
+    assert (n * m + m) // (n + 1) == m
+    assert (4 * n + 3) % 2 == 1
+    assert np.int64(2) * n == n + n
+
+
+def test_proofs_have_three_answers():
+    assert (prove_eq(n, n), prove_eq(2 * n, 1), prove_eq(n, m)) == (True, False, None)
+    assert (prove_le(opreg.dim_min(n, m), n), prove_le(n + 1, n // 2), prove_le(1, n)) == (True, False, None)
+    assert n >= 0
+    for question in (lambda: n < 3, lambda: bool(n), lambda: int(n), lambda: range(n)):
+        with pytest.raises(opreg.UndecidedError):
+            question()
+
+
+def test_evaluate_needs_every_name():
+    assert evaluate_dim(n + m, {"n": 2}) is None
+    assert evaluate_dim(5, {}) == 5
+
+
+@pytest.mark.parametrize("name", ["batch size", "n+1", "or", "min", '"', "a\nb", "3", "größe", "p2o.Dim.0", "\\"])
+def test_any_name_prints_and_parses(name):
+    dim = 2 * Dim(name) + 1
+    assert opreg.parse_dim(str(dim)) == dim
+    assert evaluate_dim(dim, {name: 3}) == 7
+
+
+@settings(max_examples=1000)
+@given(
+    st.lists(st.sampled_from([*'nm0129+-*%(),"\\ ?.', "//", "min(", "max(", "broadcast(", " or ", "²"]), max_size=12)
+)
+def test_parser_gives_a_dim_or_an_error(tokens):
+    try:
+        dim = opreg.parse_dim("".join(tokens))
+    except opreg.OpregError:
+        return
+    assert opreg.parse_dim(str(dim)) == dim
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(" * 5000 + "n" + ")" * 5000,
+        "*".join(f"(a{i}+b{i})" for i in range(40)),
+        "9" * 5000,
+        "*".join(["9" * 1000] * 50),
+        "n" + "//m" * 500,
+        "+".join(f"a{i}" for i in range(100_000)),
+    ],
+    ids=["nesting", "product", "number", "power", "quotients", "sum"],
+)
+def test_huge_expressions_are_refused(text):
+    with pytest.raises((opreg.LimitError, opreg.FormatError)):
+        opreg.parse_dim(text)
+
+
+def test_tensor_type():
+    given = TensorType(("n", np.int64(3)), np.float32)
+    assert (given.shape, given.dtype) == ((n, 3), "float32")
+    assert opreg.parse_type(str(given)) == given
+    assert TensorType(None, "bfloat16").shape is None
+    assert TensorType((2,), "int8", [n, 300]).contents is None
+    for shape, dtype in [((-1,), "int8"), ((2.0,), "int8"), ((True,), "int8"), ("nm", "int8"), ((1,), "float23")]:
+        with pytest.raises(opreg.OpregError):
+            TensorType(shape, dtype)
+
+
+def test_blocked_layout_moves_elements_as_its_name_says():
+    plain = np.arange(2 * 6 * 3).reshape(2, 6, 3)
+    layout = rules.Layout("WCN2c", "NCW")
+    blocked = layout.pack(plain)
+    for batch, channel, x in np.ndindex(plain.shape):
+        assert blocked[x, channel // 2, batch, channel % 2] == plain[batch, channel, x]
+    np.testing.assert_array_equal(layout.unpack(blocked), plain)

@@ -1,0 +1,50 @@
+"""Runs the code in the README and the docs: each page's Python blocks and `opreg` commands, from top to bottom."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def program(page):
+    """Return a page as one Python program. A command's comment `# exits 1` gives the status that it must have."""
+    steps = []
+    for language, code in BLOCK.findall(page.read_text()):
+        if language == "python":
+            steps.append(code)
+            continue
+        for line in code.replace("\\\n", " ").splitlines():
+            if line.startswith("opreg "):
+                status = int(found[1]) if (found := re.search(r"# exits (\d)", line)) else 0
+                command = [sys.executable, "-m", *shlex.split(line, comments=True)]
+                steps.append(f"assert __import__('subprocess').call({command}) == {status}, {line!r}")
+    return "\n".join(steps)
+
+
+def case(page):
+    return pytest.param(page, id=page.name, marks=[pytest.mark.full] if "opreg_tvm" in program(page) else [])
+
+
+@pytest.mark.parametrize("page", [case(page) for page in PAGES if program(page)])
+def test_page_runs(page, tmp_path):
+    (tmp_path / "page.py").write_text(program(page))
+    done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", BLOCK.sub("", page.read_text()))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_demo():
+    printed = subprocess.check_output([sys.executable, ROOT / "scripts" / "roi_head.py"], text=True)
+    assert "pooled: float32[k, 256, 7, 7] = vision.roi_align(data, rois" in printed
