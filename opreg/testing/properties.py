@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from opreg.attrs.structural import structural_diff, structural_equal
-from opreg.errors import OpregError, UndecidedError
+from opreg.errors import OpregError, UndecidedError, UnsupportedError
 from opreg.graph.graph import Graph
 from opreg.graph.values import graph_input
 from opreg.loading import load
@@ -165,7 +165,11 @@ class Call:
         late = {name: np.asarray(v, "int64" if v == () else None) for name, v in values.items() if _numeric(v)}
         if late:
             with _blaming(f"{', '.join(late)} cannot be given as graph values"):
-                graph, feeds = self._graph(late)
+                try:
+                    graph, feeds = self._graph(late)
+                except UnsupportedError:
+                    # A rule may need some forms of a late field at once, such as a count of outputs.
+                    return
                 self._expect_types_hold(tuple(value.type for value in graph.outputs.values()), {}, "late attributes")
                 self._expect_same(tuple(graph.run(feeds).values()), "late attributes change the result")
 

@@ -15,8 +15,11 @@ CASES = [
 
 @pytest.mark.parametrize("case", CASES)
 def test_recorded_case(case):
-    op = opreg.get_op(case["op"].removeprefix("relax."))
-    results = vectors.outputs(op(*map(vectors.tensor, case["inputs"]), **case["attrs"]))
+    name, inputs, attrs = case["op"].removeprefix("relax."), vectors.tensor(case["inputs"]), case["attrs"]
+    if name == "dyn.expand_dims":
+        # What Relay's dyn ops take as a last input is a late field of the plain op.
+        name, attrs = "expand_dims", attrs | {"axis": inputs.pop()}
+    results = vectors.outputs(opreg.get_op(name)(*inputs, **attrs))
     assert len(results) == len(case["outputs"])
     for got, wanted in zip(results, map(vectors.tensor, case["outputs"])):
         if wanted.dtype.kind != "f":

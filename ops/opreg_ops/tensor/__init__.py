@@ -2,11 +2,18 @@
 
 from opreg_ops.tensor.binary import *
 from opreg_ops.tensor.casts import *
+from opreg_ops.tensor.creation import *
+from opreg_ops.tensor.diagonals import *
+from opreg_ops.tensor.gathering import *
 from opreg_ops.tensor.join import *
 from opreg_ops.tensor.linalg import *
+from opreg_ops.tensor.rearrange import *
 from opreg_ops.tensor.reductions import *
-from opreg_ops.tensor.reshape import *
+from opreg_ops.tensor.reshaping import *
+from opreg_ops.tensor.scattering import *
 from opreg_ops.tensor.search import *
+from opreg_ops.tensor.slicing import *
+from opreg_ops.tensor.sorting import *
 from opreg_ops.tensor.ternary import *
 from opreg_ops.tensor.unary import *
 

@@ -1,13 +1,14 @@
 """Ops that join tensors, or split one."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
 import opreg
-from opreg import Attrs, TensorType, field, rules
+from opreg import Attrs, DimLike, Late, TensorType, field, rules
 
-__all__ = ["ConcatAttrs", "concat"]
+__all__ = ["ConcatAttrs", "SplitAttrs", "StackAttrs", "concat", "split", "stack"]
 
 
 class ConcatAttrs(Attrs, type_key="relax.attrs.ConcatAttrs"):
@@ -16,9 +17,14 @@ class ConcatAttrs(Attrs, type_key="relax.attrs.ConcatAttrs"):
     axis: int | None = field(default=0, doc="The axis to join along. None flattens every tensor first.")
 
 
-def infer_concat(attrs: ConcatAttrs, tensors: Sequence[TensorType]) -> TensorType:
+def shared_dtype(tensors: Sequence[TensorType]) -> np.dtype:
+    """Return the one dtype of the input called `tensors`."""
     rules.require(len(tensors) > 0, "tensors needs at least one tensor")
-    dtype = rules.same_dtype(**{f"tensors[{index}]": tensor for index, tensor in enumerate(tensors)})
+    return rules.same_dtype(**{f"tensors[{index}]": tensor for index, tensor in enumerate(tensors)})
+
+
+def infer_concat(attrs: ConcatAttrs, tensors: Sequence[TensorType]) -> TensorType:
+    dtype = shared_dtype(tensors)
     if attrs.axis is None:
         shape = [sum(tensor.size for tensor in tensors)]
     else:
@@ -41,3 +47,76 @@ def infer_concat(attrs: ConcatAttrs, tensors: Sequence[TensorType]) -> TensorTyp
 def concat(attrs: ConcatAttrs, tensors: Sequence[np.ndarray]) -> np.ndarray:
     """Join tensors along an axis that they have."""
     return np.concatenate(tensors, attrs.axis)
+
+
+class StackAttrs(Attrs, type_key="relax.attrs.StackAttrs"):
+    """Attributes of stack."""
+
+    axis: int | None = field(default=0, doc="Where the new axis stands in the result. None puts it first.")
+
+
+def infer_stack(attrs: StackAttrs, tensors: Sequence[TensorType]) -> TensorType:
+    dtype = shared_dtype(tensors)
+    shape = list(tensors[0].shape)
+    for index, tensor in enumerate(tensors[1:], 1):
+        rules.check_shape(tensor, f"tensors[{index}]", shape)
+        shape = [rules.same_dim(size, other, "the sizes") for size, other in zip(shape, tensor.shape)]
+    axis = rules.axis(attrs.axis or 0, len(shape) + 1)
+    shape.insert(axis, len(tensors))
+    return rules.move_contents(TensorType(shape, dtype), lambda *parts: np.stack(parts, axis), *tensors)
+
+
+@opreg.register_op(
+    "stack",
+    attrs=StackAttrs,
+    infer=infer_stack,
+    arguments={"tensors": "Tensors of one shape and dtype."},
+    mirrors=["relax.stack", "relax.attrs.StackAttrs", "relay.attrs.StackAttrs"],
+)
+def stack(attrs: StackAttrs, tensors: Sequence[np.ndarray]) -> np.ndarray:
+    """Join tensors along a new axis."""
+    return np.stack(tensors, attrs.axis or 0)
+
+
+class SplitAttrs(Attrs, type_key="relax.attrs.SplitAttrs"):
+    """Attributes of split."""
+
+    indices_or_sections: Late[int | tuple[DimLike, ...]] = field(
+        ge=0, doc="The number of parts, or the rising positions to cut at. One beyond the end cuts at the end."
+    )
+    axis: int = field(default=0, doc="The axis to cut.")
+
+
+def _cuts(attrs: SplitAttrs, size: DimLike) -> list[DimLike]:
+    given = attrs.indices_or_sections
+    if isinstance(given, tuple):
+        if any(opreg.prove_le(a, b) is False for a, b in itertools.pairwise(given)):
+            raise opreg.InvalidValueError(f"indices_or_sections must not fall, got {rules.format_shape(given)}")
+        return [opreg.dim_min(cut, size) for cut in given]
+    if not rules.known(given):
+        raise opreg.UnsupportedError("the number of parts is the number of outputs, so it cannot wait for the run")
+    if given == 0:
+        raise opreg.InvalidValueError("indices_or_sections needs at least 1 part, got 0")
+    opreg.check_limit("outputs", given, "the number of parts")
+    return [opreg.dim_min(part * opreg.ceil_div(size, given), size) for part in range(1, given)]
+
+
+def infer_split(attrs: SplitAttrs, x: TensorType) -> tuple[TensorType, ...]:
+    axis = rules.axis(attrs.axis, x.rank)
+
+    def part(start: DimLike, stop: DimLike) -> TensorType:
+        result = TensorType((*x.shape[:axis], stop - start, *x.shape[axis + 1 :]), x.dtype)
+        return rules.move_contents(result, lambda a: a[(slice(None),) * axis + (slice(int(start), int(stop)),)], x)
+
+    return tuple(itertools.starmap(part, itertools.pairwise([0, *_cuts(attrs, x.shape[axis]), x.shape[axis]])))
+
+
+@opreg.register_op(
+    "split",
+    attrs=SplitAttrs,
+    infer=infer_split,
+    mirrors=["relax.split", "relax.attrs.SplitAttrs", "relay.attrs.SplitAttrs"],
+)
+def split(attrs: SplitAttrs, x: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Cut a tensor into a tuple of parts. Equal parts round their size up, so 7 in 3 parts gives 3, 3 and 1."""
+    return tuple(np.split(x, [int(cut) for cut in _cuts(attrs, x.shape[attrs.axis])], attrs.axis))

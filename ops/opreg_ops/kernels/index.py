@@ -1,0 +1,136 @@
+"""Checks indices that come from data, and gathers and scatters with them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+import opreg
+from opreg import DimLike, TensorType, rules
+
+Reduction = Literal["update", "add", "mul", "mean", "min", "max"]
+_UFUNCS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
+
+INDEX_DTYPES = ("int32", "int64", "int8", "int16", "uint8", "uint16", "uint32", "uint64", "float32", "float64")
+"""The dtypes that a result made of positions or counts can have."""
+
+
+def check_holds(dtype: np.dtype[Any], largest: DimLike) -> None:
+    """Require that one of `INDEX_DTYPES` holds every whole number up to `largest`."""
+    limit = 2 ** (np.finfo(dtype).nmant + 1) if dtype.kind == "f" else np.iinfo(dtype).max
+    if opreg.prove_le(largest, limit) is False:
+        raise opreg.InvalidValueError(f"dtype {dtype.name} cannot hold {largest}")
+
+
+def known_integers(tensor: TensorType) -> np.ndarray | None:
+    """Return a tensor's contents as an array, if each is a plain number."""
+    if tensor.contents is None or not all(isinstance(entry, int) for entry in tensor.contents):
+        return None
+    return np.array(tensor.contents, tensor.dtype).reshape(tensor.shape)
+
+
+def check_range(values: np.ndarray, low: Any, high: Any, name: str) -> None:
+    """Raise DataIndexError for the first value outside `[low, high]`. The bounds broadcast against the values."""
+    if (outside := (values < low) | (values > high)).any():
+        at = np.unravel_index(outside.argmax(), outside.shape)
+        least, most = (np.broadcast_to(bound, outside.shape)[at] for bound in (low, high))
+        wanted = f"must be from {least} to {most}" if least <= most else "points into an empty axis"
+        raise opreg.DataIndexError(f"{name}{list(map(int, at)) if at else ''} {wanted}, got {values[at]}")
+
+
+def checked_indices(indices: np.ndarray, size: int | Sequence[int], name: str = "indices") -> np.ndarray:
+    """Return indices counted from the front, as int64, or raise DataIndexError. A negative one counts from the end.
+
+    Several sizes apply to the entries of the last axis in turn.
+    """
+    sizes = np.asarray(size, np.int64)
+    check_range(indices, -sizes, sizes - 1, name)
+    wide = indices.astype(np.int64, copy=False)
+    return np.where(wide < 0, wide + sizes, wide) if wide.size and wide.min() < 0 else wide
+
+
+def flat_positions(coordinates: Sequence[np.ndarray], sizes: Sequence[int], shape: Sequence[int]) -> np.ndarray:
+    """Return the row-major positions, broadcast to `shape`, of valid coordinates along axes of these sizes."""
+    steps = (coordinate * math.prod(sizes[axis + 1 :]) for axis, coordinate in enumerate(coordinates))
+    return np.broadcast_to(sum(sorted(steps, key=np.size), np.zeros((), np.int64)), shape)
+
+
+def element_positions(shape: Sequence[int], indices: np.ndarray, axis: int) -> np.ndarray:
+    """Return the flat positions of the elements that `indices` picks along an axis."""
+    coordinates = list(np.indices(indices.shape, sparse=True))
+    coordinates[axis] = checked_indices(indices, shape[axis])
+    return flat_positions(coordinates, shape, indices.shape)
+
+
+def tuple_positions(shape: Sequence[int], indices: np.ndarray, batch_dims: int = 0) -> np.ndarray:
+    """Return the flat positions that the last axis of `indices` spells out, over the leading axes of a shape."""
+    sizes = shape[: batch_dims + indices.shape[-1]]
+    batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
+    coordinates = np.moveaxis(checked_indices(indices, sizes[batch_dims:]), -1, 0)
+    return flat_positions([*batches, *coordinates], sizes, indices.shape[:-1])
+
+
+def _merged(data: np.ndarray, axes: int) -> np.ndarray:
+    return data.reshape(math.prod(data.shape[:axes]), *data.shape[axes:])
+
+
+def gather(data: np.ndarray, positions: np.ndarray, axes: int) -> np.ndarray:
+    """Return the slices at flat positions over the first `axes` axes."""
+    return np.take(_merged(data, axes), positions.ravel(), 0).reshape(positions.shape + data.shape[axes:])
+
+
+def scatter(
+    data: np.ndarray, positions: np.ndarray, axes: int, updates: np.ndarray, reduction: Reduction = "update"
+) -> np.ndarray:
+    """Return a copy of `data` with updates combined into the slices at flat positions over the first `axes` axes.
+
+    Updates apply in row-major order, so with "update" the last one stays. "mean" counts the old element once.
+    """
+    rows = positions.ravel()
+    updates = np.broadcast_to(updates, positions.shape + data.shape[axes:]).reshape(rows.size, *data.shape[axes:])
+    result = _merged(data.copy(), axes)
+    if reduction == "update":
+        result[rows] = np.ascontiguousarray(updates)
+        return result.reshape(data.shape)
+    # ufunc.at has its fast path for vectors alone.
+    width = math.prod(data.shape[axes:])
+    cells, flat = (rows[:, None] * width + np.arange(width)).ravel(), result.reshape(-1)
+    if reduction == "mean":
+        _average_into(flat, cells, updates.ravel())
+    else:
+        _UFUNCS[reduction].at(flat, cells, updates.ravel())
+    return flat.reshape(data.shape)
+
+
+def _average_into(flat: np.ndarray, cells: np.ndarray, updates: np.ndarray) -> None:
+    touched, slots, counts = np.unique(cells, return_inverse=True, return_counts=True)
+    kind = opreg.dtype_kind(flat.dtype)
+    wide = {"float": np.float64, "complex": np.complex128, "uint": np.uint64}.get(kind, np.int64)
+    totals, counts = flat[touched].astype(wide), (counts + 1).astype(wide)
+    np.add.at(totals, slots, updates.astype(wide))
+    # Integer division truncates, as everywhere in TVM.
+    flat[touched] = totals / counts if kind in ("float", "complex") else (totals - np.fmod(totals, counts)) // counts
+
+
+def check_element_indices(data: TensorType, indices: TensorType, axis: int) -> int:
+    """Check indices that pick single elements along an axis, and return that axis counted from the front."""
+    rules.check_dtype(indices, "indices", "integer")
+    axis = rules.axis(axis, data.rank)
+    rules.check_rank(indices, "indices", data.rank)
+    for at, (used, size) in enumerate(zip(indices.shape, data.shape)):
+        if at != axis:
+            rules.require(opreg.prove_le(used, size), f"axis {at} of indices is {used}, but data has only {size}")
+    return axis
+
+
+def tuple_slices_shape(data: TensorType, indices: TensorType, batch_dims: int = 0) -> list[DimLike] | None:
+    """Return the shape of the slices that coordinate tuples pick, or None if their length is not known."""
+    rules.check_dtype(indices, "indices", "integer")
+    rules.check_rank(indices, "indices", at_least=batch_dims + 1)
+    *outer, depth = indices.shape
+    fits = opreg.prove_le(batch_dims + depth, data.rank)
+    rules.require(fits, f"indices has {depth} coordinates after {batch_dims} batch axes, but data has rank {data.rank}")
+    for at in range(batch_dims):
+        outer[at] = rules.same_dim(data.shape[at], outer[at], f"the sizes of batch axis {at} in data and indices")
+    return [*outer, *data.shape[batch_dims + depth :]] if isinstance(depth, int) else None

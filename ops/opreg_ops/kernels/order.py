@@ -1,0 +1,43 @@
+"""Orders elements. NaN is greater than every number, and equal elements keep their order."""
+
+import numpy as np
+
+import opreg
+
+
+def comparable(data: np.ndarray) -> np.ndarray:
+    """Return the same numbers in a dtype that NumPy orders properly."""
+    if data.dtype.type.__module__ == "numpy":
+        return data
+    return data.astype(np.float32 if opreg.dtype_kind(data.dtype) == "float" else np.int8)
+
+
+def _keys(data: np.ndarray, descending: bool) -> np.ndarray:
+    """Return integers that ascend in the wanted order."""
+    keys = comparable(data)
+    if keys.dtype.kind == "f":
+        # Adding 0 turns -0.0 into 0.0. The bits of a negative float fall as it grows, so they are inverted.
+        bits = (keys + 0).view(f"i{keys.itemsize}")
+        most = np.iinfo(bits.dtype).max
+        keys = np.where(np.isnan(keys), most, bits ^ ((bits >> (8 * keys.itemsize - 1)) & most))
+    return ~keys if descending else keys
+
+
+def argsort(data: np.ndarray, axis: int, descending: bool = False) -> np.ndarray:
+    """Return the int64 indices that sort along an axis."""
+    return np.argsort(_keys(data, descending), axis, kind="stable")
+
+
+def top_indices(data: np.ndarray, k: int, axis: int, largest: bool = True) -> np.ndarray:
+    """Return the int64 indices of the `k` largest or smallest elements along an axis, the most extreme first."""
+    keys = np.moveaxis(_keys(data, largest), axis, -1)
+    if k == 0 or keys.shape[-1] < max(4 * k, 64):
+        return np.moveaxis(np.argsort(keys, kind="stable")[..., :k], -1, axis)
+    last = np.partition(keys, k - 1)[..., k - 1 : k]
+    chosen = keys <= last
+    if (spare := np.count_nonzero(chosen, -1, keepdims=True) - k).any():
+        tied = keys == last
+        chosen &= ~tied | (np.cumsum(tied[..., ::-1], -1)[..., ::-1] > spare)
+    found = (np.flatnonzero(chosen) % keys.shape[-1]).reshape(*keys.shape[:-1], k)
+    ranks = np.argsort(np.take_along_axis(keys, found, -1), kind="stable")
+    return np.moveaxis(np.take_along_axis(found, ranks, -1), -1, axis)

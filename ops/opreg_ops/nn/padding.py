@@ -1,0 +1,113 @@
+"""Ops that add cells around a tensor's elements, or between them."""
+
+from typing import Literal
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, DimLike, Example, Late, Shape, TensorType, field, rules
+from opreg_ops.kernels import pad as kernel
+
+__all__ = ["DilateAttrs", "MirrorPadAttrs", "PadAttrs", "dilate", "mirror_pad", "pad"]
+
+_MODES: dict[str, kernel.Mode] = {
+    "constant": "constant",
+    "reflect": "reflect",
+    "replicate": "edge",
+    "circular": "wrap",
+    "REFLECT": "reflect",
+    "SYMMETRIC": "symmetric",
+}
+
+
+class PadAttrs(Attrs, type_key="relax.attrs.PadAttrs"):
+    """Attributes of nn.pad."""
+
+    pad_width: Late[Shape] = field(
+        doc="The cells to add before axis 0, after it, before axis 1, and so on. A negative width crops."
+    )
+    pad_value: Late[int | float | bool] = field(default=0.0, doc='The new cells\' value in mode "constant".')
+    pad_mode: Literal["constant", "reflect", "replicate", "circular"] = field(
+        default="constant",
+        doc="What new cells hold: pad_value, a mirror image about the edge cell, the edge cell, or the other end.",
+    )
+
+
+def _pairs(attrs: PadAttrs) -> list[tuple[DimLike, DimLike]]:
+    return list(zip(attrs.pad_width[::2], attrs.pad_width[1::2]))
+
+
+def infer_pad(attrs: PadAttrs, data: TensorType) -> TensorType:
+    count = len(attrs.pad_width)
+    rules.require(count == 2 * data.rank, f"pad_width needs 2 entries for each of {data.rank} axes, got {count}")
+    widths, mode = _pairs(attrs), _MODES[attrs.pad_mode]
+    result = TensorType(kernel.padded_shape(data.shape, widths, mode), data.dtype)
+    if data.contents is None or not rules.known(attrs.pad_width, attrs.pad_value):
+        return result
+    return rules.move_contents(result, lambda a: kernel.pad(a, widths, mode, int(_value(attrs, data.dtype))), data)
+
+
+def _value(attrs: PadAttrs, dtype: np.dtype) -> np.ndarray:
+    return kernel.fill_value(attrs.pad_value if attrs.pad_mode == "constant" else 0, dtype, "pad_value")
+
+
+@opreg.register_op(
+    "nn.pad",
+    attrs=PadAttrs,
+    infer=infer_pad,
+    mirrors=["relax.nn.pad", "relax.attrs.PadAttrs", "relay.attrs.PadAttrs"],
+    examples=[Example(TensorType((3, 4), "int64"), pad_width=(1, 0, -1, 2))],
+)
+def pad(attrs: PadAttrs, data: np.ndarray) -> np.ndarray:
+    """Add cells at the ends of each axis, after any cropping."""
+    return kernel.pad(data, _pairs(attrs), _MODES[attrs.pad_mode], _value(attrs, data.dtype))
+
+
+class MirrorPadAttrs(Attrs, type_key="relay.attrs.MirrorPadAttrs"):
+    """Attributes of nn.mirror_pad."""
+
+    mode: Literal["SYMMETRIC", "REFLECT"] = field(
+        default="SYMMETRIC", doc='"SYMMETRIC" repeats the edge cell in the image, and "REFLECT" does not.'
+    )
+    pad_width: tuple[tuple[int, int], ...] = field(ge=0, doc="The cells to add before and after each axis.")
+
+
+def infer_mirror_pad(attrs: MirrorPadAttrs, data: TensorType) -> TensorType:
+    return TensorType(kernel.padded_shape(data.shape, attrs.pad_width, _MODES[attrs.mode]), data.dtype)
+
+
+@opreg.register_op(
+    "nn.mirror_pad",
+    attrs=MirrorPadAttrs,
+    infer=infer_mirror_pad,
+    mirrors=["relay.nn.mirror_pad", "relay.attrs.MirrorPadAttrs"],
+)
+def mirror_pad(attrs: MirrorPadAttrs, data: np.ndarray) -> np.ndarray:
+    """Continue each axis with its mirror image, over and over if the padding is wider than the axis."""
+    return kernel.pad(data, attrs.pad_width, _MODES[attrs.mode])
+
+
+class DilateAttrs(Attrs, type_key="relay.attrs.DilateAttrs"):
+    """Attributes of nn.dilate."""
+
+    strides: tuple[int, ...] = field(default=(1, 1), ge=1, doc="The new distance between neighbours on each axis.")
+    dilation_value: float = field(default=0.0, doc="The value of the cells between them.")
+
+
+def infer_dilate(attrs: DilateAttrs, data: TensorType) -> TensorType:
+    rules.check_rank(data, f"with {len(attrs.strides)} strides, data", len(attrs.strides))
+    shape = [opreg.dim_max((size - 1) * stride + 1, 0) for size, stride in zip(data.shape, attrs.strides)]
+    return TensorType(shape, data.dtype)
+
+
+@opreg.register_op(
+    "nn.dilate", attrs=DilateAttrs, infer=infer_dilate, mirrors=["relay.nn.dilate", "relay.attrs.DilateAttrs"]
+)
+def dilate(attrs: DilateAttrs, data: np.ndarray) -> np.ndarray:
+    """Spread the elements apart, and fill the gaps."""
+    shape = infer_dilate(attrs, TensorType(data.shape, data.dtype)).shape
+    result = np.full(
+        [int(size) for size in shape], kernel.fill_value(attrs.dilation_value, data.dtype, "dilation_value")
+    )
+    result[tuple(slice(None, None, stride) for stride in attrs.strides)] = data
+    return result

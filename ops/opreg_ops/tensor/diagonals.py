@@ -1,0 +1,134 @@
+"""Ops on the diagonals of matrices, which are a tensor's last two axes."""
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, DimLike, DType, Example, Late, OptionalDType, TensorType, field, rules
+from opreg_ops.tensor.creation import dtype_or
+
+# fmt: off
+__all__ = [
+    "EyeAttrs", "EyeLikeAttrs", "MatrixSetDiagAttrs", "TriluAttrs",
+    "eye", "eye_like", "matrix_set_diag", "tril", "triu",
+]
+# fmt: on
+
+
+def _diagonal_numbers(shape: tuple[int, ...]) -> np.ndarray:
+    rows, columns = shape[-2:]
+    return np.asarray(np.arange(columns, dtype=np.int32) - np.arange(rows, dtype=np.int32)[:, None])
+
+
+class TriluAttrs(Attrs):
+    """Attributes of tril and triu."""
+
+    k: Late[DimLike] = field(default=0, doc="The last diagonal to keep: 0 is the main one, and 1 lies above it.")
+
+
+def infer_triangle(attrs: TriluAttrs, x: TensorType) -> TensorType:
+    rules.check_rank(x, "x", at_least=2)
+    return x
+
+
+@opreg.register_op("tril", attrs=TriluAttrs, infer=infer_triangle, mirrors=["relax.tril", "relay.attrs.TriluAttrs"])
+def tril(attrs: TriluAttrs, x: np.ndarray) -> np.ndarray:
+    """Set what lies above a diagonal of each matrix to 0."""
+    return np.where(_diagonal_numbers(x.shape) <= int(attrs.k), x, np.zeros((), x.dtype))
+
+
+@opreg.register_op("triu", attrs=TriluAttrs, infer=infer_triangle, mirrors=["relax.triu", "relay.attrs.TriluAttrs"])
+def triu(attrs: TriluAttrs, x: np.ndarray) -> np.ndarray:
+    """Set what lies below a diagonal of each matrix to 0."""
+    return np.where(_diagonal_numbers(x.shape) >= int(attrs.k), x, np.zeros((), x.dtype))
+
+
+_ONES_AT = "The diagonal of ones: 0 is the main one, and 1 lies above it."
+
+
+class EyeAttrs(Attrs):
+    """Attributes of eye."""
+
+    n: Late[DimLike] = field(ge=0, doc="The number of rows.")
+    m: Late[DimLike | None] = field(default=None, ge=0, doc="The number of columns. None makes the matrix square.")
+    k: Late[DimLike] = field(default=0, doc=_ONES_AT)
+    dtype: DType = field(default="float32", doc="The result's dtype.")
+
+
+def infer_eye(attrs: EyeAttrs) -> TensorType:
+    return TensorType((attrs.n, attrs.n if attrs.m is None else attrs.m), attrs.dtype)
+
+
+@opreg.register_op("eye", attrs=EyeAttrs, infer=infer_eye, mirrors=["relax.eye", "relax.attrs.InitAttrs"])
+def eye(attrs: EyeAttrs) -> np.ndarray:
+    """Return a matrix with ones on a diagonal and zeros elsewhere."""
+    rows, columns = map(int, infer_eye(attrs).shape)
+    return np.eye(rows, columns, int(attrs.k), attrs.dtype)
+
+
+class EyeLikeAttrs(Attrs):
+    """Attributes of eye_like."""
+
+    k: Late[DimLike] = field(default=0, doc=_ONES_AT)
+    dtype: OptionalDType = field(default=None, doc="The result's dtype. None takes that of x.")
+
+
+def infer_eye_like(attrs: EyeLikeAttrs, x: TensorType) -> TensorType:
+    rules.check_rank(x, "x", 2)
+    return TensorType(x.shape, dtype_or(attrs.dtype, x))
+
+
+@opreg.register_op(
+    "eye_like", attrs=EyeLikeAttrs, infer=infer_eye_like, mirrors=["relax.eye_like", "relax.attrs.InitAttrs"]
+)
+def eye_like(attrs: EyeLikeAttrs, x: np.ndarray) -> np.ndarray:
+    """Return a matrix of another's shape, with ones on a diagonal and zeros elsewhere."""
+    return np.eye(x.shape[0], x.shape[1], int(attrs.k), dtype_or(attrs.dtype, x))
+
+
+class MatrixSetDiagAttrs(Attrs, type_key="relay.attrs.MatrixSetDiagAttrs"):
+    """Attributes of matrix_set_diag."""
+
+    k1: int = field(default=0, doc="The lowest diagonal to replace: 0 is the main one, and 1 lies above it.")
+    k2: int = field(default=0, doc="The highest diagonal to replace.")
+    super_diag_right_align: bool = field(default=True, doc="A short upper diagonal fills the end of its row.")
+    sub_diag_right_align: bool = field(default=False, doc="A short lower diagonal fills the end of its row.")
+
+    def __attrs_post_init__(self) -> None:
+        if self.k1 > self.k2:
+            raise opreg.InvalidValueError(f"k1 cannot exceed k2, got {self.k1} and {self.k2}")
+
+
+def infer_matrix_set_diag(attrs: MatrixSetDiagAttrs, data: TensorType, diagonal: TensorType) -> TensorType:
+    rules.same_dtype(data=data, diagonal=diagonal)
+    rules.check_rank(data, "data", at_least=2)
+    *batch, rows, columns = data.shape
+    for inside in (
+        opreg.prove_le(-attrs.k1, opreg.dim_max(rows - 1, 0)),
+        opreg.prove_le(attrs.k2, opreg.dim_max(columns - 1, 0)),
+    ):
+        rules.require(inside, f"a {rows} by {columns} matrix lacks some of the diagonals {attrs.k1} to {attrs.k2}")
+    longest = opreg.dim_min(rows + min(attrs.k2, 0), columns - max(attrs.k1, 0))
+    band = [attrs.k2 - attrs.k1 + 1] if attrs.k1 < attrs.k2 else []
+    rules.check_shape(diagonal, "diagonal", [*batch, *band, longest])
+    return data
+
+
+@opreg.register_op(
+    "matrix_set_diag",
+    attrs=MatrixSetDiagAttrs,
+    infer=infer_matrix_set_diag,
+    arguments={"diagonal": "For each matrix the new diagonal, or a row for each of several, the highest first."},
+    mirrors=["relay.matrix_set_diag", "relay.attrs.MatrixSetDiagAttrs"],
+    examples=[Example(TensorType((2, 3, 4), "float32"), TensorType((2, 3, 3), "float32"), k1=-1, k2=1)],
+)
+def matrix_set_diag(attrs: MatrixSetDiagAttrs, data: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
+    """Replace a band of diagonals in each matrix."""
+    numbers = _diagonal_numbers(data.shape)
+    rows, columns = np.nonzero((attrs.k1 <= numbers) & (numbers <= attrs.k2))
+    k = columns - rows
+    lengths = np.minimum(data.shape[-2] + np.minimum(k, 0), data.shape[-1] - np.maximum(k, 0))
+    right = np.where(k >= 0, attrs.super_diag_right_align, attrs.sub_diag_right_align)
+    places = np.minimum(rows, columns) + right * (diagonal.shape[-1] - lengths)
+    result = data.copy()
+    result[..., rows, columns] = diagonal[..., attrs.k2 - k, places] if attrs.k1 < attrs.k2 else diagonal[..., places]
+    return result

@@ -1,0 +1,226 @@
+"""Ops that report a tensor's shape, or change it and keep the order of the elements."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, DimLike, DType, Example, Late, OptionalSeveral, Several, Shape, TensorType, field, rules
+from opreg_ops.kernels.index import INDEX_DTYPES, check_holds
+
+# fmt: off
+__all__ = [
+    "ExpandDimsAttrs", "ReshapeAttrs", "ReshapeLikeAttrs", "ShapeOfAttrs", "SqueezeAttrs",
+    "expand_dims", "flatten", "reshape", "reshape_like", "shape_of", "size", "squeeze",
+]
+# fmt: on
+
+
+def reshaped(x: TensorType, shape: Sequence[DimLike]) -> TensorType:
+    """Return the type of `x`, contents included, in another shape."""
+    result = TensorType(shape, x.dtype)
+    return rules.move_contents(result, np.ravel, x)
+
+
+def _check_fits(x: TensorType, shape: Sequence[DimLike], given: Sequence[DimLike]) -> None:
+    if opreg.prove_eq(opreg.dim_product(shape), x.size) is False:
+        raise opreg.ShapeError(f"shape {rules.format_shape(x.shape)} cannot become {rules.format_shape(given)}")
+
+
+class ReshapeAttrs(Attrs):
+    """Attributes of reshape."""
+
+    shape: Late[Shape] = field(ge=-1, doc="The new shape. One entry may be -1, for the size that is left.")
+    allowzero: bool = field(default=True, doc="A 0 is a size. If false, it copies the input's size on that axis.")
+
+
+def _target(attrs: ReshapeAttrs, old: Sequence[DimLike]) -> list[DimLike]:
+    if attrs.allowzero:
+        return list(attrs.shape)
+    rules.require(0 not in attrs.shape[len(old) :], f"a 0 in shape has no axis to copy, as x has rank {len(old)}")
+    return [*map(opreg.dim_or, attrs.shape, old), *attrs.shape[len(old) :]]
+
+
+def infer_reshape(attrs: ReshapeAttrs, x: TensorType) -> TensorType:
+    shape = _target(attrs, x.shape)
+    if shape.count(-1) > 1:
+        raise opreg.InvalidValueError(f"shape can hold -1 only once, got {rules.format_shape(attrs.shape)}")
+    # Beside a plain -1 no other entry can turn out -1, or the run fails.
+    free = [shape.index(-1)] if -1 in shape else [at for at, n in enumerate(shape) if not opreg.prove_le(0, n)]
+    rest = opreg.dim_product(n for at, n in enumerate(shape) if at not in free)
+    if rest == 0 and -1 in shape:
+        raise opreg.ShapeError(f"the -1 in {rules.format_shape(shape)} could be any size, since another is 0")
+    for at in free:
+        solved = shape[at] == -1 or (len(free) == 1 and opreg.prove_le(1, rest))
+        shape[at] = x.size // rest if solved else _either_size(shape[at], x.size, rest, len(free))
+    _check_fits(x, shape, attrs.shape)
+    return reshaped(x, shape)
+
+
+def _either_size(entry: DimLike, total: DimLike, rest: DimLike, free: int) -> DimLike:
+    """Return the size for an entry that may turn out -1, where the other sizes may be 0."""
+    if free > 1:
+        return opreg.unknown_dim()
+    return opreg.dim_max(entry, total // opreg.dim_max(rest, 1))
+
+
+@opreg.register_op(
+    "reshape",
+    attrs=ReshapeAttrs,
+    infer=infer_reshape,
+    mirrors=["relax.reshape", "relay.attrs.ReshapeAttrs"],
+    examples=[Example(TensorType((2, 3, 2), "int64"), shape=(4, -1))],
+)
+def reshape(attrs: ReshapeAttrs, x: np.ndarray) -> np.ndarray:
+    """Give a tensor another shape with as many elements. By default a 0 in the shape is a size like any other."""
+    return x.reshape([int(n) for n in _target(attrs, x.shape)])
+
+
+class ReshapeLikeAttrs(Attrs, type_key="relay.attrs.ReshapeLikeAttrs"):
+    """Attributes of reshape_like."""
+
+    lhs_begin: int = field(default=0, doc="The first axis of data to replace.")
+    lhs_end: int | None = field(default=None, doc="The axis of data to stop before. None runs to the end.")
+    rhs_begin: int = field(default=0, doc="The first axis of shape_like to copy.")
+    rhs_end: int | None = field(default=None, doc="The axis of shape_like to stop before. None runs to the end.")
+
+
+def _span(begin: int, end: int | None, rank: int, side: str) -> slice:
+    first, last = (at + rank * (at < 0) for at in (begin, rank if end is None else end))
+    rules.require(0 <= first <= last <= rank, f"{side}_begin {begin} and {side}_end {end} do not fit rank {rank}")
+    return slice(first, last)
+
+
+def _shape_like(attrs: ReshapeLikeAttrs, old: Sequence[DimLike], like: Sequence[DimLike]) -> list[DimLike]:
+    shape = list(old)
+    copied = like[_span(attrs.rhs_begin, attrs.rhs_end, len(like), "rhs")]
+    shape[_span(attrs.lhs_begin, attrs.lhs_end, len(old), "lhs")] = copied
+    return shape
+
+
+def infer_reshape_like(attrs: ReshapeLikeAttrs, data: TensorType, shape_like: TensorType) -> TensorType:
+    shape = _shape_like(attrs, data.shape, shape_like.shape)
+    _check_fits(data, shape, shape)
+    return reshaped(data, shape)
+
+
+@opreg.register_op(
+    "reshape_like",
+    attrs=ReshapeLikeAttrs,
+    infer=infer_reshape_like,
+    arguments={"shape_like": "A tensor of which only the shape is read."},
+    mirrors=["relay.reshape_like", "relay.attrs.ReshapeLikeAttrs"],
+)
+def reshape_like(attrs: ReshapeLikeAttrs, data: np.ndarray, shape_like: np.ndarray) -> np.ndarray:
+    """Replace a run of a tensor's axes by a run of another's, with as many elements."""
+    return data.reshape([int(n) for n in _shape_like(attrs, data.shape, shape_like.shape)])
+
+
+def infer_flatten(attrs: Attrs, x: TensorType) -> TensorType:
+    return reshaped(x, [x.size])
+
+
+@opreg.register_op("flatten", infer=infer_flatten, mirrors=["relax.flatten"])
+def flatten(attrs: Attrs, x: np.ndarray) -> np.ndarray:
+    """Return the elements as a vector, in row-major order."""
+    return x.reshape(-1)
+
+
+class ExpandDimsAttrs(Attrs, type_key="relax.attrs.ExpandDimsAttrs"):
+    """Attributes of expand_dims."""
+
+    axis: Late[Several[int]] = field(doc="Where the new axes stand in the result.")
+    num_newaxis: int = field(default=1, ge=0, le=64, doc="How many axes each entry of axis then turns into.")
+
+
+def _expanded(attrs: ExpandDimsAttrs, shape: Sequence[DimLike]) -> list[DimLike]:
+    expanded = list(shape)
+    for count, axis in enumerate(sorted(rules.axes(attrs.axis, len(shape) + len(attrs.axis)))):
+        at = axis + count * (attrs.num_newaxis - 1)
+        expanded[at:at] = [1] * attrs.num_newaxis
+    return expanded
+
+
+def infer_expand_dims(attrs: ExpandDimsAttrs, x: TensorType) -> TensorType:
+    if rules.known(attrs.axis):
+        return reshaped(x, _expanded(attrs, x.shape))
+    return TensorType([opreg.unknown_dim() for _ in range(x.rank + len(attrs.axis) * attrs.num_newaxis)], x.dtype)
+
+
+@opreg.register_op(
+    "expand_dims",
+    attrs=ExpandDimsAttrs,
+    infer=infer_expand_dims,
+    mirrors=[
+        "relax.expand_dims",
+        "relax.attrs.ExpandDimsAttrs",
+        "relay.attrs.ExpandDimsAttrs",
+        "relay.dyn.expand_dims",
+        "relay.attrs.DynExpandDimsAttrs",
+    ],
+)
+def expand_dims(attrs: ExpandDimsAttrs, x: np.ndarray) -> np.ndarray:
+    """Insert axes of size 1."""
+    return x.reshape([int(n) for n in _expanded(attrs, x.shape)])
+
+
+class SqueezeAttrs(Attrs, type_key="relax.attrs.SqueezeAttrs"):
+    """Attributes of squeeze."""
+
+    axis: Late[OptionalSeveral[int]] = field(default=None, doc="The axes to drop. None drops every axis of size 1.")
+
+
+def infer_squeeze(attrs: SqueezeAttrs, x: TensorType) -> TensorType:
+    if attrs.axis is None:
+        if any(opreg.prove_eq(n, 1) is None for n in x.shape):
+            return TensorType(None, x.dtype)
+        return reshaped(x, [n for n in x.shape if n != 1])
+    if not rules.known(attrs.axis):
+        rules.check_rank(x, "x", at_least=len(attrs.axis))
+        return TensorType([opreg.unknown_dim() for _ in range(x.rank - len(attrs.axis))], x.dtype)
+    dropped = rules.axes(attrs.axis, x.rank)
+    for axis in dropped:
+        rules.require(opreg.prove_eq(x.shape[axis], 1), f"axis {axis} of x needs size 1, got {x.shape[axis]}")
+    return reshaped(x, [n for axis, n in enumerate(x.shape) if axis not in dropped])
+
+
+@opreg.register_op(
+    "squeeze",
+    attrs=SqueezeAttrs,
+    infer=infer_squeeze,
+    mirrors=["relax.squeeze", "relax.attrs.SqueezeAttrs", "relay.attrs.SqueezeAttrs"],
+)
+def squeeze(attrs: SqueezeAttrs, x: np.ndarray) -> np.ndarray:
+    """Drop axes of size 1. Listing a longer axis is an error, as TVM documents, though its kernel passes over one."""
+    return x.squeeze(attrs.axis)
+
+
+class ShapeOfAttrs(Attrs):
+    """Attributes of shape_of and size."""
+
+    dtype: DType = field(default="int64", dtypes=INDEX_DTYPES, doc="The result's dtype.")
+
+
+def infer_shape_of(attrs: ShapeOfAttrs, x: TensorType) -> TensorType:
+    for n in x.shape:
+        check_holds(attrs.dtype, n)
+    return TensorType((x.rank,), attrs.dtype, contents=x.shape)
+
+
+@opreg.register_op(
+    "shape_of", attrs=ShapeOfAttrs, infer=infer_shape_of, mirrors=["relax.shape_of", "relay.attrs.ShapeOfAttrs"]
+)
+def shape_of(attrs: ShapeOfAttrs, x: np.ndarray) -> np.ndarray:
+    """Return a tensor's shape, as a vector whose contents later rules can read."""
+    return np.array(x.shape, attrs.dtype)
+
+
+def infer_size(attrs: ShapeOfAttrs, x: TensorType) -> TensorType:
+    check_holds(attrs.dtype, x.size)
+    return TensorType((), attrs.dtype, contents=[x.size])
+
+
+@opreg.register_op("size", attrs=ShapeOfAttrs, infer=infer_size, mirrors=["relax.size", "relay.attrs.NdarraySizeAttrs"])
+def size(attrs: ShapeOfAttrs, x: np.ndarray) -> np.ndarray:
+    """Return the number of elements, as a scalar whose value later rules can read."""
+    return np.array(x.size, attrs.dtype)

@@ -1,0 +1,180 @@
+"""Ops that write elements at indices from data. A negative index counts from the end; one out of range is an error."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, Example, Late, Shape, TensorType, field, rules
+from opreg_ops.kernels import index
+from opreg_ops.tensor.gathering import indexed_positions, indexed_shape
+
+# fmt: off
+__all__ = [
+    "IndexPutAttrs", "ScatterElementsAttrs", "ScatterNDAttrs", "SparseToDenseAttrs",
+    "index_put", "scatter_elements", "scatter_nd", "sparse_to_dense",
+]
+# fmt: on
+
+
+def _check_updates(reduction: index.Reduction, data: TensorType, updates: TensorType) -> None:
+    rules.same_dtype(data=data, updates=updates)
+    if reduction in ("min", "max"):
+        rules.check_dtype(data, f'with reduction "{reduction}", data', "real", "bool")
+    elif reduction == "mean":
+        rules.check_dtype(data, 'with reduction "mean", data', "number")
+
+
+def _with_updated(op: opreg.AnyOp, attrs: Attrs, data: TensorType, indices: TensorType, new: TensorType) -> TensorType:
+    """Return data's type with the contents that known indices replace. A bad index is left to the run."""
+    if (known := index.known_integers(indices)) is None:
+        return data
+    try:
+        return rules.move_contents(data, lambda old, updates: op.compute(attrs, old, known, updates), data, new)
+    except opreg.DataIndexError:
+        return data
+
+
+class ScatterElementsAttrs(Attrs, type_key="relax.attrs.ScatterElementsAttrs"):
+    """Attributes of scatter_elements."""
+
+    axis: int = field(default=0, doc="The axis that the indices run along.")
+    reduction: index.Reduction = field(
+        default="update",
+        doc='How updates combine with the old element. "update" keeps the last; "mean" weighs them all alike.',
+    )
+
+
+def infer_scatter_elements(
+    attrs: ScatterElementsAttrs, data: TensorType, indices: TensorType, updates: TensorType
+) -> TensorType:
+    _check_updates(attrs.reduction, data, updates)
+    index.check_element_indices(data, indices, attrs.axis)
+    rules.check_shape(updates, "updates", indices.shape)
+    return _with_updated(scatter_elements, attrs, data, indices, updates) if attrs.reduction == "update" else data
+
+
+@opreg.register_op(
+    "scatter_elements",
+    attrs=ScatterElementsAttrs,
+    infer=infer_scatter_elements,
+    arguments={
+        "indices": "Of data's rank, and no larger than data on the other axes.",
+        "updates": "A value for each index.",
+    },
+    mirrors=["relax.scatter_elements", "relax.attrs.ScatterElementsAttrs", "relay.attrs.ScatterElementsAttrs"],
+)
+def scatter_elements(
+    attrs: ScatterElementsAttrs, data: np.ndarray, indices: np.ndarray, updates: np.ndarray
+) -> np.ndarray:
+    """Change one element for each index: along axis 0, `out[indices[i, j], j] = updates[i, j]`."""
+    positions = index.element_positions(data.shape, indices, attrs.axis)
+    return index.scatter(data, positions, data.ndim, updates, attrs.reduction)
+
+
+class ScatterNDAttrs(Attrs, type_key="relax.attrs.ScatterNDAttrs"):
+    """Attributes of scatter_nd."""
+
+    reduction: Literal["update", "add", "mul", "min", "max"] = field(
+        default="update", doc='How updates combine with the old slice. "update" keeps the last.'
+    )
+
+
+def infer_scatter_nd(attrs: ScatterNDAttrs, data: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
+    _check_updates(attrs.reduction, data, updates)
+    if (shape := index.tuple_slices_shape(data, indices)) is not None:
+        rules.check_shape(updates, "updates", shape)
+    return _with_updated(scatter_nd, attrs, data, indices, updates) if attrs.reduction == "update" else data
+
+
+@opreg.register_op(
+    "scatter_nd",
+    attrs=ScatterNDAttrs,
+    infer=infer_scatter_nd,
+    arguments={
+        "indices": "Its last axis holds coordinates on the leading axes of data.",
+        "updates": "A slice for each tuple of coordinates.",
+    },
+    mirrors=["relax.scatter_nd", "relax.attrs.ScatterNDAttrs", "relay.attrs.ScatterNDAttrs"],
+    examples=[Example(TensorType((8, 3), "int32"), TensorType((4, 1), "int64"), TensorType((4, 3), "int32"))],
+)
+def scatter_nd(attrs: ScatterNDAttrs, data: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
+    """Change the slice that each tuple of coordinates points to."""
+    return index.scatter(data, index.tuple_positions(data.shape, indices), indices.shape[-1], updates, attrs.reduction)
+
+
+class IndexPutAttrs(Attrs, type_key="relax.attrs.IndexPutAttrs"):
+    """Attributes of index_put."""
+
+    accumulate: bool = field(default=False, doc="Add the values to the old elements. If false, the last value stays.")
+
+
+def infer_index_put(
+    attrs: IndexPutAttrs, data: TensorType, indices: Sequence[TensorType], values: TensorType
+) -> TensorType:
+    rules.same_dtype(data=data, values=values)
+    rules.check_broadcasts_to(values.shape, indexed_shape(data, indices), "values")
+    return data
+
+
+@opreg.register_op(
+    "index_put",
+    attrs=IndexPutAttrs,
+    infer=infer_index_put,
+    arguments={
+        "indices": "A tensor for each leading axis of data. They broadcast together.",
+        "values": "What to write. It broadcasts to the indexed part.",
+    },
+    mirrors=["relax.index_put", "relax.attrs.IndexPutAttrs"],
+    examples=[Example(TensorType((8, 8), "int8"), [TensorType((3,), "int64")] * 2, TensorType((3,), "int8"))],
+)
+def index_put(attrs: IndexPutAttrs, data: np.ndarray, indices: Sequence[np.ndarray], values: np.ndarray) -> np.ndarray:
+    """Return a copy of a tensor after NumPy's `data[i, j] = values`."""
+    positions = indexed_positions(data.shape, indices)
+    return index.scatter(data, positions, len(indices), values, "add" if attrs.accumulate else "update")
+
+
+class SparseToDenseAttrs(Attrs, type_key="relay.attrs.SparseToDenseAttrs"):
+    """Attributes of sparse_to_dense."""
+
+    output_shape: Late[Shape] = field(ge=0, doc="The result's shape.")
+
+
+def infer_sparse_to_dense(
+    attrs: SparseToDenseAttrs, sparse_indices: TensorType, sparse_values: TensorType, default_value: TensorType | None
+) -> TensorType:
+    rules.check_dtype(sparse_indices, "sparse_indices", "integer")
+    dtype = rules.same_dtype(sparse_values=sparse_values, default_value=default_value)
+    rules.check_rank(sparse_indices, "sparse_indices", 0, 1, 2)
+    count, depth = (*sparse_indices.shape, 1, 1)[:2]
+    rules.same_dim(depth, len(attrs.output_shape), "the number of coordinates and the length of output_shape")
+    rules.check_broadcasts_to(sparse_values.shape, [count], "sparse_values")
+    if default_value is not None:
+        rules.check_rank(default_value, "default_value", 0)
+    return TensorType(attrs.output_shape, dtype)
+
+
+@opreg.register_op(
+    "sparse_to_dense",
+    attrs=SparseToDenseAttrs,
+    infer=infer_sparse_to_dense,
+    arguments={
+        "sparse_indices": "A row of coordinates for each value. Into a vector, a vector or a scalar will do.",
+        "sparse_values": "A value for each row, or one for all. Of two for one place, the last stays.",
+        "default_value": "The scalar for all other places, or else 0.",
+    },
+    mirrors=["relay.sparse_to_dense", "relay.attrs.SparseToDenseAttrs"],
+    examples=[Example(TensorType((3, 2), "int32"), TensorType((3,), "float32"), output_shape=(8, 9))],
+)
+def sparse_to_dense(
+    attrs: SparseToDenseAttrs,
+    sparse_indices: np.ndarray,
+    sparse_values: np.ndarray,
+    default_value: np.ndarray | None = None,
+) -> np.ndarray:
+    """Build a tensor from the coordinates and values of some elements."""
+    shape = [int(size) for size in attrs.output_shape]
+    rest = np.zeros((), sparse_values.dtype) if default_value is None else default_value
+    positions = index.tuple_positions(shape, sparse_indices.reshape((*sparse_indices.shape, 1, 1)[:2]))
+    return index.scatter(np.broadcast_to(rest, shape), positions, len(shape), sparse_values)

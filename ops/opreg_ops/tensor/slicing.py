@@ -1,0 +1,208 @@
+"""Ops that read or replace evenly spaced parts of a tensor."""
+
+from typing import Literal
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, DimLike, Example, Late, OptionalSeveral, Several, Shape, TensorType, field, rules
+
+# fmt: off
+__all__ = [
+    "SliceLikeAttrs", "SliceScatterAttrs", "StridedSliceAttrs",
+    "dynamic_strided_slice", "slice_like", "slice_scatter", "strided_slice",
+]
+# fmt: on
+
+Bounds = tuple[DimLike, DimLike | None, DimLike]
+
+
+def _from_front(index: DimLike, size: DimLike) -> DimLike:
+    """Count an index from the front, even where its sign depends on dims."""
+    if opreg.prove_le(size, index + 1):
+        # This can be negative only where the axis is empty.
+        return index
+    return index + size * opreg.dim_min(opreg.dim_max(-index, 0), 1)
+
+
+def _length(size: DimLike, begin: DimLike, end: DimLike | None, stride: DimLike) -> DimLike:
+    def signed(index: DimLike) -> DimLike:
+        if opreg.prove_le(0, index) is None and opreg.prove_le(1, stride):
+            return opreg.dim_max(_from_front(index, size), 0)
+        return index
+
+    return rules.slice_length(size, signed(begin), None if end is None else signed(end), stride)
+
+
+def _inbound_length(size: DimLike, begin: DimLike, end: DimLike | None, stride: DimLike) -> DimLike:
+    if end is None or opreg.prove_le(1, stride) is None or stride == 0:
+        return _length(size, begin, end, stride)
+    first, last = _from_front(begin, size), _from_front(end, size)
+    low, high = (0, size) if stride > 0 else (-1, size - 1)
+    for name, given, index in (("begin", begin, first), ("end", end, last)):
+        if opreg.prove_le(low, index) is False or opreg.prove_le(index, high) is False:
+            raise opreg.ShapeError(f"assume_inbound is set, but {name} {given} lies outside an axis of size {size}")
+    return opreg.dim_max(opreg.ceil_div(last - first, stride), 0)
+
+
+def _key(bounds: dict[int, Bounds], rank: int) -> tuple[slice, ...]:
+    return tuple(
+        slice(*(None if entry is None else int(entry) for entry in bounds.get(axis, (None,)))) for axis in range(rank)
+    )
+
+
+def _sliced(x: TensorType, bounds: dict[int, Bounds], inbound: bool = False) -> TensorType:
+    length = _inbound_length if inbound else _length
+    shape = [length(size, *bounds[axis]) if axis in bounds else size for axis, size in enumerate(x.shape)]
+    return rules.move_contents(TensorType(shape, x.dtype), lambda a: a[_key(bounds, x.rank)], x)
+
+
+class StridedSliceAttrs(Attrs):
+    """Attributes of strided_slice."""
+
+    axes: Late[Several[int]] = field(doc="The axes to slice. The others stay whole.")
+    begin: Late[Shape] = field(doc="The first index on each of those axes. A negative one counts from the end.")
+    end: Late[Shape] = field(doc="The index to stop before on each. A negative one counts from the end.")
+    strides: Late[OptionalSeveral[DimLike]] = field(
+        default=None, doc="The step on each, negative to go backwards. None steps by 1."
+    )
+    assume_inbound: bool = field(
+        default=False, doc="An index outside its axis is an error and is not clamped, which gives plainer shapes."
+    )
+    slice_mode: Literal["end", "size"] = field(
+        default="end", doc='With "size", end holds lengths, a negative one takes the rest, and strides must be 1.'
+    )
+
+
+def _bounds(attrs: StridedSliceAttrs, shape: tuple[DimLike, ...]) -> dict[int, Bounds]:
+    axes = rules.axes(attrs.axes, len(shape), "axes")
+    strides = (1,) * len(axes) if attrs.strides is None else attrs.strides
+    if attrs.slice_mode == "end":
+        return dict(zip(axes, zip(attrs.begin, attrs.end, strides)))
+    if any(opreg.prove_eq(stride, 1) is False for stride in strides):
+        raise opreg.InvalidValueError(f'slice_mode "size" needs strides of 1, got {rules.format_shape(strides)}')
+    starts = [opreg.dim_max(_from_front(begin, shape[axis]), 0) for axis, begin in zip(axes, attrs.begin)]
+    return {axis: (start, None if n < 0 else start + n, 1) for axis, start, n in zip(axes, starts, attrs.end)}
+
+
+def infer_strided_slice(attrs: StridedSliceAttrs, x: TensorType) -> TensorType:
+    for name, entries in (("begin", attrs.begin), ("end", attrs.end), ("strides", attrs.strides)):
+        if entries is not None and len(entries) != len(attrs.axes):
+            raise opreg.InvalidValueError(f"{name} needs {len(attrs.axes)} entries, like axes, got {len(entries)}")
+    try:
+        return _sliced(x, _bounds(attrs, x.shape), attrs.assume_inbound)
+    except opreg.UndecidedError:
+        cut = rules.axes(attrs.axes if rules.known(attrs.axes) else None, x.rank)
+        return TensorType([opreg.unknown_dim(n) if at in cut else n for at, n in enumerate(x.shape)], x.dtype)
+
+
+@opreg.register_op(
+    "strided_slice",
+    attrs=StridedSliceAttrs,
+    infer=infer_strided_slice,
+    mirrors=["relax.strided_slice", "relax.attrs.StridedSliceAttrs", "relay.attrs.StridedSliceAttrs"],
+    examples=[Example(TensorType((4, 5), "int64"), axes=(1, 0), begin=(-1, 1), end=(0, 3), strides=(-2, 1))],
+)
+def strided_slice(attrs: StridedSliceAttrs, x: np.ndarray) -> np.ndarray:
+    """Slice some axes, as Python's `x[begin:end:stride]` does."""
+    return x[_key(_bounds(attrs, x.shape), x.ndim)]
+
+
+def infer_dynamic_strided_slice(
+    attrs: Attrs, x: TensorType, begin: TensorType, end: TensorType, strides: TensorType
+) -> TensorType:
+    for name, vector in (("begin", begin), ("end", end), ("strides", strides)):
+        rules.check_dtype(vector, name, "integer")
+        rules.check_shape(vector, name, [x.rank])
+    columns = [
+        [opreg.unknown_dim(signed=True) if entry is None else entry for entry in vector.contents or [None] * x.rank]
+        for vector in (begin, end, strides)
+    ]
+    return _sliced(x, dict(enumerate(zip(*columns))))
+
+
+@opreg.register_op(
+    "dynamic_strided_slice",
+    infer=infer_dynamic_strided_slice,
+    arguments={
+        "begin": "The first index on each axis.",
+        "end": "The index to stop before on each axis.",
+        "strides": "The step on each axis.",
+    },
+    mirrors=["relax.dynamic_strided_slice", "relay.dyn.strided_slice", "relay.attrs.StridedSliceAttrs"],
+    examples=lambda: [Example(TensorType((4, 5), "int64"), np.array([1, -1]), np.array([9, 0]), np.array([1, -2]))],
+)
+def dynamic_strided_slice(
+    attrs: Attrs, x: np.ndarray, begin: np.ndarray, end: np.ndarray, strides: np.ndarray
+) -> np.ndarray:
+    """Slice every axis as Python does, with bounds that are tensors."""
+    if not strides.all():
+        raise opreg.InvalidValueError(f"strides cannot hold 0, got {strides.tolist()}")
+    return x[tuple(map(slice, begin.tolist(), end.tolist(), strides.tolist()))]
+
+
+class SliceLikeAttrs(Attrs, type_key="relay.attrs.SliceLikeAttrs"):
+    """Attributes of slice_like."""
+
+    axes: OptionalSeveral[int] = field(
+        default=None, doc="The axes to cut, a negative one counted on data. None cuts all that both tensors have."
+    )
+
+
+def _like_bounds(attrs: SliceLikeAttrs, shape: tuple[DimLike, ...], like: tuple[DimLike, ...]) -> dict[int, Bounds]:
+    axes = rules.axes(range(min(len(shape), len(like))) if attrs.axes is None else attrs.axes, len(shape), "axes")
+    for axis in axes:
+        rules.require(axis < len(like), f"shape_like has no axis {axis}")
+        fits = opreg.prove_le(like[axis], shape[axis])
+        rules.require(fits, f"axis {axis} of shape_like is {like[axis]}, but data has only {shape[axis]}")
+    return {axis: (0, like[axis], 1) for axis in axes}
+
+
+def infer_slice_like(attrs: SliceLikeAttrs, data: TensorType, shape_like: TensorType) -> TensorType:
+    return _sliced(data, _like_bounds(attrs, data.shape, shape_like.shape), inbound=True)
+
+
+@opreg.register_op(
+    "slice_like",
+    attrs=SliceLikeAttrs,
+    infer=infer_slice_like,
+    arguments={"shape_like": "A tensor of which only the shape is read."},
+    mirrors=["relay.slice_like", "relay.attrs.SliceLikeAttrs"],
+)
+def slice_like(attrs: SliceLikeAttrs, data: np.ndarray, shape_like: np.ndarray) -> np.ndarray:
+    """Keep the start of some axes, as long as another tensor's."""
+    return data[_key(_like_bounds(attrs, data.shape, shape_like.shape), data.ndim)]
+
+
+class SliceScatterAttrs(Attrs):
+    """Attributes of slice_scatter."""
+
+    start: Late[DimLike] = field(doc="The first index to replace. A negative one counts from the end.")
+    end: Late[DimLike] = field(doc="The index to stop before. A negative one counts from the end.")
+    step: Late[DimLike] = field(ge=1, doc="The distance between replaced entries.")
+    axis: int = field(default=0, doc="The axis that the slice runs along.")
+
+
+def _scatter_bounds(attrs: SliceScatterAttrs, rank: int) -> dict[int, Bounds]:
+    return {rules.axis(attrs.axis, rank): (attrs.start, attrs.end, attrs.step)}
+
+
+def infer_slice_scatter(attrs: SliceScatterAttrs, input_tensor: TensorType, src: TensorType) -> TensorType:
+    rules.same_dtype(input_tensor=input_tensor, src=src)
+    rules.check_shape(src, "src", _sliced(input_tensor, _scatter_bounds(attrs, input_tensor.rank)).shape)
+    return input_tensor
+
+
+@opreg.register_op(
+    "slice_scatter",
+    attrs=SliceScatterAttrs,
+    infer=infer_slice_scatter,
+    arguments={"src": "The new elements, in the shape of the slice."},
+    mirrors=["relax.slice_scatter", "relax.attrs.SliceScatterAttrs"],
+    examples=[Example(TensorType((5, 2), "float32"), TensorType((2, 2), "float32"), start=1, end=5, step=2)],
+)
+def slice_scatter(attrs: SliceScatterAttrs, input_tensor: np.ndarray, src: np.ndarray) -> np.ndarray:
+    """Return a copy of a tensor with one slice replaced."""
+    result = input_tensor.copy()
+    result[_key(_scatter_bounds(attrs, result.ndim), result.ndim)] = src
+    return result
