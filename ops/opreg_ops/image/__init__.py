@@ -1,3 +1,4 @@
 """Image resampling."""
 
 from opreg_ops.image.resizing import *
+from opreg_ops.image.sampling import *

@@ -97,8 +97,8 @@ def infer_resize(attrs: ResizeAttrs, data: TensorType) -> TensorType:
     return TensorType(layout.pack_shape((*layout.unpack_shape(data.shape)[:2], *attrs.size)), dtype)
 
 
-def resize(attrs: ResizeAttrs, data: np.ndarray, ties: resample.Rounding | None = None) -> np.ndarray:
-    """Compute any of the resizes. `ties` overrides what the rounding method "round" means."""
+def resize(attrs: ResizeAttrs, data: np.ndarray) -> np.ndarray:
+    """Compute any of the resizes."""
     mode, nearest = attrs.coordinate_transformation_mode, attrs.method == "nearest_neighbor"
     dtype = data.dtype if attrs.out_dtype is None else attrs.out_dtype
     layout = rules.Layout(attrs.layout, attrs.axes)
@@ -120,7 +120,7 @@ def resize(attrs: ResizeAttrs, data: np.ndarray, ties: resample.Rounding | None 
     rounding = attrs.rounding_method or ("round" if mode == "align_corners" else "floor")
     how = resample.Filter(
         "nearest" if attrs.method == "nearest_neighbor" else attrs.method,
-        (ties or attrs.ties) if rounding == "round" else rounding,
+        attrs.ties if rounding == "round" else rounding,
         slack=1e-5 if rounding in ("floor", "ceil") else 0,
         cubic_alpha=attrs.cubic_alpha,
         exclude_outside=attrs.method == "cubic" and attrs.cubic_exclude == 1,

@@ -6,6 +6,8 @@ A box is two opposite corners along the last axis, (x1, y1, x2, y2) or with y fi
 
 import numpy as np
 
+from opreg import DimLike, TensorType, rules
+
 
 def ordered_corners(boxes: np.ndarray) -> np.ndarray:
     """Return the same boxes with the lower corner first."""
@@ -76,6 +78,32 @@ def greedy_nms(
         stays[0] = False
         rows, corners, overlap = rows[stays], corners.compress(stays, axis=1), overlap[stays]
     return np.array(kept, np.intp)
+
+
+def per_class_nms(
+    boxes: np.ndarray, scores: np.ndarray, threshold: float, *, limit: int, above: float | None, inclusive: bool
+) -> np.ndarray:
+    """Suppress (batch, n, 4) boxes once for each class of (batch, classes, n) scores, whose order they need not have.
+
+    Returns an int64 row of image, class and box for each one kept: by image, then by class, then best first.
+    """
+    boxes = ordered_corners(boxes)
+    found = [np.empty((0, 3), np.int64)]
+    for image, label in np.ndindex(scores.shape[:2]):
+        order = best_first(scores[image, label], above)
+        kept = order[greedy_nms(boxes[image, order], threshold, limit=limit, inclusive=inclusive)]
+        found.append(np.stack(np.broadcast_arrays(image, label, kept), axis=1))
+    return np.concatenate(found)
+
+
+def check_scored_boxes(boxes: TensorType, scores: TensorType) -> tuple[DimLike, DimLike, DimLike]:
+    """Check the types of the inputs of `per_class_nms`, and return how many images, classes and boxes there are."""
+    rules.check_dtype(boxes, "boxes", "float")
+    rules.check_dtype(scores, "scores", "float")
+    rules.check_shape(boxes, "boxes", ("batch", "n", 4))
+    rules.check_shape(scores, "scores", (boxes.shape[0], "classes", boxes.shape[1]))
+    batch, classes, count = scores.shape
+    return batch, classes, count
 
 
 def soft_nms(

@@ -8,9 +8,11 @@ from typing import Literal
 import numpy as np
 
 import opreg
-from opreg_ops.kernels.resample import Filter, float_dtype
+from opreg_ops.kernels.resample import Filter, as_float, float_dtype, saturate
 
 Padding = Literal["zeros", "border", "reflection"]
+
+ALIGN_CORNERS = "Whether -1 and 1 are the centres of the end cells, not their outer edges."
 
 
 def sample_points(
@@ -61,6 +63,14 @@ def sample_points(
     return out
 
 
+def sample_grid(
+    data: np.ndarray, positions: Sequence[np.ndarray], how: Filter, padding: Padding, align_corners: bool
+) -> np.ndarray:
+    """Read each image at its own points, given as (batch, *grid): (batch, channels, *grid) in the dtype of `data`."""
+    batch = np.arange(len(data)).reshape(-1, *[1] * (positions[0].ndim - 1))
+    return np.moveaxis(saturate(sample_points(data, batch, positions, how, padding, align_corners), data.dtype), -1, 1)
+
+
 def reflect(position: np.ndarray, length: int, align_corners: bool) -> np.ndarray:
     """Mirror positions at the ends of an axis until they lie between them."""
     period = _period(length, align_corners)
@@ -71,10 +81,9 @@ def reflect(position: np.ndarray, length: int, align_corners: bool) -> np.ndarra
 
 def grid_positions(grid: np.ndarray, space: Sequence[int], align_corners: bool) -> list[np.ndarray]:
     """Turn a grid whose first axis is (x, y, ...), from -1 to 1, into positions along each axis of `space`."""
-    grid = grid.astype(float_dtype(grid.dtype), copy=False)
     return [
         (unit + 1) * (length - 1) / 2 if align_corners else ((unit + 1) * length - 1) / 2
-        for unit, length in zip(grid[::-1], space)
+        for unit, length in zip(as_float(grid)[::-1], space)
     ]
 
 

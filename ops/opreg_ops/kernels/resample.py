@@ -34,6 +34,11 @@ def float_dtype(dtype: DTypeLike) -> np.dtype:
     return np.dtype(np.float64 if dtype.itemsize > (2 if dtype.kind in "iu" else 4) else np.float32)
 
 
+def as_float(values: np.ndarray) -> np.ndarray:
+    """Return values in their `float_dtype`."""
+    return values.astype(float_dtype(values.dtype), copy=False)
+
+
 def source_positions(
     mode: Coordinates,
     length: int,

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from opreg_ops.kernels.resample import float_dtype
+from opreg_ops.kernels.resample import as_float
 
 # Temporaries of about this size are used again while they are still in the cache.
 _BLOCK_BYTES = 1 << 21
@@ -39,7 +39,7 @@ def roi_align(
     _, channels, height, width = data.shape
     rows = _samples(boxes[:, 1], boxes[:, 3], pooled[0], height, samples, min_size)
     columns = _samples(boxes[:, 0], boxes[:, 2], pooled[1], width, samples, min_size)
-    pixels = _pixel_rows(data).astype(float_dtype(data.dtype), copy=False)
+    pixels = as_float(_pixel_rows(data))
     out = np.zeros((len(boxes), *pooled, channels), data.dtype)
     for box, i, j, tall, wide in _equal_bins(rows.inside, columns.inside):
         y, y_weight = rows.taps(box, i, tall)

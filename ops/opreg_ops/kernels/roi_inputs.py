@@ -4,7 +4,7 @@ import numpy as np
 
 import opreg
 from opreg import DimLike
-from opreg_ops.kernels.resample import float_dtype
+from opreg_ops.kernels.resample import as_float
 
 ROIS = "A row for each box: batch index, x1, y1, x2, y2."
 
@@ -38,7 +38,7 @@ def prepare_rois(attrs: opreg.Attrs, data: np.ndarray, rois: np.ndarray) -> tupl
 
 def scaled(boxes: np.ndarray, spatial_scale: float) -> np.ndarray:
     """Return boxes in pixels of the feature map, computed in their own precision but at least in float32."""
-    return boxes.astype(float_dtype(boxes.dtype)) * spatial_scale
+    return as_float(boxes) * spatial_scale
 
 
 def boxes_per_window(channels: DimLike, pooled: tuple[int, int]) -> int:

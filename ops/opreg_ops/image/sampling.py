@@ -1,0 +1,150 @@
+"""TVM's ops that read an image at points that a tensor gives."""
+
+from typing import Literal
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, Late, OptionalDType, Shape, TensorType, field, rules
+from opreg_ops.image.resizing import result_dtype, working_copy
+from opreg_ops.kernels import points
+from opreg_ops.kernels.resample import Filter, Method, saturate, source_positions
+from opreg_ops.kernels.roi_inputs import check_batch_indices, check_boxes
+
+__all__ = ["AffineGridAttrs", "CropAndResizeAttrs", "GridSampleAttrs", "affine_grid", "crop_and_resize", "grid_sample"]
+
+_METHODS: dict[str, Method] = {"nearest": "nearest", "bilinear": "linear", "bicubic": "cubic"}
+
+
+class AffineGridAttrs(Attrs):
+    """Attributes of affine_grid."""
+
+    size: Late[Shape] = field(ge=0, doc="The grid's (height, width) or (depth, height, width). One size is a square.")
+    align_corners: bool = field(default=True, doc=points.ALIGN_CORNERS)
+
+    @property
+    def space(self) -> tuple[opreg.DimLike, ...]:
+        """The size of each axis of the grid."""
+        return self.size * 2 if len(self.size) == 1 else self.size
+
+
+def infer_affine_grid(attrs: AffineGridAttrs, data: TensorType) -> TensorType:
+    rank = len(attrs.space)
+    rules.require(rank in (2, 3), f"size needs 1, 2 or 3 entries, got {rank}")
+    rules.check_dtype(data, "data", "float")
+    rules.check_shape(data, "data", ("batch", rank, rank + 1))
+    return TensorType((data.shape[0], rank, *attrs.space), data.dtype)
+
+
+@opreg.register_op(
+    "image.affine_grid",
+    attrs=AffineGridAttrs,
+    infer=infer_affine_grid,
+    arguments={"data": "Affine matrices, (batch, 2, 3) or (batch, 3, 4)."},
+    mirrors=["relax.image.affine_grid", "relax.attrs.AffineGridAttrs", "relay.attrs.AffineGridAttrs"],
+    siblings={"onnx.affine_grid": "puts the coordinates last, and does not align corners by default"},
+    examples=[opreg.Example(TensorType((2, 2, 3), "float32"), size=(3, 4))],
+)
+def affine_grid(attrs: AffineGridAttrs, data: np.ndarray) -> np.ndarray:
+    """Map a regular grid from -1 to 1 through each matrix, for grid_sample. Axis 1 of the result is (x, y, z)."""
+    return np.moveaxis(points.affine_grid(data, [int(n) for n in attrs.space], attrs.align_corners), -1, 1)
+
+
+class GridSampleAttrs(Attrs, type_key="relax.attrs.GridSampleAttrs"):
+    """Attributes of grid_sample."""
+
+    method: Literal["nearest", "bilinear", "bicubic"] = field(default="bilinear", doc="How cells are interpolated.")
+    layout: Literal["NCHW", "NHWC", "NCDHW", "NDHWC"] = field(
+        default="NCHW", doc="Axis order of the data and of the result, but not of the grid."
+    )
+    padding_mode: points.Padding = field(default="zeros", doc="What lies beyond the image.")
+    align_corners: bool = field(default=False, doc=points.ALIGN_CORNERS)
+
+
+def _layout(attrs: GridSampleAttrs) -> rules.Layout:
+    return rules.Layout(attrs.layout, "NC" + attrs.layout.strip("NC"))
+
+
+def infer_grid_sample(attrs: GridSampleAttrs, data: TensorType, grid: TensorType) -> TensorType:
+    dtype = result_dtype(data, None, attrs.method == "nearest")
+    rules.check_dtype(grid, "grid", "float")
+    batch, channels, *space = _layout(attrs).unpack_shape(data.shape)
+    rules.check_shape(grid, "grid", (batch, len(space), *"dhw"[-len(space) :]))
+    return TensorType(_layout(attrs).pack_shape((batch, channels, *grid.shape[2:])), dtype)
+
+
+@opreg.register_op(
+    "image.grid_sample",
+    attrs=GridSampleAttrs,
+    infer=infer_grid_sample,
+    arguments={"data": "Images or volumes.", "grid": "Points from -1 to 1, (batch, 2, h, w) or (batch, 3, d, h, w)."},
+    mirrors=["relax.image.grid_sample", "relax.attrs.GridSampleAttrs", "relay.attrs.GridSampleAttrs"],
+    siblings={"onnx.grid_sample": "has the coordinates on the grid's last axis, as PyTorch does"},
+    examples=[opreg.Example(TensorType((2, 3, 4, 5), "float32"), TensorType((2, 2, 3, 4), "float32"))],
+)
+def grid_sample(attrs: GridSampleAttrs, data: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    """Read each image at the points of a grid whose axis 1 is (x, y, z), as TVM's kernel does despite its docs."""
+    data = _layout(attrs).unpack(data)
+    positions = points.grid_positions(grid.swapaxes(0, 1), data.shape[2:], attrs.align_corners)
+    if attrs.method == "nearest" and attrs.padding_mode == "reflection":
+        # TVM mirrors before it rounds, which decides ties.
+        positions = [points.reflect(p, n, attrs.align_corners) for p, n in zip(positions, data.shape[2:])]
+    how = Filter(_METHODS[attrs.method])
+    return _layout(attrs).pack(points.sample_grid(data, positions, how, attrs.padding_mode, attrs.align_corners))
+
+
+class CropAndResizeAttrs(Attrs, type_key="relay.attrs.CropAndResizeAttrs"):
+    """Attributes of crop_and_resize."""
+
+    crop_size: Late[Shape] = field(ge=0, lengths=(2,), doc="Output height and width.")
+    layout: str = field(default="NCHW", layout_of="NCHW", doc="Axis order of the data and of the result.")
+    method: Literal["bilinear", "nearest_neighbor"] = field(default="bilinear", doc="How cells are interpolated.")
+    extrapolation_value: float = field(default=0.0, doc="The result at points outside the image.")
+    out_dtype: OptionalDType = field(default=None, doc="The result's dtype, if not that of the data.")
+
+
+def infer_crop_and_resize(
+    attrs: CropAndResizeAttrs, data: TensorType, boxes: TensorType, box_indices: TensorType
+) -> TensorType:
+    dtype = result_dtype(data, attrs.out_dtype, attrs.method == "nearest_neighbor")
+    rules.check_dtype(boxes, "boxes", "float")
+    rules.check_dtype(box_indices, "box_indices", "integer")
+    rules.check_shape(boxes, "boxes", ("k", 4))
+    rules.check_shape(box_indices, "box_indices", boxes.shape[:1])
+    layout = rules.Layout(attrs.layout, "NCHW")
+    return TensorType(layout.pack_shape((boxes.shape[0], layout.unpack_shape(data.shape)[1], *attrs.crop_size)), dtype)
+
+
+@opreg.register_op(
+    "image.crop_and_resize",
+    attrs=CropAndResizeAttrs,
+    infer=infer_crop_and_resize,
+    arguments={
+        "data": "The images.",
+        "boxes": "A row for each box: y1, x1, y2, x2, where 0 is the first pixel and 1 the last.",
+        "box_indices": "The image of each box.",
+    },
+    mirrors=["relay.image.crop_and_resize", "relay.attrs.CropAndResizeAttrs"],
+    examples=[opreg.Example(TensorType((2, 3, 4, 5), "float32"), TensorType((2, 4), "float32"), [1, 0], crop_size=3)],
+)
+def crop_and_resize(
+    attrs: CropAndResizeAttrs, data: np.ndarray, boxes: np.ndarray, box_indices: np.ndarray
+) -> np.ndarray:
+    """Read a regular grid from corner to corner of each box, as TensorFlow does. A grid of one reads the middle."""
+    nearest, layout = attrs.method == "nearest_neighbor", rules.Layout(attrs.layout, "NCHW")
+    dtype = data.dtype if attrs.out_dtype is None else attrs.out_dtype
+    data = working_copy(layout.unpack(data), dtype, nearest)
+    check_boxes("boxes", boxes)
+    check_batch_indices("box_indices", box_indices, len(data))
+    # In float32 a point on the last pixel can round to just outside it.
+    corners = boxes.astype(np.float64).T[..., None]
+    rows, columns = (
+        source_positions("tf_crop_and_resize", length, int(size), region=(start, end), dtype=corners.dtype)
+        for length, size, start, end in zip(data.shape[2:], attrs.crop_size, corners[:2], corners[2:])
+    )
+    y, x = rows[:, :, None], columns[:, None, :]
+    how = Filter("nearest" if nearest else "linear", "round_prefer_ceil")
+    out = saturate(points.sample_points(data, box_indices.astype(np.intp)[:, None, None], [y, x], how, "border"), dtype)
+    outside = (y < 0) | (y > data.shape[2] - 1) | (x < 0) | (x > data.shape[3] - 1)
+    out[outside] = saturate(np.array(attrs.extrapolation_value), dtype)
+    return layout.pack(out.transpose(0, 3, 1, 2))

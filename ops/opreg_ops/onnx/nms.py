@@ -1,0 +1,60 @@
+"""ONNX's NonMaxSuppression."""
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, Late, TensorType, field
+from opreg_ops.kernels.boxes import check_scored_boxes, from_centres, per_class_nms
+from opreg_ops.kernels.resample import as_float
+
+__all__ = ["NonMaxSuppressionAttrs", "non_max_suppression"]
+
+
+class NonMaxSuppressionAttrs(Attrs):
+    """Attributes of ONNX's NonMaxSuppression, and its scalar inputs."""
+
+    max_output_boxes_per_class: Late[int] = field(
+        default=0, doc="The most boxes to keep for one class of one image. The default keeps none."
+    )
+    iou_threshold: Late[float] = field(
+        default=0.0, ge=0, le=1, doc="A box goes if its IoU with a kept one is above this."
+    )
+    score_threshold: Late[float | None] = field(default=None, doc="Only boxes that score more than this take part.")
+    center_point_box: int = field(
+        default=0, ge=0, le=1, doc="With 0 a box is two opposite corners, and with 1 its centre and its size."
+    )
+
+
+def infer_non_max_suppression(attrs: NonMaxSuppressionAttrs, boxes: TensorType, scores: TensorType) -> TensorType:
+    check_scored_boxes(boxes, scores)
+    return TensorType((opreg.unknown_dim(at_most=scores.size), 3), "int64")
+
+
+@opreg.register_op(
+    "onnx.non_max_suppression",
+    attrs=NonMaxSuppressionAttrs,
+    infer=infer_non_max_suppression,
+    arguments={"boxes": "(batch, boxes, 4).", "scores": "(batch, classes, boxes)."},
+    mirrors=["onnx.NonMaxSuppression"],
+    siblings={
+        "vision.all_class_non_max_suppression": "drops a box whose IoU is the threshold, and also returns a count",
+        "vision.non_max_suppression": "gives a box one class and score; drops a box whose IoU is the threshold",
+    },
+    examples=[
+        opreg.Example(TensorType((2, 5, 4), "float32"), TensorType((2, 3, 5), "float32"), max_output_boxes_per_class=3)
+    ],
+)
+def non_max_suppression(attrs: NonMaxSuppressionAttrs, boxes: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Suppress overlapping boxes for each class on its own.
+
+    Returns a row of image, class and box for each one kept: by image, then by class, then best first.
+    """
+    boxes = as_float(boxes)
+    return per_class_nms(
+        from_centres(boxes[..., :2], boxes[..., 2:]) if attrs.center_point_box else boxes,
+        as_float(scores),
+        attrs.iou_threshold,
+        limit=attrs.max_output_boxes_per_class,
+        above=attrs.score_threshold,
+        inclusive=False,
+    )

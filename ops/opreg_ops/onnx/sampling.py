@@ -1,0 +1,73 @@
+"""ONNX's GridSample and AffineGrid."""
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, Late, Shape, TensorType, field, rules
+from opreg_ops.kernels import points
+from opreg_ops.kernels.resample import Filter, Method
+
+__all__ = ["AffineGridAttrs", "GridSampleAttrs", "affine_grid", "grid_sample"]
+
+
+class GridSampleAttrs(Attrs):
+    """Attributes of ONNX's GridSample."""
+
+    align_corners: int = field(default=0, ge=0, le=1, doc=points.ALIGN_CORNERS)
+    mode: Method = field(default="linear", doc="How cells are interpolated.")
+    padding_mode: points.Padding = field(default="zeros", doc="What lies beyond the image.")
+
+
+def infer_grid_sample(attrs: GridSampleAttrs, data: TensorType, grid: TensorType) -> TensorType:
+    rules.check_dtype(data, "data", *(("number", "bool") if attrs.mode == "nearest" else ("real",)))
+    rules.check_dtype(grid, "grid", "float")
+    rules.check_rank(data, "data", at_least=3)
+    rules.check_shape(grid, "grid", (data.shape[0], *(f"d{axis}" for axis in range(2, data.rank)), data.rank - 2))
+    return TensorType((*data.shape[:2], *grid.shape[1:-1]), data.dtype)
+
+
+@opreg.register_op(
+    "onnx.grid_sample",
+    attrs=GridSampleAttrs,
+    infer=infer_grid_sample,
+    arguments={"data": "(batch, channels, *space).", "grid": "Points from -1 to 1, with (x, y, ...) on the last axis."},
+    mirrors=["onnx.GridSample"],
+    siblings={"image.grid_sample": "has the coordinates on axis 1 of the grid"},
+    examples=[opreg.Example(TensorType((2, 3, 4, 5), "float32"), TensorType((2, 3, 4, 2), "float32"))],
+)
+def grid_sample(attrs: GridSampleAttrs, data: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    """Read each image, of any rank, at the points of a grid."""
+    aligned = attrs.align_corners == 1
+    positions = points.grid_positions(np.moveaxis(grid, -1, 0), data.shape[2:], aligned)
+    return points.sample_grid(data, positions, Filter(attrs.mode), attrs.padding_mode, aligned)
+
+
+class AffineGridAttrs(Attrs):
+    """Attributes of ONNX's AffineGrid, and its second input."""
+
+    size: Late[Shape] = field(
+        ge=0, doc="The shape of the images that the grid is for: (n, c, h, w) or (n, c, d, h, w)."
+    )
+    align_corners: int = field(default=0, ge=0, le=1, doc=points.ALIGN_CORNERS)
+
+
+def infer_affine_grid(attrs: AffineGridAttrs, theta: TensorType) -> TensorType:
+    rank = len(attrs.size) - 2
+    rules.require(rank in (2, 3), f"size needs 4 or 5 entries, got {len(attrs.size)}")
+    rules.check_dtype(theta, "theta", "float")
+    rules.check_shape(theta, "theta", (attrs.size[0], rank, rank + 1))
+    return TensorType((theta.shape[0], *attrs.size[2:], rank), theta.dtype)
+
+
+@opreg.register_op(
+    "onnx.affine_grid",
+    attrs=AffineGridAttrs,
+    infer=infer_affine_grid,
+    arguments={"theta": "Affine matrices, (n, 2, 3) or (n, 3, 4)."},
+    mirrors=["onnx.AffineGrid"],
+    siblings={"image.affine_grid": "puts the coordinates on axis 1, and aligns corners by default"},
+    examples=[opreg.Example(TensorType((2, 2, 3), "float32"), size=(2, 1, 3, 4))],
+)
+def affine_grid(attrs: AffineGridAttrs, theta: np.ndarray) -> np.ndarray:
+    """Map a regular grid from -1 to 1 through each matrix, for grid_sample. The result's last axis is (x, y, z)."""
+    return points.affine_grid(theta, [int(n) for n in attrs.size[2:]], attrs.align_corners == 1)
