@@ -1,0 +1,69 @@
+"""Resizing, sampling, regions of interest and suppression."""
+
+from typing import Any
+
+import opreg_ops as ops
+from opreg import Value
+from opreg_onnx import register_adapter
+
+
+@register_adapter("Upsample", since=7)
+@register_adapter("Resize", since=10)
+def upsample(x: Value, scales: Value | list[float], *, mode: Any) -> Any:
+    # These opsets do not say where samples lie; this is what their test cases and onnxruntime do.
+    return ops.onnx.resize(
+        x, scales=scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="simple"
+    )
+
+
+@register_adapter("Resize", since=11)
+def resize(
+    x: Value, roi: Value | None = None, scales: Value | None = None, sizes: Value | None = None, **given: Any
+) -> Any:
+    cropping = given["coordinate_transformation_mode"] == "tf_crop_and_resize"
+    return ops.onnx.resize(x, roi=roi if cropping else None, scales=scales, sizes=sizes, **given)
+
+
+@register_adapter("RoiAlign", since=10)
+def roi_align(x: Value, rois: Value, batch_indices: Value, **given: Any) -> Any:
+    # Opset 10 samples without the half-pixel shift; later ones always bring the attribute or its default.
+    given.setdefault("coordinate_transformation_mode", "output_half_pixel")
+    # Exporters pass on torchvision's -1 for adaptive sampling.
+    given["sampling_ratio"] = max(given["sampling_ratio"], 0)
+    return ops.onnx.roi_align(x, rois, batch_indices, **given)
+
+
+@register_adapter("MaxRoiPool")
+def max_roi_pool(x: Value, rois: Value, **given: Any) -> Any:
+    return ops.onnx.max_roi_pool(x, rois, **given)
+
+
+@register_adapter("GridSample", since=16)
+def grid_sample(x: Value, grid: Value, *, mode: Any, **given: Any) -> Any:
+    # Opset 20 renamed the modes.
+    return ops.onnx.grid_sample(x, grid, mode={"bilinear": "linear", "bicubic": "cubic"}.get(mode, mode), **given)
+
+
+@register_adapter("AffineGrid", since=20)
+def affine_grid(theta: Value, size: Value, *, align_corners: int) -> Any:
+    return ops.onnx.affine_grid(theta, size=size, align_corners=align_corners)
+
+
+@register_adapter("NonMaxSuppression", since=10)
+def non_max_suppression(
+    boxes: Value,
+    scores: Value,
+    limit: Value | None = None,
+    iou_threshold: Value | None = None,
+    score_threshold: Value | None = None,
+    *,
+    center_point_box: int,
+) -> Any:
+    return ops.onnx.non_max_suppression(
+        boxes,
+        scores,
+        max_output_boxes_per_class=0 if limit is None else limit,
+        iou_threshold=0.0 if iou_threshold is None else iou_threshold,
+        score_threshold=score_threshold,
+        center_point_box=center_point_box,
+    )
