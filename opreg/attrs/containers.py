@@ -33,7 +33,7 @@ class TupleKind(Kind):
         if self.lengths and self.length and len(items) != self.length:
             if len(items) not in self.lengths:
                 raise InvalidValueError(f"needs {' or '.join(map(str, self.lengths))} entries, got {brief(value)}")
-            return items * (self.length // len(items))
+            return items * (self.length // max(len(items), 1))
         return items
 
     def encode(self, value: tuple[Any, ...]) -> Json:

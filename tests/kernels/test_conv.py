@@ -6,9 +6,9 @@ import pytest
 import scipy.signal
 
 import opreg
-import window_loops as loops
 from opreg_ops.kernels.conv import conv, conv_transpose
 from opreg_ops.kernels.window import Window
+from support import window_loops as loops
 
 # Groups, and the input and output channels of each: dense, grouped, depthwise, and depthwise with a multiplier.
 CHANNELS = [(1, 3, 4), (1, 1, 1), (2, 3, 2), (3, 1, 1), (2, 1, 3)]

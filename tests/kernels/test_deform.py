@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import scipy.ndimage
 
-import window_loops as loops
 from opreg_ops.kernels.deform import deformable_conv
 from opreg_ops.kernels.window import Window
+from support import window_loops as loops
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])

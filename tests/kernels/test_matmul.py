@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import opreg
-import window_loops as loops
 from opreg_ops.kernels.matmul import matmul
+from support import window_loops as loops
 
 SHAPES = [
     ((3,), (3,)),

@@ -4,9 +4,9 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import opreg
-import window_loops as loops
 from opreg_ops.kernels import pool
 from opreg_ops.kernels.window import Window
+from support import window_loops as loops
 
 
 def cases(rank, ceil_mode):

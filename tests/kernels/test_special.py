@@ -4,9 +4,9 @@ import pytest
 import scipy.special
 
 import opreg
-import window_loops as loops
 from opreg_ops.kernels import special
 from opreg_ops.kernels.blockwise import blockwise, boxes
+from support import window_loops as loops
 
 ELEMENTWISE = [
     (special.erf, scipy.special.erf),

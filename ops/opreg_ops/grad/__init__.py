@@ -1,1 +1,3 @@
 """Gradients."""
+
+from opreg_ops.grad.pool import *

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opreg import rules
 from opreg_ops.kernels.blockwise import Box
 
 # An int or, in a shape rule, a symbolic dim.
@@ -33,13 +34,8 @@ class Slide(NamedTuple):
         return (self.kernel - 1) * self.dilation + 1
 
     def output_size(self, size: Size) -> Size:
-        """Return the number of window positions: below 1 if the window does not fit."""
-        if not self.ceil_mode:
-            return (size + self.begin + self.end - self.span) // self.stride + 1
-        # Dropping a last window that starts beyond the data comes to ignoring up to one stride of this slack.
-        slack = self.end - self.span + self.stride
-        slack -= min(max(slack, 0), self.stride)
-        return (size + self.begin + slack + self.stride - 1) // self.stride
+        """Return the number of window positions, or raise ShapeError if the window does not fit."""
+        return rules.window_count(size, *self)
 
     def transposed_size(self, size: Size) -> Size:
         """Return the smallest input size that has `size` window positions."""
@@ -109,13 +105,12 @@ class Window(NamedTuple):
         """Return the smallest input shape whose `output_shape` is `sizes`."""
         return tuple(slide.transposed_size(size) for slide, size in zip(self.slides, sizes, strict=True))
 
-    def same(self, sizes: Sequence[int], *, lower: bool = False) -> "Window":
+    def same(self, sizes: Sequence[Size], *, lower: bool = False) -> "Window":
         """Pad this window to give `ceil(size / stride)` outputs; an odd cell goes last, or first if `lower`."""
         slides = []
         for slide, size in zip(self.slides, sizes, strict=True):
-            total = max(slide.span - 1 - (size - 1) % slide.stride, 0)
-            begin = (total + lower) // 2
-            slides.append(slide._replace(begin=begin, end=total - begin, ceil_mode=False))
+            less, more = rules.same_padding(size, slide.kernel, slide.stride, slide.dilation)
+            slides.append(Slide(slide.kernel, slide.stride, slide.dilation, *((more, less) if lower else (less, more))))
         return Window(tuple(slides))
 
     def taps(self, sizes: Sequence[int]) -> Iterator[tuple[tuple[int, ...], Box, Box]]:

@@ -5,3 +5,7 @@ from opreg_ops.nn.norms import *
 from opreg_ops.nn.padding import *
 from opreg_ops.nn.rearrange import *
 from opreg_ops.nn.upsample import *
+from opreg_ops.nn.adaptive_pool import *
+from opreg_ops.nn.conv import *
+from opreg_ops.nn.conv_transpose import *
+from opreg_ops.nn.pool import *

@@ -1,0 +1,148 @@
+"""Convolution over one, two or three spatial axes."""
+
+from collections.abc import Callable, Sequence
+from typing import ParamSpec, Protocol
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, DimLike, Example, OptionalDType, Several, TensorType, rules
+from opreg_ops import spatial
+from opreg_ops.kernels.conv import conv
+from opreg_ops.kernels.window import Window
+from opreg_ops.spatial import OutLayout, layout_of
+
+__all__ = ["Conv1DAttrs", "Conv2DAttrs", "Conv3DAttrs", "conv1d", "conv2d", "conv3d"]
+
+P = ParamSpec("P")
+
+GROUPS = "Into how many groups the channels fall. An output channel sees only the input channels of its group."
+KERNEL_LAYOUT = "The order of the weight's axes: O is the output channels, and I the input channels of one group."
+
+
+class Conv1DAttrs(Attrs, type_key="relax.attrs.Conv1DAttrs"):
+    """Attributes of a 1-D convolution."""
+
+    strides: Several[int] = spatial.strides_field(1)
+    padding: Several[int] = spatial.padding_field(1)
+    dilation: Several[int] = spatial.dilation_field(1)
+    groups: int = opreg.field(default=1, ge=1, doc=GROUPS)
+    data_layout: str = spatial.layout_field(1)
+    kernel_layout: str = spatial.layout_field(1, KERNEL_LAYOUT, "OI")
+    out_layout: OutLayout = spatial.out_layout_field(1)
+    out_dtype: OptionalDType = spatial.out_dtype_field()
+
+
+class Conv2DAttrs(Attrs, type_key="relax.attrs.Conv2DAttrs"):
+    """Attributes of a 2-D convolution."""
+
+    strides: Several[int] = spatial.strides_field(2)
+    padding: Several[int] = spatial.padding_field(2)
+    dilation: Several[int] = spatial.dilation_field(2)
+    groups: int = opreg.field(default=1, ge=1, doc=GROUPS)
+    data_layout: str = spatial.layout_field(2)
+    kernel_layout: str = spatial.layout_field(2, KERNEL_LAYOUT, "OI")
+    out_layout: OutLayout = spatial.out_layout_field(2)
+    out_dtype: OptionalDType = spatial.out_dtype_field()
+
+
+class Conv3DAttrs(Attrs, type_key="relax.attrs.Conv3DAttrs"):
+    """Attributes of a 3-D convolution."""
+
+    strides: Several[int] = spatial.strides_field(3)
+    padding: Several[int] = spatial.padding_field(3)
+    dilation: Several[int] = spatial.dilation_field(3)
+    groups: int = opreg.field(default=1, ge=1, doc=GROUPS)
+    data_layout: str = spatial.layout_field(3)
+    kernel_layout: str = spatial.layout_field(3, KERNEL_LAYOUT, "OI")
+    out_layout: OutLayout = spatial.out_layout_field(3)
+    out_dtype: OptionalDType = spatial.out_dtype_field()
+
+
+class ConvFields(Protocol):
+    """What the attributes of all of TVM's convolutions have in common."""
+
+    @property
+    def strides(self) -> tuple[int, ...]: ...
+    @property
+    def padding(self) -> tuple[int, ...]: ...
+    @property
+    def dilation(self) -> tuple[int, ...]: ...
+    @property
+    def groups(self) -> int: ...
+    @property
+    def data_layout(self) -> str: ...
+    @property
+    def kernel_layout(self) -> str: ...
+    @property
+    def out_layout(self) -> str | None: ...
+    @property
+    def out_dtype(self) -> np.dtype | None: ...
+
+
+def window_of(attrs: ConvFields, kernel: Sequence[DimLike]) -> Window:
+    """Return the window of a convolution with this many taps."""
+    return Window.of(kernel, attrs.strides, attrs.dilation, attrs.padding)
+
+
+def result_layout(attrs: ConvFields) -> rules.Layout:
+    return layout_of(attrs.out_layout or attrs.data_layout)
+
+
+def check_weight(shape: Sequence[DimLike], groups: int) -> None:
+    """Require of a weight's plain shape that it has taps, and that the groups share its first axis equally."""
+    for taps in shape[2:]:
+        rules.require(opreg.prove_le(1, taps), "weight needs at least one tap along each spatial axis")
+    rules.require(opreg.prove_eq(shape[0] % groups, 0), f"weight's {shape[0]} channels do not make {groups} groups")
+
+
+def conv_shape(attrs: ConvFields, data: TensorType, weight: Sequence[DimLike]) -> tuple[DimLike, ...]:
+    """Return the plain shape of a convolution's result, given the plain shape of its weight."""
+    batch, channels, *sizes = layout_of(attrs.data_layout).unpack_shape(data.shape)
+    check_weight(weight, attrs.groups)
+    rules.same_dim(channels, weight[1] * attrs.groups, "data's channels and weight's input channels times groups")
+    return batch, weight[0], *window_of(attrs, weight[2:]).output_shape(sizes)
+
+
+def conv_type(attrs: ConvFields, data: TensorType, weight: TensorType, shape: Sequence[DimLike]) -> TensorType:
+    """Return the type of a convolution's result, given its plain shape."""
+    return TensorType(
+        result_layout(attrs).pack_shape(shape), spatial.result_dtype(attrs.out_dtype, data=data, weight=weight)
+    )
+
+
+def convolve(attrs: ConvFields, data: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Convolve data in its layout with a weight in plain order."""
+    dtype, data, weight = spatial.operands(attrs.out_dtype, layout_of(attrs.data_layout).unpack(data), weight)
+    result = conv(data, weight, window_of(attrs, weight.shape[2:]), groups=attrs.groups, dtype=dtype)
+    return result_layout(attrs).pack(result)
+
+
+def _infer(attrs: ConvFields, data: TensorType, weight: TensorType) -> TensorType:
+    plain = layout_of(attrs.kernel_layout, "OI").unpack_shape(weight.shape, "weight")
+    return conv_type(attrs, data, weight, conv_shape(attrs, data, plain))
+
+
+def _conv(rank: int, schema: Callable[P, Attrs]) -> opreg.Op[P]:
+    name, key = f"nn.conv{rank}d", f"attrs.Conv{rank}DAttrs"
+
+    @opreg.register_op(
+        name,
+        attrs=schema,
+        infer=_infer,
+        doc=f"Slide a {rank}-D weight, unflipped, over zero-padded data, summing products over taps and channels.\n\n"
+        "Integer sums are exact, and wrap if the result's dtype is too narrow. Narrow floats are summed in float32.",
+        mirrors=[f"relax.{name}", f"relax.{key}", f"relay.{name}", f"relay.{key}"],
+        examples=[
+            Example(TensorType((2, 4, *(5,) * rank), "float32"), TensorType((6, 2, *(2,) * rank), "float32"), groups=2)
+        ],
+    )
+    def compute(attrs: ConvFields, data: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        return convolve(attrs, data, layout_of(attrs.kernel_layout, "OI").unpack(weight))
+
+    return compute
+
+
+conv1d = _conv(1, Conv1DAttrs)
+conv2d = _conv(2, Conv2DAttrs)
+conv3d = _conv(3, Conv3DAttrs)
