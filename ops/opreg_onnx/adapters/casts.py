@@ -1,0 +1,43 @@
+"""Adapters for the operators that change a tensor's dtype."""
+
+from typing import Any
+
+import numpy as np
+
+import opreg
+import opreg_ops as ops
+from opreg import Value
+from opreg_onnx import NodeInfo, register_adapter
+from opreg_onnx.protos import dtype_of
+
+
+def as_dtype(x: Value, dtype: np.dtype | str) -> Any:
+    """Convert a value, unless it has the dtype already."""
+    return x if x.dtype == opreg.as_dtype(dtype) else ops.astype(x, dtype=dtype)
+
+
+def _converted(x: Value, dtype: np.dtype, opset: int, saturate: int, round_mode: Any) -> Any:
+    if not dtype.name.startswith(("float8", "int2", "int4", "uint2", "uint4")):
+        return ops.astype(x, dtype=dtype)
+    if opset < 24 and saturate and dtype.name.endswith("fnuz") and opreg.dtype_kind(x.dtype) == "float":
+        # Until opset 24, infinities did not saturate in the types that have no infinity and no negative zero.
+        x = ops.where(ops.isinf(x), np.array(np.nan, x.dtype), x)
+    return ops.onnx.cast(x, to=dtype, saturate=bool(saturate), round_mode=round_mode)
+
+
+@register_adapter("Cast", since=6)
+def cast(x: Value, *, node: NodeInfo, to: int, saturate: int = 1, round_mode: str = "up") -> Any:
+    return _converted(x, dtype_of(to), node.opset, saturate, round_mode)
+
+
+@register_adapter("CastLike")
+def cast_like(x: Value, like: Value, *, node: NodeInfo, saturate: int = 1, round_mode: str = "up") -> Any:
+    return _converted(x, like.dtype, node.opset, saturate, round_mode)
+
+
+@register_adapter("BitCast")
+def bit_cast(x: Value, *, to: int) -> Any:
+    # In ONNX a bool is a byte.
+    dtype = dtype_of(to)
+    bits = ops.reinterpret(as_dtype(x, "uint8") if x.dtype == bool else x, dtype="uint8" if dtype == bool else dtype)
+    return as_dtype(bits, dtype)

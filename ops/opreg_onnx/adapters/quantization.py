@@ -1,0 +1,53 @@
+"""Adapters for the operators of quantised models."""
+
+from typing import Any
+
+import numpy as np
+
+import opreg_ops as ops
+from opreg import Value
+from opreg_onnx import register_adapter
+from opreg_onnx.adapters.windows import sliding
+from opreg_onnx.protos import dtype_of
+
+
+def _optional_dtype(code: int) -> np.dtype | None:
+    return dtype_of(code) if code else None
+
+
+@register_adapter("QuantizeLinear")
+def quantize_linear(
+    *inputs: Value | None, saturate: int = 1, output_dtype: int = 0, precision: int = 0, **attributes: Any
+) -> Any:
+    dtypes = {"output_dtype": _optional_dtype(output_dtype), "precision": _optional_dtype(precision)}
+    return ops.onnx.quantize_linear(*inputs, saturate=bool(saturate), **(attributes | dtypes))
+
+
+@register_adapter("DequantizeLinear")
+def dequantize_linear(*inputs: Value | None, output_dtype: int = 0, **attributes: Any) -> Any:
+    return ops.onnx.dequantize_linear(*inputs, output_dtype=_optional_dtype(output_dtype), **attributes)
+
+
+@register_adapter("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Value) -> Any:
+    return ops.onnx.dynamic_quantize_linear(x)
+
+
+@register_adapter("MatMulInteger")
+def matmul_integer(*inputs: Value | None) -> Any:
+    return ops.onnx.matmul_integer(*inputs)
+
+
+@register_adapter("QLinearMatMul")
+def qlinear_matmul(*inputs: Value) -> Any:
+    return ops.onnx.qlinear_matmul(*inputs)
+
+
+@register_adapter("ConvInteger")
+def conv_integer(*inputs: Value | None, **attributes: Any) -> Any:
+    return ops.onnx.conv_integer(*inputs, **sliding(attributes, inputs[1]))
+
+
+@register_adapter("QLinearConv")
+def qlinear_conv(*inputs: Value | None, **attributes: Any) -> Any:
+    return ops.onnx.qlinear_conv(*inputs, **sliding(attributes, inputs[3]))

@@ -1,0 +1,72 @@
+"""Adapters for recurrent layers and attention."""
+
+import typing
+from typing import Any
+
+import opreg
+import opreg_ops as ops
+from opreg import Value, rules
+from opreg_onnx import NodeInfo, register_adapter
+from opreg_onnx.protos import dtype_of
+from opreg_ops.onnx.recurrent import ActivationName
+
+_SPELLINGS = {name.lower(): name for name in typing.get_args(ActivationName)}
+
+
+@register_adapter("RNN", since=7)
+@register_adapter("GRU", since=7)
+@register_adapter("LSTM", since=7)
+def recurrent(
+    x: Value,
+    w: Value,
+    r: Value,
+    *others: Value | None,
+    node: NodeInfo,
+    hidden_size: int | None = None,
+    activations: tuple[str, ...] = (),
+    **attributes: Any,
+) -> Any:
+    if hidden_size is not None and r.type.has_rank:
+        rules.check_shape(r.type, "R", ("directions", "gates * hidden_size", hidden_size))
+    if node.op_type == "RNN" and attributes["direction"] != "bidirectional":
+        # The schema's default lists two functions, whatever the direction.
+        activations = activations[:1]
+    names = [_SPELLINGS.get(name.lower(), name) for name in activations]
+    flags = {name: bool(attributes[name]) for name in ("linear_before_reset", "input_forget") if name in attributes}
+    return opreg.get_op(f"onnx.{node.op_type.lower()}")(
+        x, w, r, *others, activations=names or None, **attributes | flags
+    )
+
+
+@register_adapter("Attention")
+def attention(
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None = None,
+    past_key: Value | None = None,
+    *others: Value | None,
+    node: NodeInfo,
+    is_causal: int,
+    qk_matmul_output_mode: int,
+    softmax_precision: int | None = None,
+    **attributes: Any,
+) -> Any:
+    if node.opset < 24 and mask is not None and mask.type.has_rank and mask.type.shape[-1:] == (1,):
+        # Until opset 24 a mask of one key broadcast, instead of hiding the other keys.
+        keys = sum(given.type.shape[given.type.rank - 2] for given in (k, past_key) if given is not None)
+        mask = ops.broadcast_to(mask, shape=(*mask.type.shape[:-1], keys))
+    return ops.onnx.attention(
+        *(q, k, v, mask, past_key, *others),
+        is_causal=bool(is_causal),
+        qk_matmul_output_mode=qk_matmul_output_mode if node.wants(3) else None,
+        softmax_precision=dtype_of(softmax_precision) if softmax_precision else None,
+        **attributes,
+    )
+
+
+@register_adapter("RotaryEmbedding")
+def rotary_embedding(*inputs: Value | None, interleaved: int, rotary_embedding_dim: int, num_heads: int = 0) -> Any:
+    return ops.onnx.rotary_embedding(
+        *inputs, num_heads=num_heads or None, rotary_embedding_dim=rotary_embedding_dim, interleaved=bool(interleaved)
+    )

@@ -1,0 +1,76 @@
+"""ONNX's conversion to the narrow number types."""
+
+from typing import Literal
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, Example, TensorType
+from opreg_ops.kernels import elementwise
+
+__all__ = ["CastAttrs", "cast"]
+
+RoundMode = Literal["up", "down", "nearest"]
+
+
+def limits(dtype: np.dtype) -> tuple[float, float]:
+    """Return the least and the greatest finite value of a real dtype."""
+    import ml_dtypes
+
+    info = ml_dtypes.finfo(dtype) if opreg.dtype_kind(dtype) == "float" else ml_dtypes.iinfo(dtype)
+    return float(info.min), float(info.max)
+
+
+def convert(x: np.ndarray, dtype: np.dtype, saturate: bool = True, round_mode: RoundMode = "up") -> np.ndarray:
+    """Convert as ONNX's Cast does."""
+    if x.dtype == dtype:
+        return x
+    if dtype.name == "float8_e8m0fnu":
+        return _powers_of_two(x.astype(np.float64), saturate, round_mode).view(dtype)
+    if saturate and dtype.name.startswith("float8"):
+        x = np.asarray(x.astype(np.float64).clip(*limits(dtype)))
+    elif dtype != elementwise.working_dtype(dtype) and opreg.dtype_kind(dtype) != "float":
+        x = elementwise.cast(x, np.dtype(np.int64))
+    return elementwise.cast(x, dtype)
+
+
+def _powers_of_two(x: np.ndarray, saturate: bool, round_mode: RoundMode) -> np.ndarray:
+    """Return the bytes of float8_e8m0fnu: an exponent from -127 to 127 with 127 added, or 255 for NaN."""
+    size = np.abs(x)
+    held = size.clip(2.0**-127, 2.0**127)
+    fraction, exponent = np.frexp(held)
+    raised = {"up": fraction > 0.5, "nearest": fraction >= 0.75, "down": False}[round_mode]
+    return np.where(np.isnan(x) if saturate else held != size, 255, exponent + raised + 126).astype(np.uint8)
+
+
+class CastAttrs(Attrs):
+    """Attributes of ONNX's Cast."""
+
+    to: opreg.DType = opreg.field(doc="The result's dtype.")
+    saturate: bool = opreg.field(
+        default=True, doc="For 8-bit floats: what is out of range becomes the nearest finite value, not inf or NaN."
+    )
+    round_mode: RoundMode = opreg.field(
+        default="up", doc="For float8_e8m0fnu: away from zero, toward it, or to the nearest with ties going up."
+    )
+
+
+def infer_cast(attrs: CastAttrs, x: TensorType) -> TensorType:
+    if "c" in (x.dtype.kind, attrs.to.kind):
+        raise opreg.DTypeError(f"complex numbers cannot be cast, got {x.dtype.name} to {attrs.to.name}")
+    return TensorType(x.shape, attrs.to)
+
+
+@opreg.register_op(
+    "onnx.cast",
+    attrs=CastAttrs,
+    infer=infer_cast,
+    mirrors=["onnx.Cast"],
+    examples=[Example(TensorType((2, 3), "float32"), to=to) for to in ("float8_e4m3fn", "float8_e8m0fnu", "int4")],
+)
+def cast(attrs: CastAttrs, x: np.ndarray) -> np.ndarray:
+    """Convert to another dtype, with ONNX's saturation and rounding for 8-bit floats.
+
+    A float too large for an integer of 2 or 4 bits wraps.
+    """
+    return convert(x, attrs.to, attrs.saturate, attrs.round_mode)

@@ -1,0 +1,177 @@
+"""ONNX's convolutions: any number of spatial axes, channels first, with a bias."""
+
+import numpy as np
+
+import opreg
+from opreg import DimLike, Example, TensorType, rules
+from opreg_ops.kernels import conv as kernels
+from opreg_ops.kernels.deform import deformable_conv
+from opreg_ops.kernels.elementwise import along, widened
+from opreg_ops.kernels.window import Window
+from opreg_ops.onnx.sliding import DilatedAttrs, SlidingAttrs, check_length, checked_sizes, positions
+
+__all__ = ["ConvAttrs", "ConvTransposeAttrs", "DeformConvAttrs", "conv", "conv_transpose", "deform_conv"]
+
+
+def _floats(*shapes: tuple[int, ...]) -> list[TensorType]:
+    return [TensorType(shape, "float32") for shape in shapes]
+
+
+class ConvAttrs(SlidingAttrs):
+    """Attributes of ONNX's Conv, ConvInteger and QLinearConv."""
+
+    group: int = opreg.field(default=1, ge=1, doc="The number of groups that the channels are divided into.")
+
+
+def filter_count(group: int, x: TensorType, w: TensorType, bias: TensorType | None) -> DimLike:
+    """Check a convolution's channels, and return how many its output has."""
+    rules.check_rank(x, "x", at_least=3)
+    rules.check_rank(w, "w", x.rank)
+    rules.same_dim(x.shape[1], w.shape[1] * group, "x's channels and group times w's")
+    rules.require(opreg.prove_eq(w.shape[0] % group, 0), f"group {group} must divide w's {w.shape[0]} filters")
+    if bias is not None:
+        rules.check_shape(bias, "bias", w.shape[:1])
+    return w.shape[0]
+
+
+def conv_shape(attrs: ConvAttrs, x: TensorType, w: TensorType, bias: TensorType | None) -> tuple[DimLike, ...]:
+    """Return the shape of a convolution's output."""
+    filters = filter_count(attrs.group, x, w, bias)
+    return (x.shape[0], filters, *attrs.output_sizes(w.shape[2:], x.shape[2:]))
+
+
+def _float_dtype(x: TensorType, **others: TensorType | None) -> np.dtype:
+    rules.check_dtype(x, "x", "float")
+    return rules.same_dtype(x=x, **others)
+
+
+def infer_conv(attrs: ConvAttrs, x: TensorType, w: TensorType, bias: TensorType | None = None) -> TensorType:
+    dtype = _float_dtype(x, w=w, bias=bias)
+    return TensorType(conv_shape(attrs, x, w, bias), dtype)
+
+
+@opreg.register_op(
+    "onnx.conv",
+    attrs=ConvAttrs,
+    infer=infer_conv,
+    mirrors=["onnx.Conv"],
+    arguments={"x": "(batch, channels, *space).", "w": "(filters, channels / group, *kernel).", "bias": "(filters,)."},
+    examples=[Example(*_floats((2, 4, 6, 5), (6, 2, 3, 2), (6,)), group=2), Example(*_floats((1, 2, 7), (3, 2, 3)))],
+)
+def conv(attrs: ConvAttrs, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
+    """Convolve over any number of axes, and add a bias in the same pass."""
+    return kernels.conv(x, w, attrs.placed(w.shape[2:], x.shape[2:]), groups=attrs.group, bias=bias)
+
+
+class ConvTransposeAttrs(ConvAttrs):
+    """Attributes of ONNX's ConvTranspose."""
+
+    output_padding: tuple[int, ...] | None = opreg.field(
+        default=None, ge=0, doc="Cells added at the end of each axis; 0 if absent."
+    )
+    output_shape: tuple[int, ...] | None = opreg.field(
+        default=None, ge=0, doc="The output's spatial sizes. If given, the padding follows from them, not from `pads`."
+    )
+
+
+def _transposed(attrs: ConvTransposeAttrs, kernel: tuple[DimLike, ...], sizes: tuple[DimLike, ...]) -> Window:
+    """Return the window whose padding, less the output padding, is what the output loses at each end."""
+    window = attrs.window(kernel)
+    check_length("output_padding", attrs.output_padding, len(kernel))
+    check_length("output_shape", attrs.output_shape, len(kernel))
+    slides = []
+    for axis, (slide, size) in enumerate(zip(window.slides, sizes)):
+        extra = attrs.output_padding[axis] if attrs.output_padding else 0
+        begin, end = slide.begin, slide.end
+        if attrs.output_shape or attrs.same:
+            wanted = attrs.output_shape[axis] if attrs.output_shape else size * slide.stride
+            total = (size - 1) * slide.stride + slide.span + extra - wanted
+            # An output longer than the taps reach gains its cells at the end.
+            begin = opreg.dim_max(total + (attrs.auto_pad != "SAME_UPPER"), 0) // 2
+            end = total - begin
+        slides.append(slide._replace(begin=begin, end=end - extra))
+    return Window(tuple(slides))
+
+
+def infer_conv_transpose(
+    attrs: ConvTransposeAttrs, x: TensorType, w: TensorType, bias: TensorType | None = None
+) -> TensorType:
+    dtype = _float_dtype(x, w=w, bias=bias)
+    rules.check_rank(x, "x", at_least=3)
+    rules.check_rank(w, "w", x.rank)
+    channels = rules.same_dim(x.shape[1], w.shape[0], "the channels of x and w")
+    rules.require(opreg.prove_eq(channels % attrs.group, 0), f"group {attrs.group} must divide {channels} channels")
+    filters = w.shape[1] * attrs.group
+    if bias is not None:
+        rules.check_shape(bias, "bias", (filters,))
+    sizes = _transposed(attrs, w.shape[2:], x.shape[2:]).transposed_shape(x.shape[2:])
+    return TensorType((x.shape[0], filters, *checked_sizes(sizes)), dtype)
+
+
+@opreg.register_op(
+    "onnx.conv_transpose",
+    attrs=ConvTransposeAttrs,
+    infer=infer_conv_transpose,
+    mirrors=["onnx.ConvTranspose"],
+    arguments={"x": "(batch, channels, *space).", "w": "(channels, filters / group, *kernel).", "bias": "(filters,)."},
+    examples=[Example(*_floats((2, 4, 3, 5), (4, 3, 3, 2), (6,)), group=2), Example(*_floats((1, 2, 4), (2, 3, 3)))],
+)
+def conv_transpose(
+    attrs: ConvTransposeAttrs, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None
+) -> np.ndarray:
+    """Spread each cell through a kernel over any number of axes, and add a bias in the same pass."""
+    window = _transposed(attrs, w.shape[2:], x.shape[2:])
+    return kernels.conv_transpose(x, w, window, window.transposed_shape(x.shape[2:]), groups=attrs.group, bias=bias)
+
+
+class DeformConvAttrs(DilatedAttrs):
+    """Attributes of ONNX's DeformConv."""
+
+    group: int = opreg.field(default=1, ge=1, doc="The number of groups that the channels are divided into.")
+    offset_group: int = opreg.field(default=1, ge=1, doc="The number of channel groups with offsets of their own.")
+
+
+def infer_deform_conv(
+    attrs: DeformConvAttrs,
+    x: TensorType,
+    w: TensorType,
+    offset: TensorType,
+    bias: TensorType | None = None,
+    mask: TensorType | None = None,
+) -> TensorType:
+    dtype = _float_dtype(x, w=w, offset=offset, bias=bias, mask=mask)
+    filters, (batch, channels, *space) = filter_count(attrs.group, x, w, bias), x.shape
+    groups = attrs.offset_group
+    rules.require(opreg.prove_eq(channels % groups, 0), f"offset_group {groups} must divide {channels} channels")
+    sizes, taps = positions(attrs.window(w.shape[2:]), space), groups * opreg.dim_product(w.shape[2:])
+    rules.check_shape(offset, "offset", (batch, taps * len(space), *sizes))
+    if mask is not None:
+        rules.check_shape(mask, "mask", (batch, taps, *sizes))
+    return TensorType((batch, filters, *sizes), dtype)
+
+
+@opreg.register_op(
+    "onnx.deform_conv",
+    attrs=DeformConvAttrs,
+    infer=infer_deform_conv,
+    mirrors=["onnx.DeformConv"],
+    arguments={
+        "offset": "(batch, offset_group * taps * axes, *output): how far each tap moves along each axis.",
+        "mask": "(batch, offset_group * taps, *output): a factor for each tap.",
+    },
+    examples=[Example(*_floats((2, 4, 4, 5), (6, 2, 2, 2), (2, 8, 3, 4), (6,), (2, 4, 3, 4)), group=2)],
+)
+def deform_conv(
+    attrs: DeformConvAttrs,
+    x: np.ndarray,
+    w: np.ndarray,
+    offset: np.ndarray,
+    bias: np.ndarray | None = None,
+    mask: np.ndarray | None = None,
+) -> np.ndarray:
+    """Convolve with taps that are moved by offsets and read by linear interpolation, with zeros outside."""
+    window = attrs.window(w.shape[2:])
+    out = deformable_conv(x, offset, w, window, groups=attrs.group, offset_groups=attrs.offset_group, mask=mask)
+    if bias is not None:
+        out += along(widened(bias), 1, x.ndim)
+    return out.astype(x.dtype, copy=False)

@@ -1,0 +1,266 @@
+"""ONNX's matrix products and convolutions of quantised tensors, which are exact and still run on BLAS."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, DimLike, Example, TensorType, rules
+from opreg_ops.kernels.blockwise import blockwise
+from opreg_ops.kernels.conv import conv
+from opreg_ops.kernels.matmul import matmul
+from opreg_ops.onnx.convolutions import ConvAttrs, conv_shape
+from opreg_ops.onnx.quantization import storing
+
+__all__ = ["conv_integer", "matmul_integer", "qlinear_conv", "qlinear_matmul"]
+
+_BYTES = ("int8", "uint8")
+_EIGHT_BITS = (*_BYTES, "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
+
+
+def _check_operand(
+    name: str,
+    data: TensorType,
+    scale: TensorType | None,
+    zero_point: TensorType | None,
+    axis: int | None = None,
+    dtypes: tuple[str, ...] = _BYTES,
+) -> None:
+    """Check a quantised tensor whose scale and zero point have one element, or else vary along `axis`."""
+    rules.check_dtype(data, name, *dtypes)
+    rules.same_dtype(**{name: data, f"{name}_zero_point": zero_point})
+    if scale is not None:
+        rules.check_dtype(scale, f"{name}_scale", "float")
+    for label, given in (f"{name}_scale", scale), (f"{name}_zero_point", zero_point):
+        if given is None or (given.rank <= 1 and opreg.prove_eq(given.size, 1) is not False):
+            continue
+        if axis is None or data.rank < 2:
+            raise opreg.ShapeError(f"{label} needs one element, got shape {rules.format_shape(given.shape)}")
+        if given.rank == 1 or axis == 0:
+            rules.check_shape(given, label, (data.shape[axis],))
+        else:
+            lines = (data.shape[-2], 1) if axis == -2 else (1, data.shape[-1])
+            rules.check_broadcasts_to(given.shape, (*data.shape[:-2], *lines), label)
+
+
+def _along(given: np.ndarray | None, after: int, dtype: type = np.float32) -> np.ndarray:
+    """Return a scale or zero point as floats. A vector is put on the axis that has `after` more behind it."""
+    if given is None:
+        return np.zeros((), dtype)
+    shape = given.shape if given.ndim > 1 else () if given.size == 1 else (len(given), *(1,) * after)
+    return given.astype(dtype).reshape(shape)
+
+
+def _centred(
+    weight: np.ndarray, zeros: bytes, shape: tuple[int, ...], axes: tuple[int, ...]
+) -> tuple[np.ndarray, float]:
+    """Return a weight less its zero point, and the greatest sum of its sizes over `axes`."""
+    centred = weight.astype(np.float32) - np.frombuffer(zeros, np.float32).reshape(shape)
+    return opreg.freeze(centred, copy=False), float(np.abs(centred).sum(axes, np.float64).max(initial=0))
+
+
+def _exactly(
+    product: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    data: np.ndarray,
+    data_zeros: np.ndarray,
+    weight: np.ndarray,
+    weight_zeros: np.ndarray,
+    summed: tuple[int, ...],
+) -> np.ndarray:
+    """Return a product of two centred tensors, in a float dtype that holds every partial sum exactly."""
+    centred, total = opreg.packed(_centred, weight, weight_zeros.tobytes(), weight_zeros.shape, summed)
+    # Real weights are mostly small, so this bound keeps far deeper sums in float32 than their dtype's range would.
+    wide = np.float32 if total * 255 <= 2**24 and data.dtype.kind in "iu" and weight.dtype.kind in "iu" else np.float64
+    return product(np.subtract(data, data_zeros, dtype=wide, casting="unsafe"), centred)
+
+
+def _int32(sums: np.ndarray) -> np.ndarray:
+    # Only a cast from an integer wraps, and sums in float32 are too small to need it.
+    return (sums if sums.dtype == np.float32 else sums.astype(np.int64)).astype(np.int32)
+
+
+def _requantized(sums: np.ndarray, factor: np.ndarray, zero_point: np.ndarray) -> np.ndarray:
+    store = storing(zero_point.dtype)
+
+    def requantize(sums: np.ndarray, factor: np.ndarray, zeros: np.ndarray, out: np.ndarray) -> None:
+        store(sums.astype(np.float32, copy=False) * factor, zeros, out)
+
+    return blockwise(requantize, sums, np.asarray(factor), _along(zero_point, 0), dtype=zero_point.dtype)
+
+
+def _product_shape(a: TensorType, b: TensorType) -> tuple[DimLike, ...]:
+    rules.check_rank(a, "a", at_least=1)
+    rules.check_rank(b, "b", at_least=1)
+    rules.same_dim(a.shape[-1], b.shape[max(b.rank - 2, 0)], "the columns of a and the rows of b")
+    return (*rules.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *(b.shape[-1:] if b.rank > 1 else ()))
+
+
+def _matrix_sums(a: np.ndarray, a_zeros: np.ndarray | None, b: np.ndarray, b_zeros: np.ndarray | None) -> np.ndarray:
+    return _exactly(matmul, a, _along(a_zeros, 1), b, _along(b_zeros, 0), (max(b.ndim - 2, 0),))
+
+
+def _conv_sums(
+    attrs: ConvAttrs, x: np.ndarray, x_zeros: np.ndarray | None, w: np.ndarray, w_zeros: np.ndarray | None
+) -> np.ndarray:
+    window = attrs.placed(w.shape[2:], x.shape[2:])
+    operands = x, _along(x_zeros, 0), w, _along(w_zeros, w.ndim - 1)
+    return _exactly(lambda x, w: conv(x, w, window, groups=attrs.group), *operands, tuple(range(1, w.ndim)))
+
+
+def _example(data: tuple[int, ...], weight: tuple[int, ...], lines: int, scaled: bool) -> list[Example]:
+    x, x_zero, w, w_zero = (
+        TensorType(*pair) for pair in zip((data, (), weight, (lines,)), 2 * ["uint8"] + 2 * ["int8"])
+    )
+    if not scaled:
+        return [Example(x, w, x_zero, w_zero)]
+    scale = TensorType((), "float32")
+    return [Example(x, scale, x_zero, w, TensorType((lines,), "float32"), w_zero, scale, x_zero)]
+
+
+def infer_matmul_integer(
+    attrs: Attrs,
+    a: TensorType,
+    b: TensorType,
+    a_zero_point: TensorType | None = None,
+    b_zero_point: TensorType | None = None,
+) -> TensorType:
+    _check_operand("a", a, None, a_zero_point, -2)
+    _check_operand("b", b, None, b_zero_point, -1)
+    return TensorType(_product_shape(a, b), "int32")
+
+
+@opreg.register_op(
+    "onnx.matmul_integer",
+    infer=infer_matmul_integer,
+    mirrors=["onnx.MatMulInteger"],
+    arguments={"a_zero_point": "One, or one for each row.", "b_zero_point": "One, or one for each column."},
+    examples=_example((2, 3, 4), (4, 5), 5, scaled=False),
+)
+def matmul_integer(
+    attrs: Attrs,
+    a: np.ndarray,
+    b: np.ndarray,
+    a_zero_point: np.ndarray | None = None,
+    b_zero_point: np.ndarray | None = None,
+) -> np.ndarray:
+    """Return `(a - a_zero_point) @ (b - b_zero_point)` in int32."""
+    return _int32(_matrix_sums(a, a_zero_point, b, b_zero_point))
+
+
+def infer_qlinear_matmul(
+    attrs: Attrs,
+    a: TensorType,
+    a_scale: TensorType,
+    a_zero_point: TensorType,
+    b: TensorType,
+    b_scale: TensorType,
+    b_zero_point: TensorType,
+    y_scale: TensorType,
+    y_zero_point: TensorType,
+) -> TensorType:
+    matrices = min(a.rank, b.rank) > 1
+    _check_operand("a", a, a_scale, a_zero_point, -2 if matrices else None, _EIGHT_BITS)
+    _check_operand("b", b, b_scale, b_zero_point, -1 if matrices else None, _EIGHT_BITS)
+    _check_operand("y", y_zero_point, y_scale, y_zero_point, None, _EIGHT_BITS)
+    return TensorType(_product_shape(a, b), y_zero_point.dtype)
+
+
+@opreg.register_op(
+    "onnx.qlinear_matmul",
+    infer=infer_qlinear_matmul,
+    mirrors=["onnx.QLinearMatMul"],
+    examples=_example((2, 3, 4), (4, 5), 5, scaled=True),
+)
+def qlinear_matmul(
+    attrs: Attrs,
+    a: np.ndarray,
+    a_scale: np.ndarray,
+    a_zero_point: np.ndarray,
+    b: np.ndarray,
+    b_scale: np.ndarray,
+    b_zero_point: np.ndarray,
+    y_scale: np.ndarray,
+    y_zero_point: np.ndarray,
+) -> np.ndarray:
+    """Multiply quantised matrices exactly, and quantise the product with one multiplication in float32."""
+    factor = _along(a_scale, 1) * _along(b_scale, 0) / _along(y_scale, 0)
+    return _requantized(_matrix_sums(a, a_zero_point, b, b_zero_point), factor, y_zero_point)
+
+
+def infer_conv_integer(
+    attrs: ConvAttrs,
+    x: TensorType,
+    w: TensorType,
+    x_zero_point: TensorType | None = None,
+    w_zero_point: TensorType | None = None,
+) -> TensorType:
+    _check_operand("x", x, None, x_zero_point)
+    _check_operand("w", w, None, w_zero_point, 0)
+    return TensorType(conv_shape(attrs, x, w, None), "int32")
+
+
+@opreg.register_op(
+    "onnx.conv_integer",
+    attrs=ConvAttrs,
+    infer=infer_conv_integer,
+    mirrors=["onnx.ConvInteger"],
+    arguments={"x_zero_point": "One element, which also pads x.", "w_zero_point": "One, or one for each filter."},
+    examples=_example((2, 3, 4, 5), (4, 3, 2, 2), 4, scaled=False),
+)
+def conv_integer(
+    attrs: ConvAttrs,
+    x: np.ndarray,
+    w: np.ndarray,
+    x_zero_point: np.ndarray | None = None,
+    w_zero_point: np.ndarray | None = None,
+) -> np.ndarray:
+    """Convolve `x - x_zero_point` with `w - w_zero_point`, in int32."""
+    return _int32(_conv_sums(attrs, x, x_zero_point, w, w_zero_point))
+
+
+def infer_qlinear_conv(
+    attrs: ConvAttrs,
+    x: TensorType,
+    x_scale: TensorType,
+    x_zero_point: TensorType,
+    w: TensorType,
+    w_scale: TensorType,
+    w_zero_point: TensorType,
+    y_scale: TensorType,
+    y_zero_point: TensorType,
+    bias: TensorType | None = None,
+) -> TensorType:
+    _check_operand("x", x, x_scale, x_zero_point)
+    _check_operand("w", w, w_scale, w_zero_point, 0)
+    _check_operand("y", y_zero_point, y_scale, y_zero_point)
+    if bias is not None:
+        rules.check_dtype(bias, "bias", "int32")
+    return TensorType(conv_shape(attrs, x, w, bias), y_zero_point.dtype)
+
+
+@opreg.register_op(
+    "onnx.qlinear_conv",
+    attrs=ConvAttrs,
+    infer=infer_qlinear_conv,
+    mirrors=["onnx.QLinearConv"],
+    arguments={"bias": "(filters,) of int32, with the scale `x_scale * w_scale`."},
+    examples=_example((2, 3, 4, 5), (4, 3, 2, 2), 4, scaled=True),
+)
+def qlinear_conv(
+    attrs: ConvAttrs,
+    x: np.ndarray,
+    x_scale: np.ndarray,
+    x_zero_point: np.ndarray,
+    w: np.ndarray,
+    w_scale: np.ndarray,
+    w_zero_point: np.ndarray,
+    y_scale: np.ndarray,
+    y_zero_point: np.ndarray,
+    bias: np.ndarray | None = None,
+) -> np.ndarray:
+    """Convolve quantised tensors exactly, add a bias, and quantise with one multiplication in float32."""
+    sums = _int32(_conv_sums(attrs, x, x_zero_point, w, w_zero_point))
+    if bias is not None:
+        sums += _along(bias, x.ndim - 2, np.int32)
+    factor = _along(x_scale, 0) * _along(w_scale, x.ndim - 2) / _along(y_scale, 0)
+    return _requantized(sums, factor, y_zero_point)

@@ -1,0 +1,182 @@
+"""ONNX's pools over any number of spatial axes, and the ops that spread windows back out."""
+
+import math
+
+import numpy as np
+
+import opreg
+from opreg import DimLike, Example, Late, TensorType, rules
+from opreg_ops.kernels import pool as kernels
+from opreg_ops.onnx.casts import limits
+from opreg_ops.onnx.sliding import DilatedAttrs, SlidingAttrs, StridedAttrs, check_length, checked_sizes, positions
+
+# fmt: off
+__all__ = [
+    "AveragePoolAttrs", "Col2ImAttrs", "LpPoolAttrs", "MaxPoolAttrs", "MaxUnpoolAttrs", "average_pool", "col2im",
+    "lp_pool", "max_pool", "max_unpool",
+]
+# fmt: on
+
+_EXAMPLES = [
+    Example(TensorType((2, 3, 6, 5), "float32"), kernel_shape=(3, 2)),
+    Example(TensorType((1, 2, 7), "float16"), kernel_shape=(2,), strides=(2,), auto_pad="SAME_LOWER"),
+]
+
+
+class PoolAttrs(SlidingAttrs):
+    """The window of a pool."""
+
+    kernel_shape: tuple[int, ...] = opreg.field(ge=1, doc="The number of taps along each axis.")
+    ceil_mode: bool = opreg.field(
+        default=False, doc="Keep a last window that hangs over the end, unless it would begin in the padding."
+    )
+
+
+def _pooled(attrs: PoolAttrs, x: TensorType, dtypes: str = "float") -> TensorType:
+    rules.check_dtype(x, "x", dtypes)
+    rules.check_rank(x, "x", at_least=3)
+    check_length("kernel_shape", attrs.kernel_shape, x.rank - 2)
+    return TensorType((*x.shape[:2], *attrs.output_sizes(attrs.kernel_shape, x.shape[2:])), x.dtype)
+
+
+def infer_pool(attrs: PoolAttrs, x: TensorType) -> TensorType:
+    return _pooled(attrs, x)
+
+
+class MaxPoolAttrs(PoolAttrs):
+    """Attributes of ONNX's MaxPool."""
+
+    return_indices: bool = opreg.field(default=False, doc="Also return where each maximum is in the flattened input.")
+    storage_order: int = opreg.field(
+        default=0, ge=0, le=1, doc="Whether indices count the spatial axes in row-major (0) or column-major (1) order."
+    )
+
+
+def infer_max_pool(attrs: MaxPoolAttrs, x: TensorType) -> TensorType | tuple[TensorType, TensorType]:
+    pooled = _pooled(attrs, x, "real")
+    return (pooled, TensorType(pooled.shape, "int64")) if attrs.return_indices else pooled
+
+
+@opreg.register_op(
+    "onnx.max_pool", attrs=MaxPoolAttrs, infer=infer_max_pool, mirrors=["onnx.MaxPool"], examples=_EXAMPLES
+)
+def max_pool(attrs: MaxPoolAttrs, x: np.ndarray) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+    """Return each window's maximum and, if asked, the index of its first occurrence.
+
+    A window that holds only padding gives the lowest finite value, and the index -1.
+    """
+    sizes = x.shape[2:]
+    window = attrs.placed(attrs.kernel_shape, sizes)
+    maxima, cells = kernels.argmax_pool(x, window) if attrs.return_indices else (kernels.max_pool(x, window), None)
+    if opreg.dtype_kind(x.dtype) == "float" and (empty := window.counts(sizes) == 0).any():
+        maxima[:, :, empty] = limits(x.dtype)[0]
+    if cells is None:
+        return maxima
+    found = cells >= 0
+    if attrs.storage_order and found.any():
+        cells = np.arange(math.prod(sizes)).reshape(sizes, order="F").ravel()[cells]
+    planes = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *(1,) * len(sizes))
+    return maxima, np.where(found, cells + planes * math.prod(sizes), -1)
+
+
+class AveragePoolAttrs(PoolAttrs):
+    """Attributes of ONNX's AveragePool."""
+
+    count_include_pad: bool = opreg.field(default=False, doc="Count padding among the cells that are averaged.")
+
+
+@opreg.register_op(
+    "onnx.average_pool", attrs=AveragePoolAttrs, infer=infer_pool, mirrors=["onnx.AveragePool"], examples=_EXAMPLES
+)
+def average_pool(attrs: AveragePoolAttrs, x: np.ndarray) -> np.ndarray:
+    """Return each window's mean. What `ceil_mode` lets hang over the padding never counts."""
+    return kernels.avg_pool(x, attrs.placed(attrs.kernel_shape, x.shape[2:]), count_padding=attrs.count_include_pad)
+
+
+class LpPoolAttrs(PoolAttrs):
+    """Attributes of ONNX's LpPool."""
+
+    p: int = opreg.field(default=2, ge=1, doc="The order of the norm.")
+
+
+@opreg.register_op("onnx.lp_pool", attrs=LpPoolAttrs, infer=infer_pool, mirrors=["onnx.LpPool"], examples=_EXAMPLES)
+def lp_pool(attrs: LpPoolAttrs, x: np.ndarray) -> np.ndarray:
+    """Return each window's p-norm."""
+    return kernels.lp_pool(x, attrs.placed(attrs.kernel_shape, x.shape[2:]), attrs.p)
+
+
+class MaxUnpoolAttrs(StridedAttrs):
+    """Attributes of ONNX's MaxUnpool."""
+
+    kernel_shape: tuple[int, ...] = opreg.field(ge=1, doc="The pool's number of taps along each axis.")
+    output_shape: Late[tuple[DimLike, ...] | None] = opreg.field(
+        default=None, ge=0, doc="The output's whole shape; if absent, the smallest that pools to the input's."
+    )
+
+
+def _unpooled_shape(attrs: MaxUnpoolAttrs, shape: tuple[DimLike, ...]) -> tuple[DimLike, ...]:
+    check_length("kernel_shape", attrs.kernel_shape, len(shape) - 2)
+    check_length("output_shape", attrs.output_shape, len(shape))
+    window = attrs.window(attrs.kernel_shape)
+    return attrs.output_shape or (*shape[:2], *checked_sizes(window.transposed_shape(shape[2:])))
+
+
+def infer_max_unpool(attrs: MaxUnpoolAttrs, x: TensorType, indices: TensorType) -> TensorType:
+    rules.check_dtype(indices, "indices", "int64")
+    rules.check_rank(x, "x", at_least=3)
+    rules.check_shape(indices, "indices", x.shape)
+    return TensorType(_unpooled_shape(attrs, x.shape), x.dtype)
+
+
+@opreg.register_op(
+    "onnx.max_unpool",
+    attrs=MaxUnpoolAttrs,
+    infer=infer_max_unpool,
+    mirrors=["onnx.MaxUnpool"],
+    arguments={"indices": "Where each element goes in the flattened output, as `onnx.max_pool` gives them."},
+    examples=lambda: [Example(TensorType((1, 2, 2), "float32"), np.array([[[0, 2], [4, 5]]]), kernel_shape=(2,))],
+)
+def max_unpool(attrs: MaxUnpoolAttrs, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """Put each element where its index says, among zeros. Of several with one index, the last stays."""
+    out = np.zeros([int(size) for size in _unpooled_shape(attrs, x.shape)], x.dtype)
+    if (stray := indices[(indices < 0) | (indices >= out.size)]).size:
+        raise opreg.DataIndexError(f"indices holds {stray[0]}, but the output has {out.size} elements")
+    out.put(indices, x)
+    return out
+
+
+class Col2ImAttrs(DilatedAttrs):
+    """Attributes of ONNX's Col2Im."""
+
+    image_shape: Late[tuple[DimLike, ...]] = opreg.field(ge=0, doc="The output's spatial sizes.")
+    block_shape: Late[tuple[DimLike, ...]] = opreg.field(ge=1, doc="The number of taps along each axis.")
+
+
+def infer_col2im(attrs: Col2ImAttrs, x: TensorType) -> TensorType:
+    rules.check_dtype(x, "x", "number")
+    rules.require(len(attrs.image_shape) > 0, "image_shape needs at least one entry")
+    check_length("block_shape", attrs.block_shape, len(attrs.image_shape))
+    count = opreg.dim_product(positions(attrs.window(attrs.block_shape), attrs.image_shape))
+    rules.check_shape(x, "x", ("batch", "channels * taps", count))
+    taps = opreg.dim_product(attrs.block_shape)
+    rules.require(opreg.prove_eq(x.shape[1] % taps, 0), f"x's axis 1 must be a multiple of {taps}, got {x.shape[1]}")
+    return TensorType((x.shape[0], x.shape[1] // taps, *attrs.image_shape), x.dtype)
+
+
+@opreg.register_op(
+    "onnx.col2im",
+    attrs=Col2ImAttrs,
+    infer=infer_col2im,
+    mirrors=["onnx.Col2Im"],
+    arguments={"x": "(batch, channels * taps, window positions)."},
+    examples=[Example(TensorType((2, 8, 6), "float32"), image_shape=(3, 4), block_shape=(2, 2))],
+)
+def col2im(attrs: Col2ImAttrs, x: np.ndarray) -> np.ndarray:
+    """Add the blocks that a sliding window cut out back into an image."""
+    window = attrs.window(attrs.block_shape)
+    sizes, planes = [int(size) for size in attrs.image_shape], (len(x), x.shape[1] // math.prod(window.kernel))
+    blocks = x.reshape(*planes, *window.kernel, *window.output_shape(sizes))
+    out = np.zeros((*planes, *sizes), x.dtype if x.dtype.kind == "c" else kernels.sum_dtype(x.dtype))
+    for tap, outputs, cells in window.taps(sizes):
+        out[:, :, *cells] += blocks[:, :, *tap, *outputs].astype(out.dtype, copy=False)
+    return out.astype(x.dtype, copy=False)

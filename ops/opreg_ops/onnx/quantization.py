@@ -1,0 +1,196 @@
+"""ONNX's conversions between real numbers and quantised ones."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, Example, TensorType, rules
+from opreg_ops.kernels.blockwise import blockwise
+from opreg_ops.kernels.resample import float_dtype
+from opreg_ops.onnx.casts import convert, limits
+
+# fmt: off
+__all__ = [
+    "DequantizeLinearAttrs", "QuantizeLinearAttrs", "dequantize_linear", "dynamic_quantize_linear", "quantize_linear",
+]
+# fmt: on
+
+
+class ScalingAttrs(Attrs):
+    """Which elements share a scale and a zero point."""
+
+    axis: int = opreg.field(default=1, doc="The axis along which the scale varies, unless it has one element.")
+    block_size: int = opreg.field(
+        default=0, ge=0, doc="If not 0, the scale has x's rank, and each entry serves this many along `axis`."
+    )
+
+
+def _check_scaling(attrs: ScalingAttrs, x: TensorType, scale: TensorType, zero_point: TensorType | None) -> None:
+    for name, given in ("scale", scale), ("zero_point", zero_point):
+        if given is None or (given.rank <= 1 and opreg.prove_eq(given.size, 1) is not False):
+            continue
+        axis = rules.axis(attrs.axis, x.rank)
+        if attrs.block_size:
+            blocks = opreg.ceil_div(x.shape[axis], attrs.block_size)
+            rules.check_shape(given, name, (*x.shape[:axis], blocks, *x.shape[axis + 1 :]))
+        else:
+            rules.check_shape(given, name, (x.shape[axis],))
+
+
+def _spread(attrs: ScalingAttrs, given: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Return a scale or zero point in a form that broadcasts to the data."""
+    if given.size == 1:
+        return given.reshape(())
+    axis = attrs.axis % len(shape)
+    if attrs.block_size:
+        return given.take(np.arange(shape[axis]) // attrs.block_size, axis)
+    return given.reshape(len(given), *(1,) * (len(shape) - axis - 1))
+
+
+def storing(dtype: np.dtype, saturate: bool = True) -> Callable[[np.ndarray, np.ndarray, np.ndarray], None]:
+    """Return a function that rounds steps of the scale, adds a zero point and writes them, saturated, as `dtype`."""
+    integers, (low, high) = opreg.dtype_kind(dtype) != "float", limits(dtype)
+
+    def store(steps: np.ndarray, zero_point: np.ndarray, out: np.ndarray) -> None:
+        if integers:
+            rounded = np.asarray(np.rint(steps) + zero_point)
+            # NaN has no integer; fmax makes it the lowest, as onnxruntime does.
+            out[...] = np.fmax(rounded, low, out=rounded).clip(None, high, out=rounded)
+        else:
+            # Subtracting the negated zero point keeps the sign of a zero.
+            out[...] = convert(np.asarray(steps - (0 - zero_point)), dtype, saturate)
+
+    return store
+
+
+def _zeros(attrs: ScalingAttrs, zero_point: np.ndarray | None, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return np.zeros((), dtype) if zero_point is None else _spread(attrs, zero_point, shape).astype(dtype)
+
+
+def _is_quantized(dtype: np.dtype) -> bool:
+    kind = opreg.dtype_kind(dtype)
+    return dtype.itemsize == 1 if kind == "float" else kind in ("int", "uint") and dtype.itemsize <= 2
+
+
+class QuantizeLinearAttrs(ScalingAttrs):
+    """Attributes of ONNX's QuantizeLinear."""
+
+    output_dtype: opreg.OptionalDType = opreg.field(
+        default=None, doc="The result's dtype; if absent, the zero point's, or uint8."
+    )
+    saturate: bool = opreg.field(
+        default=True, doc="For 8-bit floats: what is out of range becomes the nearest finite value, not inf or NaN."
+    )
+    precision: opreg.OptionalDType = opreg.field(
+        default=None,
+        dtypes=["float16", "bfloat16", "float32", "float64"],
+        doc="The dtype of the division; if absent, the scale's.",
+    )
+
+
+def _quantized_dtype(attrs: QuantizeLinearAttrs, zero_point: TensorType | np.ndarray | None) -> np.dtype:
+    implied = np.dtype("uint8") if zero_point is None else zero_point.dtype
+    return implied if attrs.output_dtype is None else attrs.output_dtype
+
+
+def infer_quantize(
+    attrs: QuantizeLinearAttrs, x: TensorType, scale: TensorType, zero_point: TensorType | None = None
+) -> TensorType:
+    rules.check_dtype(x, "x", "float", "int32")
+    rules.check_dtype(scale, "scale", "float", "int32")
+    dtype = _quantized_dtype(attrs, zero_point)
+    if not _is_quantized(dtype):
+        raise opreg.DTypeError(f"the result needs an integer of up to 16 bits or a float of up to 8, got {dtype.name}")
+    if zero_point is not None:
+        rules.check_dtype(zero_point, "zero_point", dtype.name)
+    _check_scaling(attrs, x, scale, zero_point)
+    return TensorType(x.shape, dtype)
+
+
+def _examples(x: str) -> list[Example]:
+    return [
+        Example(TensorType((2, 5), x), TensorType(shape, "float32"), TensorType(shape, "int8"), block_size=size)
+        for shape, size in [((), 0), ((5,), 0), ((2, 3), 2)]
+    ]
+
+
+@opreg.register_op(
+    "onnx.quantize_linear",
+    attrs=QuantizeLinearAttrs,
+    infer=infer_quantize,
+    mirrors=["onnx.QuantizeLinear"],
+    examples=_examples("float32"),
+)
+def quantize_linear(
+    attrs: QuantizeLinearAttrs, x: np.ndarray, scale: np.ndarray, zero_point: np.ndarray | None = None
+) -> np.ndarray:
+    """Return `saturate(round(x / scale) + zero_point)`, for the whole tensor, along an axis or in blocks.
+
+    Ties go to even before the zero point is added.
+    """
+    dtype, precision = _quantized_dtype(attrs, zero_point), attrs.precision
+    if precision is None:
+        precision = scale.dtype if scale.itemsize > 1 and scale.dtype.kind != "i" else float_dtype(scale.dtype)
+    store, wide = storing(dtype, attrs.saturate), float_dtype(precision)
+
+    def quantize(x: np.ndarray, scale: np.ndarray, zero_point: np.ndarray, out: np.ndarray) -> None:
+        store((convert(x, precision) / scale).astype(wide, copy=False), zero_point, out)
+
+    scales = convert(_spread(attrs, scale, x.shape), precision)
+    return blockwise(quantize, x, scales, _zeros(attrs, zero_point, x.shape, wide), dtype=dtype)
+
+
+class DequantizeLinearAttrs(ScalingAttrs):
+    """Attributes of ONNX's DequantizeLinear."""
+
+    output_dtype: opreg.OptionalDType = opreg.field(
+        default=None, dtypes=["float16", "bfloat16", "float32"], doc="The result's dtype; if absent, the scale's."
+    )
+
+
+def infer_dequantize(
+    attrs: DequantizeLinearAttrs, x: TensorType, scale: TensorType, zero_point: TensorType | None = None
+) -> TensorType:
+    if not _is_quantized(x.dtype) and x.dtype != np.int32:
+        raise opreg.DTypeError(f"x needs int32, an integer of up to 16 bits or a float of up to 8, got {x.dtype.name}")
+    rules.check_dtype(scale, "scale", "float")
+    rules.same_dtype(x=x, zero_point=zero_point)
+    if attrs.output_dtype is None and scale.dtype.itemsize == 1:
+        raise opreg.DTypeError(f"a scale of {scale.dtype.name} needs an output_dtype")
+    _check_scaling(attrs, x, scale, zero_point)
+    return TensorType(x.shape, scale.dtype if attrs.output_dtype is None else attrs.output_dtype)
+
+
+@opreg.register_op(
+    "onnx.dequantize_linear",
+    attrs=DequantizeLinearAttrs,
+    infer=infer_dequantize,
+    mirrors=["onnx.DequantizeLinear"],
+    examples=_examples("int8"),
+)
+def dequantize_linear(
+    attrs: DequantizeLinearAttrs, x: np.ndarray, scale: np.ndarray, zero_point: np.ndarray | None = None
+) -> np.ndarray:
+    """Return `(x - zero_point) * scale`, for the whole tensor, along an axis or in blocks."""
+    exact, wide = float_dtype(x.dtype), float_dtype(scale.dtype)
+
+    def dequantize(x: np.ndarray, scale: np.ndarray, zero_point: np.ndarray, out: np.ndarray) -> None:
+        out[...] = (x.astype(exact) - zero_point).astype(wide, copy=False) * scale
+
+    operands = _spread(attrs, scale, x.shape).astype(wide), _zeros(attrs, zero_point, x.shape, exact)
+    return blockwise(dequantize, x, *operands, dtype=scale.dtype if attrs.output_dtype is None else attrs.output_dtype)
+
+
+def infer_dynamic_quantize(attrs: Attrs, x: TensorType) -> tuple[TensorType, ...]:
+    rules.check_dtype(x, "x", "float32")
+    return TensorType(x.shape, "uint8"), TensorType((), "float32"), TensorType((), "uint8")
+
+
+@opreg.register_op("onnx.dynamic_quantize_linear", infer=infer_dynamic_quantize, mirrors=["onnx.DynamicQuantizeLinear"])
+def dynamic_quantize_linear(attrs: Attrs, x: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Quantise to uint8 over the range of x and 0, giving the result, its scale and its zero point."""
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale = np.asarray((high - low) / 255 if low != high else 1, np.float32)
+    zero_point = quantize_linear.compute(QuantizeLinearAttrs(), np.asarray(-low), scale)
+    return quantize_linear.compute(QuantizeLinearAttrs(), x, scale, zero_point), scale, zero_point

@@ -1,0 +1,182 @@
+"""ONNX's Fourier transforms, windows and mel filters. A last axis of 2 holds real and imaginary parts."""
+
+from typing import Literal
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, DimLike, Example, Late, TensorType, rules
+from opreg_ops.kernels.elementwise import cast, widened
+
+# fmt: off
+__all__ = [
+    "CosineWindowAttrs", "DFTAttrs", "MelWeightMatrixAttrs", "STFTAttrs", "cosine_window", "dft", "mel_weight_matrix",
+    "stft",
+]
+# fmt: on
+
+
+def _check_parts(x: TensorType, name: str, *counts: int) -> None:
+    rules.check_dtype(x, name, "float")
+    if all(opreg.prove_eq(x.shape[-1], count) is False for count in counts):
+        wanted = " or ".join(f"{count} ({'real' if count == 1 else 'complex'})" for count in counts)
+        raise opreg.ShapeError(f"{name} needs a last axis of {wanted}, got {x.shape[-1]}")
+
+
+def _numbers(x: np.ndarray) -> np.ndarray:
+    x = widened(x)
+    return x[..., 0] if x.shape[-1] == 1 else np.ascontiguousarray(x).view(f"c{2 * x.itemsize}")[..., 0]
+
+
+def _parts(numbers: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    parts = [numbers.real, numbers.imag] if np.iscomplexobj(numbers) else [numbers]
+    return np.stack(parts, axis=-1).astype(dtype, copy=False)
+
+
+class DFTAttrs(Attrs):
+    """Attributes of ONNX's DFT."""
+
+    dft_length: Late[DimLike | None] = opreg.field(
+        default=None, ge=1, doc="The signal's length, reached by cutting or by adding zeros; if absent, what x implies."
+    )
+    axis: Late[int] = opreg.field(default=-2, doc="The axis of the signal, which is not the last.")
+    inverse: bool = opreg.field(default=False, doc="Go from the spectrum to the signal, dividing by its length.")
+    onesided: bool = opreg.field(
+        default=False, doc="The signal is real, and the spectrum leaves out its mirrored half."
+    )
+
+
+def _length(attrs: DFTAttrs, size: DimLike) -> DimLike:
+    implied = 2 * (size - 1) if attrs.inverse and attrs.onesided else size
+    return implied if attrs.dft_length is None else attrs.dft_length
+
+
+def infer_dft(attrs: DFTAttrs, x: TensorType) -> TensorType:
+    rules.check_rank(x, "x", at_least=2)
+    _check_parts(x, "x", *([1 + attrs.inverse] if attrs.onesided else [1, 2]))
+    parts = 1 if attrs.inverse and attrs.onesided else 2
+    if not rules.known(attrs.axis):
+        return TensorType((*(opreg.unknown_dim() for _ in x.shape[1:]), parts), x.dtype)
+    axis = rules.axis(attrs.axis, x.rank)
+    rules.require(axis < x.rank - 1, f"axis {attrs.axis} is the one that holds real and imaginary parts")
+    length = _length(attrs, x.shape[axis])
+    rules.require(opreg.prove_le(1, length), f"the signal needs a length of at least 1, got {length}")
+    size = length // 2 + 1 if attrs.onesided and not attrs.inverse else length
+    return TensorType((*x.shape[:axis], size, *x.shape[axis + 1 : -1], parts), x.dtype)
+
+
+@opreg.register_op(
+    "onnx.dft",
+    attrs=DFTAttrs,
+    infer=infer_dft,
+    mirrors=["onnx.DFT"],
+    examples=[Example(TensorType((2, 6, parts), "float32")) for parts in (1, 2)],
+)
+def dft(attrs: DFTAttrs, x: np.ndarray) -> np.ndarray:
+    """Return the discrete Fourier transform, or its inverse, along one axis."""
+    axis = attrs.axis % x.ndim
+    if not x.size:
+        return np.zeros(dft.infer(TensorType.of(x), **attrs.field_values()).shape, x.dtype)
+    transform = getattr(np.fft, "i" * attrs.inverse + "r" * attrs.onesided + "fft")
+    return _parts(transform(_numbers(x), _length(attrs, x.shape[axis]), axis), x.dtype)
+
+
+class STFTAttrs(Attrs):
+    """Attributes of ONNX's STFT."""
+
+    frame_step: Late[DimLike] = opreg.field(ge=1, doc="The distance between the starts of frames.")
+    frame_length: Late[DimLike | None] = opreg.field(
+        default=None, ge=1, doc="The length of a frame; if absent, the window's, or else the signal's."
+    )
+    onesided: bool = opreg.field(default=True, doc="Leave out the mirrored half of a real signal's spectrum.")
+
+
+def infer_stft(attrs: STFTAttrs, signal: TensorType, window: TensorType | None = None) -> TensorType:
+    rules.check_rank(signal, "signal", 3)
+    _check_parts(signal, "signal", *([1] if attrs.onesided else [1, 2]))
+    rules.same_dtype(signal=signal, window=window)
+    length = signal.shape[1] if attrs.frame_length is None else attrs.frame_length
+    if window is not None:
+        rules.check_shape(window, "window", ["length" if attrs.frame_length is None else length])
+        length = window.shape[0]
+    rules.require(opreg.prove_le(1, length), "a frame cannot be empty")
+    rules.require(opreg.prove_le(length, signal.shape[1]), f"a frame of {length} is longer than the signal")
+    frames = (signal.shape[1] - length) // attrs.frame_step + 1
+    return TensorType((signal.shape[0], frames, length // 2 + 1 if attrs.onesided else length, 2), signal.dtype)
+
+
+@opreg.register_op(
+    "onnx.stft",
+    attrs=STFTAttrs,
+    infer=infer_stft,
+    mirrors=["onnx.STFT"],
+    arguments={"signal": "(batch, samples, 1 or 2).", "window": "A factor for each sample of a frame."},
+    examples=[Example(TensorType((2, 9, 1), "float32"), TensorType((4,), "float32"), frame_step=2)],
+)
+def stft(attrs: STFTAttrs, signal: np.ndarray, window: np.ndarray | None = None) -> np.ndarray:
+    """Return the Fourier transform of each frame of a signal, as (batch, frames, bins, 2)."""
+    length = int(attrs.frame_length or signal.shape[1]) if window is None else len(window)
+    frames = np.lib.stride_tricks.sliding_window_view(_numbers(signal), length, axis=1)[:, :: int(attrs.frame_step)]
+    if window is not None:
+        frames = frames * widened(window)
+    return _parts(np.fft.rfft(frames) if attrs.onesided else np.fft.fft(frames), signal.dtype)
+
+
+_COSINES = {"hann": (0.5, -0.5), "hamming": (25 / 46, -21 / 46), "blackman": (0.42, -0.5, 0.08)}
+
+
+class CosineWindowAttrs(Attrs):
+    """Attributes of ONNX's HannWindow, HammingWindow and BlackmanWindow."""
+
+    size: Late[DimLike] = opreg.field(ge=0, doc="The number of samples.")
+    kind: Literal["hann", "hamming", "blackman"] = opreg.field(doc="Which sum of cosines to use.")
+    periodic: bool = opreg.field(default=True, doc="Leave out the last sample of a symmetric window one longer.")
+    dtype: opreg.DType = opreg.field(default="float32", doc="The result's dtype.")
+
+
+def infer_cosine_window(attrs: CosineWindowAttrs) -> TensorType:
+    return TensorType((attrs.size,), attrs.dtype)
+
+
+@opreg.register_op(
+    "onnx.cosine_window",
+    attrs=CosineWindowAttrs,
+    infer=infer_cosine_window,
+    mirrors=["onnx.HannWindow", "onnx.HammingWindow", "onnx.BlackmanWindow"],
+)
+def cosine_window(attrs: CosineWindowAttrs) -> np.ndarray:
+    """Return a Hann, Hamming or Blackman window. Hamming's constant is 25/46, not the rounded 0.54."""
+    size = int(attrs.size)
+    angles = 2 * np.pi * np.arange(size) / (size - (not attrs.periodic))
+    return cast(np.asarray(sum(c * np.cos(k * angles) for k, c in enumerate(_COSINES[attrs.kind]))), attrs.dtype)
+
+
+class MelWeightMatrixAttrs(Attrs):
+    """Attributes of ONNX's MelWeightMatrix."""
+
+    num_mel_bins: Late[DimLike] = opreg.field(ge=0, doc="The number of filters.")
+    dft_length: Late[DimLike] = opreg.field(ge=0, doc="The length of the transform whose spectrum is filtered.")
+    sample_rate: Late[int] = opreg.field(ge=1, doc="Samples a second.")
+    lower_edge_hertz: Late[float] = opreg.field(ge=0, lt=1e18, doc="Where the first filter begins.")
+    upper_edge_hertz: Late[float] = opreg.field(ge=0, lt=1e18, doc="The top of the range that the filters divide.")
+    dtype: opreg.DType = opreg.field(default="float32", doc="The result's dtype.")
+
+
+def infer_mel_weight_matrix(attrs: MelWeightMatrixAttrs) -> TensorType:
+    return TensorType((attrs.dft_length // 2 + 1, attrs.num_mel_bins), attrs.dtype)
+
+
+@opreg.register_op(
+    "onnx.mel_weight_matrix",
+    attrs=MelWeightMatrixAttrs,
+    infer=infer_mel_weight_matrix,
+    mirrors=["onnx.MelWeightMatrix"],
+)
+def mel_weight_matrix(attrs: MelWeightMatrixAttrs) -> np.ndarray:
+    """Return triangular filters, evenly spaced in mels, as (frequency bins, filters). Corners fall on whole bins."""
+    length, edges = int(attrs.dft_length), np.array([attrs.lower_edge_hertz, attrs.upper_edge_hertz])
+    mels = np.linspace(*np.log1p(edges / 700), int(attrs.num_mel_bins) + 2, endpoint=False)
+    corners = (length + 1) * 700 * np.expm1(mels) // attrs.sample_rate
+    left, peak, right, bins = corners[:-2], corners[1:-1], corners[2:], np.arange(length // 2 + 1)[:, None]
+    slopes = np.where(bins < peak, (bins - left) / (peak - left), (right - bins) / (right - peak))
+    return cast(np.where(bins == peak, 1, np.fmax(slopes, 0)), attrs.dtype)
