@@ -1,3 +1,4 @@
 """Gradients."""
 
+from opreg_ops.grad.losses import *
 from opreg_ops.grad.pool import *

@@ -1,11 +1,15 @@
 """Neural network layers."""
 
 from opreg_ops.nn.activations import *
-from opreg_ops.nn.norms import *
-from opreg_ops.nn.padding import *
-from opreg_ops.nn.rearrange import *
-from opreg_ops.nn.upsample import *
 from opreg_ops.nn.adaptive_pool import *
 from opreg_ops.nn.conv import *
 from opreg_ops.nn.conv_transpose import *
+from opreg_ops.nn.linear import *
+from opreg_ops.nn.local_norms import *
+from opreg_ops.nn.losses import *
+from opreg_ops.nn.multihead import *
+from opreg_ops.nn.norms import *
+from opreg_ops.nn.padding import *
 from opreg_ops.nn.pool import *
+from opreg_ops.nn.rearrange import *
+from opreg_ops.nn.upsample import *

@@ -2,6 +2,7 @@
 
 from opreg_ops.tensor.binary import *
 from opreg_ops.tensor.casts import *
+from opreg_ops.tensor.contraction import *
 from opreg_ops.tensor.creation import *
 from opreg_ops.tensor.diagonals import *
 from opreg_ops.tensor.gathering import *
@@ -10,10 +11,12 @@ from opreg_ops.tensor.linalg import *
 from opreg_ops.tensor.rearrange import *
 from opreg_ops.tensor.reductions import *
 from opreg_ops.tensor.reshaping import *
+from opreg_ops.tensor.scans import *
 from opreg_ops.tensor.scattering import *
 from opreg_ops.tensor.search import *
 from opreg_ops.tensor.slicing import *
 from opreg_ops.tensor.sorting import *
+from opreg_ops.tensor.statistics import *
 from opreg_ops.tensor.ternary import *
 from opreg_ops.tensor.unary import *
 

@@ -5,7 +5,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, TensorType, field, rules
 from opreg_ops.kernels import matmul as kernel
-from opreg_ops.kernels.elementwise import elementwise, widened, working_dtype
+from opreg_ops.kernels.elementwise import cast, elementwise, widened, working_dtype
 
 __all__ = ["MatmulAttrs", "matmul", "outer"]
 
@@ -22,17 +22,18 @@ def product_dtype(out_dtype: np.dtype | None, **inputs: TensorType) -> np.dtype:
         rules.check_dtype(tensor, name, "real")
     if out_dtype is None:
         return rules.same_dtype(**inputs)
-    floats = any(opreg.dtype_kind(tensor.dtype) == "float" for tensor in inputs.values())
-    rules.check_dtype(TensorType((), out_dtype), "out_dtype", "float" if floats else "real")
+    rules.check_dtype(TensorType((), out_dtype), "out_dtype", "real")
     return out_dtype
 
 
 def matrix_product(a: np.ndarray, b: np.ndarray, out_dtype: np.dtype | None) -> np.ndarray:
     """Return `a @ b` for any dtypes that `product_dtype` accepts."""
     dtype = a.dtype if out_dtype is None else out_dtype
-    if all(x.kind in "iu" or opreg.dtype_kind(x) == "float" for x in (a.dtype, b.dtype, dtype)):
+    if opreg.dtype_kind(dtype) == "float":
         return kernel.matmul(a, b, dtype)
-    return kernel.matmul(widened(a), widened(b), working_dtype(dtype)).astype(dtype)
+    # As in TVM, floats become integers before they are multiplied.
+    a, b = (widened(cast(x, dtype) if opreg.dtype_kind(x.dtype) == "float" else x) for x in (a, b))
+    return kernel.matmul(a, b, working_dtype(dtype)).astype(dtype, copy=False)
 
 
 def infer_matmul(attrs: MatmulAttrs, x1: TensorType, x2: TensorType) -> TensorType:

@@ -1,0 +1,103 @@
+"""Einstein summation."""
+
+import math
+import re
+import string
+from collections.abc import Sequence
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, DimLike, Example, TensorType, field, rules
+from opreg_ops.kernels.elementwise import widened
+from opreg_ops.tensor.linalg import product_dtype
+
+__all__ = ["EinsumAttrs", "einsum"]
+
+_TERM = r"[A-Za-z]*(\.\.\.[A-Za-z]*)?"
+_EQUATION = re.compile(rf"{_TERM}(,{_TERM})*(->{_TERM})?")
+
+# Below this many multiply-adds, planning a contraction takes longer than it saves.
+_SMALL = 1 << 15
+
+
+class EinsumAttrs(Attrs, type_key="relax.attrs.EinsumAttrs"):
+    """Attributes of Einstein summation."""
+
+    subscripts: str = field(doc="A letter for each axis of each operand, then of the result, as in `...ij,jk->...ik`.")
+
+    def __attrs_post_init__(self) -> None:
+        if not _EQUATION.fullmatch(self.subscripts.replace(" ", "")):
+            raise opreg.InvalidValueError(
+                f"subscripts needs terms of letters with at most one '...' each, as in 'ij,jk->ik', "
+                f"got {opreg.brief(self.subscripts)}"
+            )
+
+
+def _spelled_out(subscripts: str, ranks: Sequence[int]) -> tuple[list[str], str]:
+    """Return the operands' terms and the result's, with unused letters for the axes that `...` stands for."""
+    left, arrow, output = subscripts.replace(" ", "").partition("->")
+    terms = left.split(",")
+    if len(terms) != len(ranks):
+        raise opreg.ShapeError(f"subscripts {subscripts!r} needs {len(terms)} operands, got {len(ranks)}")
+    hidden = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks)]
+    for index, (term, extra) in enumerate(zip(terms, hidden)):
+        if extra < 0 or (extra and "..." not in term):
+            raise opreg.ShapeError(f"the term {term!r} does not fit operand {index}, of rank {ranks[index]}")
+    if not arrow:
+        output = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
+    for letter in output.replace("...", ""):
+        if letter not in left or output.count(letter) > 1:
+            raise opreg.InvalidValueError(f"in {subscripts!r}, {letter} must be in an operand, and once in the result")
+    spare = "".join(letter for letter in string.ascii_letters if letter not in left)[: max(hidden)]
+    if len(spare) < max(hidden):
+        raise opreg.UnsupportedError(f"subscripts {subscripts!r} stands for more than 52 different axes")
+    terms = [term.replace("...", spare[len(spare) - extra :]) for term, extra in zip(terms, hidden)]
+    return terms, output.replace("...", spare)
+
+
+def _sizes(terms: Sequence[str], shapes: Sequence[Sequence[DimLike]]) -> dict[str, DimLike]:
+    sizes: dict[str, DimLike] = {}
+    for index, (term, shape) in enumerate(zip(terms, shapes)):
+        own: dict[str, DimLike] = {}
+        for letter, dim in zip(term, shape):
+            own[letter] = rules.same_dim(own.get(letter, dim), dim, f"the axes {letter} of operand {index}")
+        for letter, dim in own.items():
+            try:
+                sizes[letter] = opreg.dim_broadcast(sizes.get(letter, 1), dim)
+            except opreg.ShapeError:
+                axis = term.index(letter)
+                message = f"axis {axis} of operand {index} needs size {sizes[letter]} or 1, got {dim}"
+                raise opreg.ShapeError(message) from None
+    return sizes
+
+
+def infer_einsum(attrs: EinsumAttrs, operands: Sequence[TensorType]) -> TensorType:
+    terms, output = _spelled_out(attrs.subscripts, [operand.rank for operand in operands])
+    sizes = _sizes(terms, [operand.shape for operand in operands])
+    dtype = product_dtype(None, **{f"operand {index}": operand for index, operand in enumerate(operands)})
+    return TensorType([sizes[letter] for letter in output], dtype)
+
+
+def _example(subscripts: str, *shapes: tuple[int, ...]) -> Example:
+    return Example([TensorType(shape, "float32") for shape in shapes], subscripts=subscripts)
+
+
+@opreg.register_op(
+    "einsum",
+    attrs=EinsumAttrs,
+    infer=infer_einsum,
+    mirrors=["relax.einsum", "relax.attrs.EinsumAttrs", "relay.attrs.EinsumAttrs"],
+    examples=[_example("...ij,...jk->...ik", (2, 1, 2, 3), (4, 3, 2)), _example("iij", (2, 2, 3))],
+)
+def einsum(attrs: EinsumAttrs, operands: Sequence[np.ndarray]) -> np.ndarray:
+    """Multiply the operands along axes with the same letter, and sum over those that the result lacks.
+
+    Without `->`, the result has the axes of `...` and then the letters that occur once, in ASCII order.
+    An axis of size 1 broadcasts against those of other operands.
+    """
+    terms, output = _spelled_out(attrs.subscripts, [operand.ndim for operand in operands])
+    sizes = {letter: int(size) for letter, size in _sizes(terms, [operand.shape for operand in operands]).items()}
+    arrays = [np.broadcast_to(widened(x), [sizes[letter] for letter in term]) for x, term in zip(operands, terms)]
+    result = np.einsum(f"{','.join(terms)}->{output}", *arrays, optimize=math.prod(sizes.values()) > _SMALL)
+    return np.asarray(result).astype(operands[0].dtype, copy=False)

@@ -1,0 +1,125 @@
+"""Reductions that measure spread or pick an element by its rank."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, TensorType, field, rules
+from opreg_ops.kernels.elementwise import widened
+from opreg_ops.kernels.reduce import as_rows, moments
+from opreg_ops.tensor.reductions import StatisticalAttrs, reduced_axes, reduced_shape, reduced_type
+
+__all__ = ["ArgmaxArgminAttrs", "VarianceAttrs", "argmax", "argmin", "median", "std", "variance"]
+
+
+class VarianceAttrs(StatisticalAttrs, type_key="relay.attrs.VarianceAttrs"):
+    """Attributes of the variance and the standard deviation."""
+
+    unbiased: bool = field(default=False, doc="Divide by one less than the number of elements.")
+
+
+def infer_spread(attrs: VarianceAttrs, x: TensorType) -> TensorType:
+    rules.check_dtype(x, "x", "float")
+    return reduced_type(attrs, x)
+
+
+def _variance(attrs: VarianceAttrs, x: np.ndarray) -> np.ndarray:
+    axes = reduced_axes(attrs.axis, attrs.exclude, x.ndim)
+    _, result = moments(x, axes, correction=attrs.unbiased)
+    return result if attrs.keepdims else result.squeeze(axes)
+
+
+_SPREAD = ["relax.attrs.StatisticalAttrs", "relay.attrs.VarianceAttrs"]
+
+
+@opreg.register_op("variance", attrs=VarianceAttrs, infer=infer_spread, mirrors=["relax.variance", *_SPREAD])
+def variance(attrs: VarianceAttrs, x: np.ndarray) -> np.ndarray:
+    """Return the mean squared distance from the mean along axes. Too few elements give NaN."""
+    return _variance(attrs, x).astype(x.dtype, copy=False)
+
+
+@opreg.register_op("std", attrs=VarianceAttrs, infer=infer_spread, mirrors=["relax.std", *_SPREAD])
+def std(attrs: VarianceAttrs, x: np.ndarray) -> np.ndarray:
+    """Return the square root of the variance along axes."""
+    return np.asarray(np.sqrt(_variance(attrs, x)), x.dtype)
+
+
+def _check_some(x: TensorType, axes: tuple[int, ...]) -> None:
+    for axis in axes:
+        rules.require(opreg.prove_le(1, x.shape[axis]), f"x needs an element to pick along axis {axis}, got {x}")
+
+
+def _has_indices(attrs: StatisticalAttrs) -> bool:
+    return attrs.axis is not None and len(attrs.axis) == 1 and not attrs.exclude
+
+
+def infer_median(attrs: StatisticalAttrs, x: TensorType) -> TensorType | tuple[TensorType, TensorType]:
+    rules.check_dtype(x, "x", "real")
+    values = reduced_type(attrs, x)
+    if rules.known(attrs.axis):
+        _check_some(x, reduced_axes(attrs.axis, attrs.exclude, x.rank))
+    return (values, TensorType(values.shape, "int64")) if _has_indices(attrs) else values
+
+
+@opreg.register_op(
+    "median", attrs=StatisticalAttrs, infer=infer_median, mirrors=["relax.median", "relax.attrs.StatisticalAttrs"]
+)
+def median(attrs: StatisticalAttrs, x: np.ndarray) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+    """Return the middle element along axes, the lower of two, or NaN if there is one.
+
+    If `axis` lists one axis to reduce, a second output holds the index, with equal elements counted in their order.
+    """
+    axes = reduced_axes(attrs.axis, attrs.exclude, x.ndim)
+    shape = tuple(map(int, reduced_shape(x.shape, axes, attrs.keepdims)))
+    rows = widened(as_rows(x, axes))
+    middle = (rows.shape[-1] - 1) // 2
+    order = rows.argsort(kind="stable") if _has_indices(attrs) else rows.argpartition(middle)
+    missing = np.isnan(rows)
+    index = np.where(missing.any(-1), missing.argmax(-1), order[..., middle])
+    values = np.take_along_axis(rows, index[..., None], -1).astype(x.dtype, copy=False).reshape(shape)
+    return (values, index.astype(np.int64, copy=False).reshape(shape)) if _has_indices(attrs) else values
+
+
+class ArgmaxArgminAttrs(Attrs, type_key="relax.attrs.ArgmaxArgminAttrs"):
+    """Attributes of argmax and argmin."""
+
+    axis: int | tuple[int, ...] | None = field(
+        default=None, doc="The axis to search, or several, or None for all. Several count as one, in row-major order."
+    )
+    keepdims: bool = field(default=False, doc="Keep each searched axis, with size 1.")
+    select_last_index: bool = field(default=False, doc="Pick the last of equal elements, and not the first.")
+    exclude: bool = field(default=False, doc="Search the axes that are not listed.")
+
+
+def _searched_axes(attrs: ArgmaxArgminAttrs, rank: int) -> tuple[int, ...]:
+    return reduced_axes((attrs.axis,) if isinstance(attrs.axis, int) else attrs.axis, attrs.exclude, rank)
+
+
+def infer_index(attrs: ArgmaxArgminAttrs, x: TensorType) -> TensorType:
+    rules.check_dtype(x, "x", "real", "bool")
+    axes = _searched_axes(attrs, x.rank)
+    _check_some(x, axes)
+    return TensorType(reduced_shape(x.shape, axes, attrs.keepdims), "int64")
+
+
+def _index(find: Callable[..., np.ndarray], attrs: ArgmaxArgminAttrs, x: np.ndarray) -> np.ndarray:
+    axes = _searched_axes(attrs, x.ndim)
+    rows = widened(as_rows(x, axes))
+    index = rows.shape[-1] - 1 - find(rows[..., ::-1], -1) if attrs.select_last_index else find(rows, -1)
+    return np.expand_dims(np.asarray(index, np.int64), axes if attrs.keepdims else ())
+
+
+_INDEX = ["relax.attrs.ArgmaxArgminAttrs", "relay.attrs.ArgReduceAttrs"]
+
+
+@opreg.register_op("argmax", attrs=ArgmaxArgminAttrs, infer=infer_index, mirrors=["relax.argmax", *_INDEX])
+def argmax(attrs: ArgmaxArgminAttrs, x: np.ndarray) -> np.ndarray:
+    """Return the int64 index of the largest element. A NaN wins, as in max."""
+    return _index(np.argmax, attrs, x)
+
+
+@opreg.register_op("argmin", attrs=ArgmaxArgminAttrs, infer=infer_index, mirrors=["relax.argmin", *_INDEX])
+def argmin(attrs: ArgmaxArgminAttrs, x: np.ndarray) -> np.ndarray:
+    """Return the int64 index of the smallest element. A NaN wins, as in min."""
+    return _index(np.argmin, attrs, x)
