@@ -3,6 +3,8 @@
 Importing this package loads no plugin, and so no op.
 """
 
+from typing import TYPE_CHECKING
+
 from opreg import passes, rules
 from opreg.attrs.annotations import DType, Late, OptionalDType, OptionalSeveral, Pair, Several, Shape
 from opreg.attrs.base import Attrs
@@ -50,18 +52,111 @@ from opreg.shapes.parse import parse_dim
 from opreg.shapes.types import TensorType, parse_type
 from opreg.threads import computing, parallel, windows
 
+if TYPE_CHECKING:
+    from opreg.debug.comparing import compare
+    from opreg.debug.dumping import dump
+    from opreg.debug.results import Comparison
+else:
+
+    def __getattr__(name):
+        # Most programs never debug a device, so these load at first use.
+        from importlib import import_module
+
+        if module := {"compare": "comparing", "dump": "dumping", "Comparison": "results"}.get(name):
+            return getattr(import_module(f"opreg.debug.{module}"), name)
+        raise AttributeError(f"module 'opreg' has no attribute {name!r}", name=name, obj=import_module("opreg"))
+
+
 # fmt: off
 __all__ = [
     "UNKNOWN",
-    "AnyOp", "ArgumentError", "Attrs", "ComputeError", "Configured", "DType", "DTypeError", "DataIndexError",
-    "DictAttrs", "Dim", "DimLike", "Example", "FieldInfo", "FileError", "FormatError", "Graph", "GraphError",
-    "InvalidValueError", "Late", "LimitError", "Limits", "Node", "NotFoundError", "Op", "OpregError", "OptionalDType",
-    "OptionalSeveral", "Pair", "Plugin", "PluginError", "RegistrationError", "Several", "Shape", "ShapeError", "Split",
-    "TensorType", "UndecidedError", "UnsupportedError", "Value", "about_file", "as_dtype", "atomic_write", "brief",
-    "ceil_div", "check_file", "check_limit", "computing", "constant", "dim_broadcast", "dim_max", "dim_min", "dim_or",
-    "dim_product", "dtype_kind", "evaluate_dim", "field", "freeze", "get_attrs", "get_limits", "get_op", "input",
-    "limits", "list_attrs", "list_ops", "list_plugins", "list_targets", "load", "packed", "parallel", "parse_dim",
-    "parse_json", "parse_type", "passes", "prove_eq", "prove_le", "register_op", "registry_scope", "rules",
-    "structural_diff", "structural_equal", "structural_hash", "substitute_dim", "suggest", "unknown_dim", "windows",
+    "AnyOp",
+    "ArgumentError",
+    "Attrs",
+    "Comparison",
+    "ComputeError",
+    "Configured",
+    "DType",
+    "DTypeError",
+    "DataIndexError",
+    "DictAttrs",
+    "Dim",
+    "DimLike",
+    "Example",
+    "FieldInfo",
+    "FileError",
+    "FormatError",
+    "Graph",
+    "GraphError",
+    "InvalidValueError",
+    "Late",
+    "LimitError",
+    "Limits",
+    "Node",
+    "NotFoundError",
+    "Op",
+    "OpregError",
+    "OptionalDType",
+    "OptionalSeveral",
+    "Pair",
+    "Plugin",
+    "PluginError",
+    "RegistrationError",
+    "Several",
+    "Shape",
+    "ShapeError",
+    "Split",
+    "TensorType",
+    "UndecidedError",
+    "UnsupportedError",
+    "Value",
+    "about_file",
+    "as_dtype",
+    "atomic_write",
+    "brief",
+    "ceil_div",
+    "check_file",
+    "check_limit",
+    "compare",
+    "computing",
+    "constant",
+    "dim_broadcast",
+    "dim_max",
+    "dim_min",
+    "dim_or",
+    "dim_product",
+    "dtype_kind",
+    "dump",
+    "evaluate_dim",
+    "field",
+    "freeze",
+    "get_attrs",
+    "get_limits",
+    "get_op",
+    "input",
+    "limits",
+    "list_attrs",
+    "list_ops",
+    "list_plugins",
+    "list_targets",
+    "load",
+    "packed",
+    "parallel",
+    "parse_dim",
+    "parse_json",
+    "parse_type",
+    "passes",
+    "prove_eq",
+    "prove_le",
+    "register_op",
+    "registry_scope",
+    "rules",
+    "structural_diff",
+    "structural_equal",
+    "structural_hash",
+    "substitute_dim",
+    "suggest",
+    "unknown_dim",
+    "windows",
 ]
 # fmt: on

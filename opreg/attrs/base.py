@@ -224,6 +224,11 @@ class Attrs:
         fields = ", ".join(f"{name}={format_value(value)}" for name, value in self.field_values().items())
         return f"{type(self).__name__}({fields})"
 
+    def _repr_html_(self) -> str:
+        from opreg.attrs.display import to_html
+
+        return to_html(self)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (type(self), self.field_values())
 

@@ -135,6 +135,11 @@ class Graph:
     def __repr__(self) -> str:
         return f"<Graph({', '.join(self.inputs)}) -> ({', '.join(self.outputs)}), {len(self.nodes)} nodes>"
 
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        from opreg.graph.drawing import notebook_forms
+
+        return notebook_forms(self)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, archive.to_memory(self)
 

@@ -1,0 +1,84 @@
+"""Finds ops and attrs classes by any of their names, and describes them as text and as JSON."""
+
+from typing import Any
+
+from opreg.attrs.base import Attrs
+from opreg.errors import NotFoundError, brief, suggest
+from opreg.ops.op import AnyOp
+from opreg.ops.registry import get_attrs, get_op, list_attrs, list_ops
+from opreg.text import table
+
+
+def find(name: str) -> tuple[type[Attrs] | None, list[AnyOp]]:
+    """Return the attrs class that a name stands for, if it does, and the ops that go with the name."""
+    try:
+        return None, [get_op(name)]
+    except NotFoundError:
+        ops = [get_op(known) for known in list_ops()]
+    keys = list_attrs()
+    named = [name] if name in keys else [key for key in keys if key.rpartition(".")[2] == name]
+    mirroring = [op for op in ops if name in op.mirrors]
+    if len(named) > 1 and not mirroring:
+        raise NotFoundError(f"{brief(name)} could be {' or '.join(named)}")
+    if len(named) == 1:
+        cls = get_attrs(named[0])
+        return cls, [op for op in ops if op.attrs is cls or op in mirroring]
+    if mirroring:
+        return None, mirroring
+    upstream = [mirror for op in ops for mirror in op.mirrors]
+    hint = suggest(name, [op.name for op in ops]) or suggest(name, [*upstream, *(k.rpartition(".")[2] for k in keys)])
+    raise NotFoundError(f"no op, attrs class or upstream name is spelt {brief(name)}{hint}")
+
+
+def summary(op: AnyOp) -> str:
+    """Return the first paragraph of an op's description, on one line."""
+    return " ".join(op.doc.partition("\n\n")[0].split())
+
+
+def searched_text(op: AnyOp) -> str:
+    fields = (f"{info.name} {info.description}" for info in op.attrs.list_field_info())
+    return " ".join([op.name, *op.doc.split(), *op.mirrors, *fields]).lower()
+
+
+def signature(op: AnyOp) -> str:
+    inputs = [f"{f'[{i}, ...]' if i.variadic else i}{'=None' * i.optional}" for i in op.inputs]
+    fields = [info.name for info in op.attrs.list_field_info()]
+    return f"{op.name}({', '.join([*inputs, *['*'] * bool(fields), *fields])})"
+
+
+def op_json(op: AnyOp) -> dict[str, Any]:
+    return {
+        "name": op.name,
+        "doc": op.doc,
+        "inputs": [{"name": i.name, "optional": i.optional, "variadic": i.variadic, "doc": i.doc} for i in op.inputs],
+        "mirrors": list(op.mirrors),
+        "siblings": dict(op.siblings),
+        "support_level": op.support_level,
+        "targets": op.targets,
+        "attrs": op.attrs.json_schema(),
+    }
+
+
+def op_lines(op: AnyOp) -> list[str]:
+    return [
+        signature(op),
+        *_section("", op.doc.splitlines()),
+        *_section("Inputs", table(op.arguments)),
+        *_section(f"Attributes ({op.attrs.type_key})", op.attrs.doc_string().splitlines()),
+        *_section("Mirrors", list(op.mirrors)),
+        *_section("Siblings", table(op.siblings.items())),
+        *_section("Targets", op.targets),
+    ]
+
+
+def class_lines(cls: type[Attrs], ops: list[AnyOp]) -> list[str]:
+    return [
+        cls.type_key,
+        *_section("", cls.class_doc.splitlines()),
+        *_section("Fields", cls.doc_string().splitlines()),
+        *_section("Ops", [op.name for op in ops]),
+    ]
+
+
+def _section(title: str, lines: list[str]) -> list[str]:
+    return ["", *[title] * bool(title), *(f"  {line}".rstrip() for line in lines)] if lines else []

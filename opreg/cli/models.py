@@ -1,0 +1,175 @@
+"""The commands that take a model."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from opreg.cli.inputs import make_feeds
+from opreg.cli.queries import Json
+from opreg.cli.terminal import progress, say, say_json, warn
+from opreg.cli.words import assignments
+from opreg.debug.arrays import writing_npz
+from opreg.debug.comparing import BUDGET, compare
+from opreg.debug.dumping import dump
+from opreg.debug.measures import widened
+from opreg.errors import ArgumentError
+from opreg.files import atomic_write
+from opreg.graph import drawing
+from opreg.graph.graph import Graph
+from opreg.loading import load
+from opreg.shapes.parse import parse_shape
+from opreg.shapes.types import TensorType
+from opreg.text import table
+
+
+def _option(text: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
+
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A .opreg or .onnx file.")]
+Shapes = Annotated[list[str] | None, _option("Override an input's shape, as in x=1,3,h,w.", "NAME=SHAPE")]
+Inputs = Annotated[list[str] | None, _option("An input, or a .npz file of them.", "NAME=FILE", "--input", "-i")]
+Random = Annotated[bool, _option("Draw the inputs that -i does not give.", None, "--random")]
+Seed = Annotated[int | None, typer.Option(min=0, metavar="N", help="The seed for --random; 0 by default.")]
+Dims = Annotated[list[str] | None, _option("The size of a dim for --random, as in n=2.", "NAME=N")]
+Threads = Annotated[int | None, typer.Option(min=1, metavar="N", help="How many threads; every core by default.")]
+
+
+def _load(model: Path, shapes: list[str] | None) -> Graph:
+    return load(
+        model, shapes={name: parse_shape(text) for name, text in assignments(shapes, "--shape").items()} or None
+    )
+
+
+def graph_command(
+    model: Model,
+    output: Annotated[Path | None, _option("Draw it in a .svg or .dot file.", "FILE", "--output", "-o")] = None,
+    shape: Shapes = None,
+) -> None:
+    """Print a model's nodes and their types, or draw them."""
+    forms = {".svg": drawing.to_svg, ".dot": drawing.to_dot, ".gv": drawing.to_dot}
+    if output is not None and output.suffix.lower() not in forms:
+        raise ArgumentError(f"-o needs a .svg or .dot file, got {output}")
+    graph = _load(model, shape)
+    if output is None:
+        say(*str(graph).split("\n"))
+        return
+    with atomic_write(output) as file:
+        file.write(forms[output.suffix.lower()](graph).encode())
+
+
+def run(
+    model: Model,
+    inputs: Inputs = None,
+    output: Annotated[Path | None, _option("Save the outputs in a .npz file.", "FILE", "--output", "-o")] = None,
+    random: Random = False,
+    seed: Seed = None,
+    dim: Dims = None,
+    shape: Shapes = None,
+    threads: Threads = None,
+    target: Annotated[str | None, _option("Use this target's kernels where there are any.", "NAME")] = None,
+    dump_path: Annotated[
+        Path | None, _option("Save every tensor in a .npz file or a folder.", "PATH", "--dump")
+    ] = None,
+    only: Annotated[list[str] | None, _option("Dump only this tensor; * matches anything.", "NAME")] = None,
+    form: Annotated[str | None, _option("What a dump folder holds.", "npy|bin", "--format")] = None,
+) -> None:
+    """Run a model, and print a line for each output."""
+    if dump_path is None and (only or form):
+        raise ArgumentError("--only and --format go with --dump")
+    if output is not None and output.suffix.lower() != ".npz":
+        raise ArgumentError(f"-o needs a .npz file, got {output}")
+    if output is not None and dump_path is not None and dump_path.resolve() == output.resolve():
+        raise ArgumentError(f"-o and --dump both name {output}")
+    graph = _load(model, shape)
+    feeds = make_feeds(graph, inputs or [], random, seed, dim or [])
+    options: dict[str, Any] = {"threads": threads, "target": target}
+    with ExitStack() as stack:
+        # Opened first, so that a path that cannot be written is refused before a long run.
+        add = stack.enter_context(writing_npz(output)) if output else None
+        step = stack.enter_context(progress("running", len(graph.tensors)))
+        if dump_path is not None:
+            options |= {"only": only or None, "format": form}
+            results = dump(graph, feeds, dump_path, progress=step, **options)
+        else:
+            results = graph.run(feeds, **options) if step is None else _run_in_steps(graph, feeds, step, options)
+        for name, array in results.items():
+            if add:
+                add(name, array)
+    say(*table((name, str(TensorType.of(array)), _summary(array)) for name, array in results.items()))
+
+
+def _run_in_steps(
+    graph: Graph, feeds: Mapping[str, np.ndarray], step: Callable[[], None], options: Mapping[str, Any]
+) -> dict[str, np.ndarray]:
+    results = dict.fromkeys(graph.outputs, np.empty(0))
+    for name, array in graph.trace(feeds, **options):
+        step()
+        if name in results:
+            results[name] = array
+    return results
+
+
+def _summary(array: np.ndarray) -> str:
+    if array.size <= 6:
+        return f"[{', '.join(map(str, array.flat))}]"
+    with np.errstate(all="ignore"):
+        return f"min {widened(array.min()):.6g}, max {widened(array.max()):.6g}"
+
+
+def compare_command(
+    model: Model,
+    against: Annotated[str, _option("A .npz file, a folder, onnxruntime or target:NAME.", "DUMP")],
+    inputs: Inputs = None,
+    random: Random = False,
+    seed: Seed = None,
+    dim: Dims = None,
+    shape: Shapes = None,
+    threads: Threads = None,
+    names: Annotated[Path | None, _option("JSON: the graph's name for each of the dump's.", "FILE")] = None,
+    layout: Annotated[str, _option("The axis order of the dump's 4-D tensors.", "NCHW|NHWC")] = "NCHW",
+    quantization: Annotated[Path | None, _option("JSON: each tensor's scale and zero_point.", "FILE")] = None,
+    dtype: Annotated[str | None, _option("What raw files hold for float tensors.", "NAME")] = None,
+    rtol: Annotated[float | None, _option("Relative tolerance; by dtype if not given.", "X")] = None,
+    atol: Annotated[float | None, _option("Absolute tolerance; by dtype and scale if not given.", "X")] = None,
+    budget: Annotated[int, typer.Option(metavar="N", help="Node runs to spend on explaining a fault.")] = BUDGET,
+    every_tensor: Annotated[bool, _option("Print a row for every tensor.", None, "--all")] = False,
+    as_json: Json = False,
+    html: Annotated[Path | None, _option("Also write the report as one page.", "FILE")] = None,
+    reduce: Annotated[Path | None, _option("Save the first faulty node and its tensors here.", "DIR")] = None,
+) -> None:
+    """Find the first node at which a dump differs, and why.
+
+    Exits 0 on a match, 1 on a difference and 2 on bad input.
+    """
+    graph = _load(model, shape)
+    feeds = make_feeds(graph, inputs or [], random, seed, dim or [])
+    stored: dict[str, Any] = {"names": names, "layout": layout.upper(), "quantization": quantization, "dtype": dtype}
+    with progress("comparing", len(graph.tensors)) as step:
+        found = compare(
+            graph,
+            feeds,
+            against,
+            rtol=rtol,
+            atol=atol,
+            budget=budget,
+            source=model,
+            threads=threads,
+            progress=step,
+            **stored,
+        )
+    if as_json:
+        say_json(found.to_dict())
+    else:
+        say(*found.lines(every_tensor))
+    if html is not None:
+        found.save_html(html)
+    if reduce is not None and found.evidence is None:
+        warn("there is no faulty node to save")
+    elif reduce is not None:
+        found.reduce(reduce)
+    raise typer.Exit(0 if found.ok else 1)

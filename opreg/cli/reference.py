@@ -1,0 +1,116 @@
+"""Writes the op reference in Markdown."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from opreg.attrs.fields import format_value
+from opreg.cli.describe import signature, summary
+from opreg.errors import FileError
+from opreg.files import about_file, atomic_write
+from opreg.ops.op import AnyOp, namespace_of
+from opreg.text import printable
+
+_MARK = "<!-- Written by `opreg docs`. To change it, change the ops. -->"
+_INDEX = "README.md"
+
+
+def pages(ops: Sequence[AnyOp], index: bool) -> dict[str, str]:
+    """Return each page's text by its file name."""
+    names = {op.name for op in ops}
+    groups = {space: [op for op in ops if op.namespace == space] for space in sorted({op.namespace for op in ops})}
+    blocks = {
+        f"{space}.md": [
+            f"# {_text(space)}",
+            _table(["op", "summary"], [[_link(op.name, names), _text(summary(op))] for op in members]),
+            *(block for op in members for block in _section(op, names)),
+        ]
+        for space, members in groups.items()
+    }
+    if index:
+        rows = [[f"[{_text(space)}]({space}.md)", str(len(members))] for space, members in groups.items()]
+        late = "An attribute marked *late* also takes a graph value, which a run computes."
+        blocks[_INDEX] = ["# Op reference", _table(["namespace", "ops"], rows), late]
+    return {file: "\n\n".join([_MARK, *filter(None, parts)]) + "\n" for file, parts in blocks.items()}
+
+
+def _section(op: AnyOp, names: set[str]) -> list[str]:
+    fields = [
+        [
+            _code(info.name),
+            _code(info.type_info.partition(", default=")[0]),
+            "required" if info.required else _code(format_value(info.default)),
+            _text(info.description),
+        ]
+        for info in op.attrs.list_field_info()
+    ]
+    return [
+        f"## {_code(op.name)}",
+        _code(signature(op)),
+        *map(_paragraph, op.doc.split("\n\n")),
+        _table(["input", "type", "description"], [[_code(a), _code(b), _text(c)] for a, b, c in op.arguments]),
+        _table(["attribute", "type", "default", "description"], fields),
+        f"Attrs class: {_code(op.attrs.type_key)}." if fields else "",
+        f"Mirrors {', '.join(map(_code, op.mirrors))}." if op.mirrors else "",
+        _table(["sibling", "how it differs"], [[_link(name, names), _text(how)] for name, how in op.siblings.items()]),
+    ]
+
+
+def _link(name: str, names: set[str]) -> str:
+    return f"[{_code(name)}]({namespace_of(name)}.md#{name.replace('.', '').lower()})" if name in names else _code(name)
+
+
+def _paragraph(text: str) -> str:
+    if text.startswith((">>>", "  ")):
+        fence = "`" * max(3, _longest_ticks(text) + 1)
+        return "\n".join([f"{fence}text", *map(printable, text.splitlines()), fence])
+    return _text(text)
+
+
+def _text(text: str) -> str:
+    """Escape all markup but code spans, on one line."""
+    parts = re.split(r"(`[^`]+`)(?!`)", printable(" ".join(text.split())))
+    parts[::2] = [re.sub(r"[\\`*<>\[\]&~$]|\b_|_\b", r"\\\g<0>", part) for part in parts[::2]]
+    return re.sub(r"^(\d+(?=[.)] )|(?=[#+=-]))", r"\1\\", "".join(parts))
+
+
+def _code(text: str) -> str:
+    ticks = _longest_ticks(text)
+    return f"{'`' * (ticks + 1)}{' ' * bool(ticks)}{printable(text)}{' ' * bool(ticks)}{'`' * (ticks + 1)}"
+
+
+def _longest_ticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)
+
+
+def _table(header: list[str], rows: Iterable[list[str]]) -> str:
+    lines = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in [header, *rows]]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]]) if len(lines) > 1 else ""
+
+
+def _content(path: Path) -> str | None:
+    with about_file(path):
+        return path.read_text("utf-8", "replace") if path.exists() else None
+
+
+def stale(wanted: Mapping[str, str], folder: Path) -> list[Path]:
+    """List the pages that are missing or differ, and in a whole reference those of namespaces that are gone."""
+    others = [path for path in sorted(folder.glob("*.md")) if path.name not in wanted and _INDEX in wanted]
+    changed = [folder / file for file, text in wanted.items() if _content(folder / file) != text]
+    return changed + [path for path in others if (_content(path) or "").startswith(_MARK)]
+
+
+def write(wanted: Mapping[str, str], folder: Path) -> None:
+    """Bring a folder up to date. It never replaces a page that someone else wrote."""
+    paths = stale(wanted, folder)
+    for path in paths:
+        if not (_content(path) or _MARK).startswith(_MARK):
+            raise FileError(f"{path} was not written by opreg docs; move it, or choose another folder")
+    with about_file(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    for path in paths:
+        if path.name in wanted:
+            with atomic_write(path) as file:
+                file.write(wanted[path.name].encode())
+        else:
+            path.unlink()

@@ -1,0 +1,135 @@
+"""Lists what a device might have computed in place of a node, from what the op's schema and siblings say."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opreg.attrs.containers import OptionalKind
+from opreg.attrs.fields import FieldInfo, format_value
+from opreg.attrs.kinds import BoolKind, DTypeKind, IntKind, LayoutKind
+from opreg.attrs.structural import key_of
+from opreg.debug.segments import Call
+from opreg.errors import OpregError
+from opreg.ops.op import AnyOp
+from opreg.ops.registry import get_op
+from opreg.ops.signature import arrange, flatten
+from opreg.shapes.arrays import as_array
+
+
+class Alternative(NamedTuple):
+    text: str
+    """What follows "matches"."""
+    call: Call
+    changes: Mapping[str, Any]
+    result: np.ndarray | None = None
+    """The first result, if it is not the call's."""
+
+
+def simple(call: Call) -> Iterator[Alternative]:
+    """Yield the alternatives that differ in one thing: an attribute, the op, or a tensor's axis order."""
+    yield from _varied(call, 1)
+    for sibling, how in _siblings(call):
+        yield Alternative(f"{sibling.op.name} ({how})", sibling, {})
+    for index, (name, array) in enumerate(zip(call.op.inputs, call.inputs)):
+        if isinstance(array, np.ndarray):
+            for order, axes in _orders(array.ndim).items():
+                stored = [array.shape[axis] for axis in axes]
+                for text, changed in (
+                    (f"with {name} read {order}", array.reshape(stored).transpose(np.argsort(axes))),
+                    (f"with {name} stored {order}", array.transpose(axes).reshape(array.shape)),
+                ):
+                    inputs = (*call.inputs[:index], changed, *call.inputs[index + 1 :])
+                    if not np.array_equal(changed, array):
+                        yield Alternative(text, call._replace(inputs=inputs), {})
+
+
+def reordered(call: Call, result: np.ndarray) -> Iterator[Alternative]:
+    """Yield the call with its result in other axis orders, in the new shape and in the old."""
+    for order, axes in _orders(result.ndim).items():
+        text = f"with the result stored {order}"
+        yield Alternative(text, call, {}, result.transpose(axes))
+        yield Alternative(text, call, {}, result.transpose(axes).reshape(result.shape))
+
+
+def compound(call: Call) -> Iterator[Alternative]:
+    """Yield the alternatives that differ in two things."""
+    yield from _varied(call, 2)
+    for sibling, how in _siblings(call):
+        for alternative in _varied(sibling, 1):
+            yield alternative._replace(text=f"{sibling.op.name} {alternative.text} ({how})")
+
+
+def _orders(rank: int) -> dict[str, tuple[int, ...]]:
+    if rank < 2:
+        return {}
+    last = {3: "NWC", 4: "NHWC", 5: "NDHWC"}.get(rank)
+    orders = {f"in {last} order": (0, *range(2, rank), 1)} if last else {}
+    if rank == 4:
+        orders |= {
+            "in NCHW order, for NHWC": (0, 3, 1, 2),
+            "in HWIO order": (2, 3, 1, 0),
+            "in IOHW order": (1, 0, 2, 3),
+        }
+    swapped = (*range(rank - 2), rank - 1, rank - 2)
+    return orders if swapped in orders.values() else orders | {"with the last two axes swapped": swapped}
+
+
+def _varied(call: Call, count: int) -> Iterator[Alternative]:
+    rank = max((array.ndim for array in flatten(call.inputs)), default=0)
+    options = {}
+    for info in call.op.attrs.list_field_info():
+        current = call.keywords.get(info.name, info.default)
+        if not isinstance(current, np.ndarray):
+            options[info.name] = [value for value in _choices(info, rank) if key_of(value) != key_of(current)]
+    for names in itertools.combinations([name for name in options if options[name]], count):
+        for values in itertools.product(*(options[name] for name in names)):
+            changes = dict(zip(names, values))
+            shown = ", ".join(f"{name}={format_value(value)}" for name, value in changes.items())
+            yield Alternative(f"with {shown}", call._replace(keywords={**call.keywords, **changes}), changes)
+
+
+def _choices(info: FieldInfo, rank: int) -> tuple[Any, ...]:
+    kind = info.kind.inner if isinstance(info.kind, OptionalKind) else info.kind
+    if isinstance(kind, BoolKind):
+        return False, True
+    if isinstance(kind, LayoutKind):
+        first, second, rest = kind.axes[0], kind.axes[1], kind.axes[2:]
+        return kind.axes, first + rest + second, second + first + rest, rest + second + first, rest + first + second
+    if isinstance(kind, IntKind) and (info.bounds.get("ge"), info.bounds.get("le")) == (0, 1):
+        return 0, 1
+    if isinstance(kind, IntKind) and info.name == "axis":
+        return tuple(range(rank))
+    return () if isinstance(kind, DTypeKind) else info.choices or ()
+
+
+def _siblings(call: Call) -> Iterator[tuple[Call, str]]:
+    for name, how in call.op.siblings.items():
+        # A sibling may be in a plugin that is not installed, or have no form of this call.
+        with suppress(OpregError):
+            if (carried := carried_over(call, get_op(name))) is not None:
+                yield carried, how
+
+
+def carried_over(call: Call, sibling: AnyOp) -> Call | None:
+    """Return the nearest call of a sibling, or None if there is none.
+
+    Attributes go by name. Either op may hold a function that says what else to do, under the op attribute
+    "as:<sibling>" or "from:<op>". It takes the attrs and the input arrays, and returns an Example or None.
+    """
+    attrs = call.op.make_attrs(call.keywords)
+    values, keywords = attrs.field_values(), {}
+    for info in sibling.attrs.list_field_info():
+        if info.name in values:
+            with suppress(OpregError):
+                keywords[info.name] = info.kind.convert(values[info.name])
+    inputs: list[Any] = list(call.inputs)
+    if adapt := call.op.get_attr(f"as:{sibling.name}") or sibling.get_attr(f"from:{call.op.name}"):
+        if (example := adapt(attrs, *inputs)) is None:
+            return None
+        inputs, keywords = list(example.inputs), keywords | example.attrs
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    return Call(sibling, arrange(sibling.inputs, inputs, as_array), sibling.make_attrs(keywords).field_values())

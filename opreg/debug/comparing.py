@@ -1,0 +1,101 @@
+"""Compares a graph's tensors with those of a dump or of another runtime."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from opreg.debug.arrays import load_entry_point
+from opreg.debug.encodings import Reader
+from opreg.debug.following import Follower
+from opreg.debug.measures import Tolerance
+from opreg.debug.results import Comparison
+from opreg.debug.sources import Dump, Table, open_dump
+from opreg.errors import ArgumentError, InvalidValueError, brief
+from opreg.graph.feeds import take_feeds
+from opreg.graph.graph import Graph
+from opreg.loading import load
+from opreg.threads import computing
+
+BUDGET = 2000
+
+
+def compare(
+    graph: Graph | str | os.PathLike[str],
+    feeds: Mapping[str, Any],
+    against: Mapping[str, Any] | str | os.PathLike[str],
+    *,
+    names: Table = None,
+    layout: Literal["NCHW", "NHWC"] = "NCHW",
+    quantization: Table = None,
+    dtype: DTypeLike | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    budget: int = BUDGET,
+    source: str | os.PathLike[str] | None = None,
+    threads: int | None = None,
+    progress: Callable[[], object] | None = None,
+) -> Comparison:
+    """Find the nodes at which a dump departs from the reference, and what reproduces it there.
+
+    Args:
+        graph: A graph, or the path of a model.
+        feeds: Its inputs.
+        against: A `.npz` file, a folder, a dict of arrays, "onnxruntime" or "target:NAME".
+        names: The graph's name for each of the dump's that differs, as a dict or a JSON file.
+        layout: "NHWC" if the dump holds the graph's 4-D tensors with channels last.
+        quantization: `{tensor: {"scale": s, "zero_point": z}}`, as a dict or a JSON file.
+        dtype: What raw files hold for float tensors, if not the graph's dtype.
+        rtol: The relative tolerance, in place of each dtype's default.
+        atol: The absolute tolerance, in place of a default that follows each tensor's scale.
+        budget: The most runs of a node to spend on explaining one fault.
+        source: The model file that another runtime should run. The default is `graph` if that is a path.
+        threads: As for `Graph.run`.
+        progress: Called after each tensor.
+    """
+    if isinstance(graph, str | os.PathLike):
+        source = source or graph
+        graph = load(graph)
+    if not isinstance(graph, Graph):
+        raise ArgumentError(f"compare needs a graph or a model's path, got {brief(graph)}")
+    for name, number in {"rtol": rtol, "atol": atol, "budget": budget}.items():
+        if number is not None and not (isinstance(number, int | float | np.number) and 0 <= float(number) < math.inf):
+            raise InvalidValueError(f"{name} needs a finite number of at least 0, got {brief(number)}")
+    arrays = dict(zip(graph.inputs, take_feeds(graph.inputs, feeds)))
+    tolerance = Tolerance(*(None if number is None else float(number) for number in (rtol, atol)))
+    with _opened(graph, arrays, against, names, source, threads) as dump, computing(threads):
+        if not dump.recorded and (layout != "NCHW" or quantization or names or dtype is not None):
+            raise ArgumentError(f"names, layout, quantization and dtype describe a dump, not a run of {against}")
+        follower = Follower(graph, arrays, Reader(graph, dump, layout, dtype, quantization), tolerance, budget)
+        for name, array in graph.trace(arrays):
+            follower.take(name, array)
+            if progress:
+                progress()
+    return Comparison(graph, dump.label, follower.results, dump.unmatched, follower.evidence)
+
+
+@contextmanager
+def _opened(
+    graph: Graph, feeds: dict[str, np.ndarray], against: Any, names: Table, source: Any, threads: int | None
+) -> Iterator[Dump]:
+    tensors = None
+    if isinstance(against, str) and against.startswith("target:"):
+        run = graph.trace(feeds, threads=threads, target=(target := against.removeprefix("target:")))
+        if not _has_kernel(graph, target):
+            raise InvalidValueError(f"no op in this graph has a kernel for the target {target!r}")
+        tensors = {name: array for name, array in run if graph[name].producer}
+    elif isinstance(against, str) and (runtime := load_entry_point("opreg.runtimes", against)):
+        tensors = runtime(graph, feeds, source and Path(source), threads)
+    with open_dump(graph, against, names) if tensors is None else open_dump(graph, tensors, label=against) as dump:
+        dump.recorded = tensors is None
+        yield dump
+
+
+def _has_kernel(graph: Graph, target: str) -> bool:
+    inner = (value for node in graph.nodes for value in node.fixed_attrs.values() if isinstance(value, Graph))
+    return any(node.op.kernel(target) for node in graph.nodes) or any(_has_kernel(sub, target) for sub in inner)

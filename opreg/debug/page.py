@@ -1,0 +1,86 @@
+"""A comparison as one HTML page."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opreg.debug.measures import Errors
+from opreg.debug.results import Comparison
+from opreg.text import printable
+
+# The chart's plot area in pixels, and the powers of ten that it spans.
+_WIDTH, _HEIGHT, _LOW, _HIGH = 880, 200, -4, 6
+_MOST_CELLS = 64
+
+
+def render(comparison: Comparison) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(
+        autoescape=True,
+        trim_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
+    with np.errstate(all="ignore"):
+        return template.render(report=comparison, chart=_chart(comparison), heat=_heat_map(comparison))
+
+
+def _chart(comparison: Comparison) -> dict[str, Any]:
+    last = max(len(comparison.graph.nodes), 1)
+
+    def y(power: float) -> float:
+        return round(_HEIGHT * (_HIGH - min(max(power, _LOW), _HIGH)) / (_HIGH - _LOW), 1)
+
+    def height(errors: Errors | None) -> float:
+        return y(_HIGH if errors is None or errors.excess is None else math.log10(errors.excess or 1e-99))
+
+    points = [
+        {"tensor": t, "x": round(_WIDTH * t.index / last, 1), "own": height(t.own), "total": height(t.accumulated)}
+        for t in comparison.tensors
+        if t.op != "constant" or t.status == "fault"
+    ]
+    return {
+        "width": _WIDTH,
+        "height": _HEIGHT,
+        "points": points,
+        "levels": [(y(power), f"1e{power}" if power else "1") for power in range(_LOW, _HIGH + 1, 2)],
+        "marks": [(round(_WIDTH * index / last, 1), index) for index in sorted({last * n // 4 for n in range(5)})],
+        "limit": y(0),
+    }
+
+
+def _heat_map(comparison: Comparison) -> dict[str, Any] | None:
+    """Return two views of the first fault's error, where it has enough axes: its last two, and the rest."""
+    inquiry = comparison.evidence
+    if inquiry is None or (difference := inquiry.difference(inquiry.own)) is None:
+        return None
+    error = difference.distance
+    peak = float(error[np.isfinite(error)].max(initial=0))
+    shades = np.minimum(error / peak, 1) if peak else (error > 0) * 1.0
+    rank, views = error.ndim, []
+    if rank < 2:
+        views.append(_view(shades.reshape(1, -1), "the elements in order"))
+    else:
+        rest = ", the largest over the other axes" * (rank > 2)
+        views.append(_view(shades.max(tuple(range(rank - 2))), f"axis {rank - 2} down, axis {rank - 1} across{rest}"))
+    if rank > 2:
+        leading = shades.max((-2, -1))
+        rows = {3: "", 4: "axis 0 down, "}.get(rank, f"axes 0 to {rank - 4} down, ")
+        caption = f"{rows}axis {rank - 3} across, the largest over the last two axes"
+        views.append(_view(leading.reshape(-1, leading.shape[-1]), caption))
+    return {"peak": peak, "views": views}
+
+
+def _view(shades: np.ndarray, caption: str) -> dict[str, Any]:
+    size = shades.shape
+    for axis, length in enumerate(size):
+        cells = min(length, _MOST_CELLS)
+        shades = np.maximum.reduceat(shades, np.arange(cells) * length // cells, axis)
+    rows, columns = shades.shape
+    cells_shown = [(int(x), int(y), round(math.sqrt(shades[y, x]), 2)) for y, x in np.argwhere(shades > 1e-4)]
+    height = min(max(420 * rows // columns, 36), 280)
+    return {"caption": caption, "size": size, "rows": rows, "columns": columns, "cells": cells_shown, "height": height}
