@@ -1,12 +1,13 @@
 """Fields, layouts and dtype rules that TVM's sliding-window ops share, whatever their number of spatial axes."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
 
 import opreg
-from opreg import TensorType, rules
+from opreg import DimLike, TensorType, rules
 
 AXES = {1: "W", 2: "HW", 3: "DHW"}
 
@@ -50,6 +51,11 @@ def out_dtype_field() -> Any:
 def layout_of(text: str, leading: str = "NC") -> rules.Layout:
     """Return the conversion between a layout and its plain order: the `leading` axes, then the spatial ones."""
     return rules.Layout(text, leading + "".join(axis for axis in "DHW" if axis in text))
+
+
+def check_taps(kernel: Sequence[DimLike]) -> None:
+    for taps in kernel:
+        rules.require(opreg.prove_le(1, taps), "weight needs at least one tap along each spatial axis")
 
 
 def result_dtype(out_dtype: np.dtype | None, **inputs: TensorType) -> np.dtype:

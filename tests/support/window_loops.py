@@ -1,6 +1,7 @@
 """Plain loops for convolution and pooling, written from their definitions, and random windows to try them on."""
 
 import itertools
+import re
 
 import numpy as np
 
@@ -75,3 +76,25 @@ def restrided(array):
     for view in views:
         view.flags.writeable = False
     return views
+
+
+def laid_out(array, plain, layout):
+    """Move each element of an array whose axes are `plain` to its place in a layout such as NHWC or NCHW2c."""
+    parts = re.findall(r"(\d*)(\D)", layout)
+    blocks = {letter.upper(): int(size) for size, letter in parts if size}
+    index = {}
+    for letter, positions in zip(plain, np.indices(array.shape)):
+        index[letter], index[letter.lower()] = divmod(positions, blocks.get(letter, 1))
+    places = tuple(index[letter] for _, letter in parts)
+    out = np.zeros([place.max() + 1 for place in places], array.dtype)
+    out[places] = array
+    return out
+
+
+def random_layout(rng, array, plain):
+    """Draw a layout, perhaps with blocks of two channels, and return it with the array in it."""
+    blocks = [
+        f"2{a.lower()}" for a, size in zip(plain, array.shape) if a in "COI" and size % 2 == 0 and rng.integers(2)
+    ]
+    layout = "".join(rng.permutation([*plain, *blocks]))
+    return layout, laid_out(array, plain, layout)

@@ -159,7 +159,7 @@ class Window(NamedTuple):
             shape[index] = (shape[index] - slide.span) // slide.stride + 1
             steps[index] *= slide.stride
             stop += 1
-        return np.ndarray(shape, padded.dtype, padded, strides=steps)
+        return np.ndarray(shape, padded.dtype, padded, strides=steps) if padded.size else np.empty(shape, padded.dtype)
 
 
 def channels_last(data: np.ndarray) -> np.ndarray:

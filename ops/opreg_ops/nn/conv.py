@@ -1,7 +1,7 @@
 """Convolution over one, two or three spatial axes."""
 
 from collections.abc import Callable, Sequence
-from typing import ParamSpec, Protocol
+from typing import Any, ParamSpec, Protocol
 
 import numpy as np
 
@@ -80,6 +80,34 @@ class ConvFields(Protocol):
     def out_dtype(self) -> np.dtype | None: ...
 
 
+class DeclaredWeight(Protocol):
+    """The fields in which Relay's convolutions repeat their weight's shape."""
+
+    @property
+    def channels(self) -> int | None: ...
+    @property
+    def kernel_size(self) -> tuple[int, ...] | None: ...
+
+
+def channels_field() -> Any:
+    return opreg.field(default=None, ge=1, doc="The number of output channels, which is checked if it is given.")
+
+
+def kernel_size_field(rank: int, *, required: bool = False) -> Any:
+    doc = "The weight's number of taps along each spatial axis"
+    if required:
+        return opreg.field(ge=1, lengths=(1, rank), doc=f"{doc}.")
+    return opreg.field(default=None, ge=1, lengths=(1, rank), doc=f"{doc}, which is checked if it is given.")
+
+
+def check_declared(attrs: DeclaredWeight, weight: Sequence[DimLike]) -> tuple[DimLike, ...]:
+    """Return a weight's plain shape, held to `channels` and `kernel_size`."""
+    outputs, inputs, *kernel = weight
+    outputs = rules.same_dim(attrs.channels or outputs, outputs, "channels and weight's output channels")
+    pairs = zip(attrs.kernel_size or kernel, kernel)
+    return outputs, inputs, *(rules.same_dim(a, b, "kernel_size and weight's taps") for a, b in pairs)
+
+
 def window_of(attrs: ConvFields, kernel: Sequence[DimLike]) -> Window:
     """Return the window of a convolution with this many taps."""
     return Window.of(kernel, attrs.strides, attrs.dilation, attrs.padding)
@@ -91,8 +119,7 @@ def result_layout(attrs: ConvFields) -> rules.Layout:
 
 def check_weight(shape: Sequence[DimLike], groups: int) -> None:
     """Require of a weight's plain shape that it has taps, and that the groups share its first axis equally."""
-    for taps in shape[2:]:
-        rules.require(opreg.prove_le(1, taps), "weight needs at least one tap along each spatial axis")
+    spatial.check_taps(shape[2:])
     rules.require(opreg.prove_eq(shape[0] % groups, 0), f"weight's {shape[0]} channels do not make {groups} groups")
 
 

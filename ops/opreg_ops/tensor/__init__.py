@@ -15,6 +15,7 @@ from opreg_ops.tensor.scans import *
 from opreg_ops.tensor.scattering import *
 from opreg_ops.tensor.search import *
 from opreg_ops.tensor.slicing import *
+from opreg_ops.tensor.sliding import *
 from opreg_ops.tensor.sorting import *
 from opreg_ops.tensor.statistics import *
 from opreg_ops.tensor.ternary import *

@@ -1,0 +1,77 @@
+"""The gradient of a 2-D convolution with respect to its weight."""
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, Example, OptionalDType, Several, TensorType, rules
+from opreg_ops import spatial
+from opreg_ops.kernels.conv import conv
+from opreg_ops.kernels.window import Slide, Window
+from opreg_ops.nn.conv import (
+    GROUPS,
+    KERNEL_LAYOUT,
+    channels_field,
+    check_declared,
+    check_weight,
+    kernel_size_field,
+    window_of,
+)
+from opreg_ops.spatial import layout_of
+
+__all__ = ["Conv2DBackwardWeightAttrs", "conv2d_backward_weight"]
+
+
+class Conv2DBackwardWeightAttrs(Attrs):
+    """Attributes of the convolution whose weight's gradient is wanted: Relay's Conv2DAttrs, with shifted layouts."""
+
+    strides: Several[int] = spatial.strides_field(2)
+    padding: Several[int] = spatial.padding_field(2)
+    dilation: Several[int] = spatial.dilation_field(2)
+    groups: int = opreg.field(default=1, ge=1, doc=GROUPS)
+    channels: int | None = channels_field()
+    kernel_size: Several[int] = kernel_size_field(2, required=True)
+    data_layout: str = spatial.layout_field(2, "The order of the axes of grad, the first input.")
+    kernel_layout: str = spatial.layout_field(2, "The order of the axes of data, the second input.")
+    out_layout: str = spatial.layout_field(2, KERNEL_LAYOUT, "OI")
+    out_dtype: OptionalDType = spatial.out_dtype_field()
+
+
+def _infer(attrs: Conv2DBackwardWeightAttrs, grad: TensorType, data: TensorType) -> TensorType:
+    grad_layout = layout_of(attrs.data_layout)
+    outputs = grad_layout.unpack_shape(grad.shape, "grad")[1]
+    batch, channels, *sizes = layout_of(attrs.kernel_layout).unpack_shape(data.shape)
+    rules.require(
+        opreg.prove_eq(channels % attrs.groups, 0), f"data's {channels} channels do not make {attrs.groups} groups"
+    )
+    weight = check_declared(attrs, (outputs, channels // attrs.groups, *attrs.kernel_size))
+    check_weight(weight, attrs.groups)
+    forward = (batch, outputs, *window_of(attrs, attrs.kernel_size).output_shape(sizes))
+    rules.check_shape(grad, "grad", grad_layout.pack_shape(forward))
+    dtype = spatial.result_dtype(attrs.out_dtype, grad=grad, data=data)
+    return TensorType(layout_of(attrs.out_layout, "OI").pack_shape(weight), dtype)
+
+
+@opreg.register_op(
+    "nn.conv2d_backward_weight",
+    attrs=Conv2DBackwardWeightAttrs,
+    infer=_infer,
+    arguments={"grad": "The gradient of the convolution's result.", "data": "What was convolved."},
+    mirrors=["relay.nn.conv2d_backward_weight", "relay.attrs.Conv2DAttrs"],
+    examples=[
+        Example(TensorType((2, 6, 3, 4), "float32"), TensorType((2, 4, 5, 6), "float32"), kernel_size=3, groups=2)
+    ],
+)
+def conv2d_backward_weight(attrs: Conv2DBackwardWeightAttrs, grad: np.ndarray, data: np.ndarray) -> np.ndarray:
+    """Return the gradient of `nn.conv2d`'s weight, summed over the batch."""
+    grad, data = layout_of(attrs.data_layout).unpack(grad), layout_of(attrs.kernel_layout).unpack(data)
+    dtype, grad, data = spatial.operands(attrs.out_dtype, grad, data)
+    (batch, channels, *sizes), groups = data.shape, attrs.groups
+    # This is a convolution too, with grad as its weight: batch and channels swap roles, as do stride and dilation.
+    images = data.reshape(batch, groups, channels // groups, *sizes).swapaxes(0, 2)
+    slides = []
+    for slide, size, count in zip(window_of(attrs, attrs.kernel_size).slides, sizes, grad.shape[2:]):
+        unread = size - slide.transposed_size(count)
+        slides.append(Slide(count, slide.dilation, slide.stride, slide.begin, slide.end - unread))
+    images = images.reshape(channels // groups, groups * batch, *sizes)
+    result = conv(images, grad.swapaxes(0, 1), Window(tuple(slides)), groups=groups, dtype=dtype)
+    return layout_of(attrs.out_layout, "OI").pack(result.swapaxes(0, 1))

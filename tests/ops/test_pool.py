@@ -1,0 +1,93 @@
+"""Pooling and its gradients against plain loops, in every rank and in shuffled and blocked layouts."""
+
+import numpy as np
+import pytest
+
+import opreg
+import opreg_ops as ops
+from opreg import Dim, TensorType
+from support import window_loops as loops
+
+
+def draws(rank):
+    """Yield a generator, data, attributes, the output shape, and for each output its real cells and its divisor."""
+    rng = np.random.default_rng(rank)
+    for _ in range(60 // rank):
+        sizes, *geometry = loops.random_geometry(rng, rank)
+        attrs = dict(zip(["pool_size", "strides", "dilation", "padding"], geometry))
+        attrs["ceil_mode"], attrs["count_include_pad"] = rng.random(2) < 0.5
+        shape, windows = loops.positions(sizes, *geometry, attrs["ceil_mode"])
+        for at, taps in windows.items():
+            real = [cell for _, cell in taps if loops.inside(cell, sizes)]
+            padded = [cell for _, cell in taps if np.less(cell, np.add(sizes, attrs["padding"][rank:])).all()]
+            windows[at] = real, max(len(padded if attrs["count_include_pad"] else real), 1)
+        yield rng, rng.integers(-4, 4, (2, 2, *sizes)).astype(float), attrs, shape, windows
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_max_and_avg(rank):
+    plain = "NC" + "DHW"[-rank:]
+    for rng, data, attrs, shape, windows in draws(rank):
+        maxima, means = np.full((2, 2, *shape), np.finfo(float).min), np.zeros((2, 2, *shape))
+        for at, (cells, divisor) in windows.items():
+            for cell in cells:
+                maxima[..., *at] = np.maximum(maxima[..., *at], data[..., *cell])
+                means[..., *at] += data[..., *cell] / divisor
+        attrs["layout"], data = loops.random_layout(rng, data, plain)
+        for kind, expected in ("max", maxima), ("avg", means):
+            attrs["out_layout"], expected = loops.random_layout(rng, expected, plain)
+            result = opreg.get_op(f"nn.{kind}_pool{rank}d")(data, **attrs)
+            np.testing.assert_allclose(result, expected, atol=1e-12, strict=True)
+
+
+def test_gradients():
+    for rng, data, attrs, shape, windows in draws(2):
+        grad, to_max, to_all = rng.standard_normal((2, 2, *shape)), np.zeros_like(data), np.zeros_like(data)
+        for at, (cells, divisor) in windows.items():
+            for cell in cells:
+                to_all[..., *cell] += grad[..., *at] / divisor
+            for plane in np.ndindex(2, 2) if cells else ():
+                to_max[*plane, *max(cells, key=data[plane].__getitem__)] += grad[*plane, *at]
+        attrs["layout"], data = loops.random_layout(rng, data, "NCHW")
+        attrs["out_layout"], grad = loops.random_layout(rng, grad, "NCHW")
+        for op, expected in (ops.grad.max_pool2d_backward, to_max), (ops.grad.avg_pool2d_backward, to_all):
+            expected = loops.laid_out(expected, "NCHW", attrs["layout"])
+            np.testing.assert_allclose(op(grad, data, **attrs), expected, atol=1e-12, strict=True)
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize(("kind", "reduce"), [("max", np.max), ("avg", np.mean)])
+def test_adaptive_and_global(rank, kind, reduce):
+    rng, plain = np.random.default_rng(rank), "NC" + "DHW"[-rank:]
+    adaptive = opreg.get_op(f"nn.adaptive_{kind}_pool{rank}d")
+    for _ in range(8):
+        data, sizes = rng.standard_normal((2, 4, *rng.integers(1, 8, rank))), rng.integers(1, 6, rank)
+        calls = [(adaptive, {"output_size": sizes}, sizes), (adaptive, {"output_size": 2}, (2,) * rank)]
+        calls += [(adaptive, {"output_size": same}, data.shape[2:]) for same in (None, [])]
+        calls += [(opreg.get_op(f"nn.global_{kind}_pool2d"), {}, (1, 1))] * (rank == 2)
+        layout, given = loops.random_layout(rng, data, plain)
+        for op, attrs, shape in calls:
+            out_layout, expected = loops.random_layout(rng, loops.adaptive_pool(reduce, data, shape), plain)
+            result = op(given, layout=layout, out_layout=out_layout, **attrs)
+            np.testing.assert_allclose(result, expected, atol=1e-12, strict=True)
+
+
+def test_symbolic_shapes():
+    n, h, w = map(Dim, "nhw")
+    data = TensorType((n, 4, h, w), "float32")
+    assert ops.nn.max_pool2d.infer(data, pool_size=(2, 3), strides=2, ceil_mode=True).shape == (
+        n,
+        4,
+        (h + 1) // 2,
+        w // 2,
+    )
+    assert ops.nn.adaptive_avg_pool2d.infer(data, output_size=7, out_layout="NHWC").shape == (n, 7, 7, 4)
+
+
+def test_refusals():
+    with pytest.raises(opreg.ShapeError, match="window of 4 does not fit in a size of 3"):
+        ops.nn.max_pool1d(np.ones((1, 1, 3)), pool_size=4)
+    with pytest.raises(opreg.ShapeError, match="at least one cell"):
+        ops.nn.global_max_pool2d(np.ones((1, 1, 0, 3)))
+    with pytest.raises(opreg.ShapeError, match=r"output_grad needs shape \(1, 1, 2, 2\)"):
+        ops.grad.avg_pool2d_backward(np.ones((1, 1, 3, 3)), np.ones((1, 1, 3, 3)), pool_size=2)
