@@ -58,7 +58,7 @@ def flat_positions(coordinates: Sequence[np.ndarray], sizes: Sequence[int], shap
 
 def element_positions(shape: Sequence[int], indices: np.ndarray, axis: int) -> np.ndarray:
     """Return the flat positions of the elements that `indices` picks along an axis."""
-    coordinates = list(np.indices(indices.shape, sparse=True))
+    coordinates: list[np.ndarray] = list(np.indices(indices.shape, sparse=True))
     coordinates[axis] = checked_indices(indices, shape[axis])
     return flat_positions(coordinates, shape, indices.shape)
 

@@ -12,7 +12,7 @@ def comparable(data: np.ndarray) -> np.ndarray:
     return data.astype(np.float32 if opreg.dtype_kind(data.dtype) == "float" else np.int8)
 
 
-def _keys(data: np.ndarray, descending: bool) -> np.ndarray:
+def sort_keys(data: np.ndarray, descending: bool = False) -> np.ndarray:
     """Return integers that ascend in the wanted order."""
     keys = comparable(data)
     if keys.dtype.kind == "f":
@@ -25,12 +25,12 @@ def _keys(data: np.ndarray, descending: bool) -> np.ndarray:
 
 def argsort(data: np.ndarray, axis: int, descending: bool = False) -> np.ndarray:
     """Return the int64 indices that sort along an axis."""
-    return np.argsort(_keys(data, descending), axis, kind="stable")
+    return np.argsort(sort_keys(data, descending), axis, kind="stable")
 
 
 def top_indices(data: np.ndarray, k: int, axis: int, largest: bool = True) -> np.ndarray:
     """Return the int64 indices of the `k` largest or smallest elements along an axis, the most extreme first."""
-    keys = np.moveaxis(_keys(data, largest), axis, -1)
+    keys = np.moveaxis(sort_keys(data, largest), axis, -1)
     if k == 0 or keys.shape[-1] < max(4 * k, 64):
         return np.moveaxis(np.argsort(keys, kind="stable")[..., :k], -1, axis)
     last = np.partition(keys, k - 1)[..., k - 1 : k]
@@ -41,3 +41,22 @@ def top_indices(data: np.ndarray, k: int, axis: int, largest: bool = True) -> np
     found = (np.flatnonzero(chosen) % keys.shape[-1]).reshape(*keys.shape[:-1], k)
     ranks = np.argsort(np.take_along_axis(keys, found, -1), kind="stable")
     return np.moveaxis(np.take_along_axis(found, ranks, -1), -1, axis)
+
+
+def insertion_points(rows: np.ndarray, which: np.ndarray, values: np.ndarray, right: bool) -> np.ndarray:
+    """Return where each value belongs in its row of a matrix of rising rows: before equal elements, or after them.
+
+    `which` holds each value's row, and broadcasts against `values`.
+    """
+    rows, values = comparable(rows), comparable(values)
+    dtype = np.result_type(rows, values)
+    table, keys = sort_keys(rows.astype(dtype, copy=False)), sort_keys(values.astype(dtype, copy=False))
+    if len(table) == 1:
+        return np.asarray(np.searchsorted(table[0], keys, "right" if right else "left"))
+    length = table.shape[1]
+    found = np.zeros(values.shape, np.int64)
+    for bit in reversed(range(length.bit_length())):
+        tried = found + (1 << bit)
+        passed = table[which, np.minimum(tried, length) - 1]
+        found = np.where((tried <= length) & (passed <= keys if right else passed < keys), tried, found)
+    return found

@@ -2,6 +2,7 @@
 
 from opreg_ops.nn.activations import *
 from opreg_ops.nn.adaptive_pool import *
+from opreg_ops.nn.buffers import *
 from opreg_ops.nn.conv import *
 from opreg_ops.nn.conv_gradient import *
 from opreg_ops.nn.conv_packed import *

@@ -7,6 +7,7 @@ from opreg_ops.tensor.creation import *
 from opreg_ops.tensor.diagonals import *
 from opreg_ops.tensor.gathering import *
 from opreg_ops.tensor.join import *
+from opreg_ops.tensor.layouts import *
 from opreg_ops.tensor.linalg import *
 from opreg_ops.tensor.rearrange import *
 from opreg_ops.tensor.reductions import *

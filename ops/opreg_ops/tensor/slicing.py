@@ -6,11 +6,12 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, Late, OptionalSeveral, Several, Shape, TensorType, field, rules
+from opreg_ops.kernels.pad import fill_value
 
 # fmt: off
 __all__ = [
-    "SliceLikeAttrs", "SliceScatterAttrs", "StridedSliceAttrs",
-    "dynamic_strided_slice", "slice_like", "slice_scatter", "strided_slice",
+    "SequenceMaskAttrs", "SliceLikeAttrs", "SliceScatterAttrs", "StridedSliceAttrs",
+    "dynamic_strided_slice", "sequence_mask", "slice_like", "slice_scatter", "strided_slice",
 ]
 # fmt: on
 
@@ -205,4 +206,33 @@ def slice_scatter(attrs: SliceScatterAttrs, input_tensor: np.ndarray, src: np.nd
     """Return a copy of a tensor with one slice replaced."""
     result = input_tensor.copy()
     result[_key(_scatter_bounds(attrs, result.ndim), result.ndim)] = src
+    return result
+
+
+class SequenceMaskAttrs(Attrs, type_key="relay.attrs.SequenceMaskAttrs"):
+    """Attributes of sequence_mask."""
+
+    mask_value: float = field(default=0.0, doc="The value for the entries past a sequence's end.")
+    axis: int = field(default=0, ge=0, le=1, doc="Which of the first two axes is time. The other is the batch.")
+
+
+def infer_sequence_mask(attrs: SequenceMaskAttrs, data: TensorType, valid_length: TensorType) -> TensorType:
+    rules.check_dtype(valid_length, "valid_length", "real")
+    rules.check_rank(data, "data", at_least=2)
+    rules.check_shape(valid_length, "valid_length", [data.shape[1 - attrs.axis]])
+    return data
+
+
+@opreg.register_op(
+    "sequence_mask",
+    attrs=SequenceMaskAttrs,
+    infer=infer_sequence_mask,
+    arguments={"valid_length": "The length of each sequence."},
+    mirrors=["relay.sequence_mask", "relay.attrs.SequenceMaskAttrs"],
+)
+def sequence_mask(attrs: SequenceMaskAttrs, data: np.ndarray, valid_length: np.ndarray) -> np.ndarray:
+    """Overwrite what lies past the end of each sequence in a batch."""
+    past = np.arange(data.shape[attrs.axis])[:, None] >= valid_length
+    result = data.copy()
+    result[past.T if attrs.axis else past] = fill_value(attrs.mask_value, data.dtype, "mask_value")
     return result

@@ -1,0 +1,139 @@
+"""Ops that store a tensor's elements in another layout."""
+
+import math
+import re
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, Example, TensorType, field, rules
+from opreg_ops.kernels.index_map import IndexMap, parse_index_map
+from opreg_ops.kernels.pad import fill_value
+
+# fmt: off
+__all__ = [
+    "AutoSchedulerLayoutTransformAttrs", "LayoutTransformAttrs", "MetaScheduleLayoutTransformAttrs",
+    "auto_scheduler_layout_transform", "layout_transform", "meta_schedule_layout_transform",
+]
+# fmt: on
+
+_INDEX_MAP = (
+    "The text of a lambda from old coordinates to new, in integers and + - * // %: `lambda i: (i // 4, i % 4)`."
+)
+_BLOCKED = Example(TensorType((3, 6), "float32"), index_map="lambda i, j: (j // 4, i, j % 4)")
+
+
+class LayoutTransformAttrs(Attrs, type_key="relax.attrs.LayoutTransformAttrs"):
+    """Attributes of layout_transform, which takes either index_map or both layouts."""
+
+    index_map: str | None = field(default=None, doc=_INDEX_MAP)
+    pad_value: int | float | None = field(default=None, doc="The value of cells that no element reaches. None is 0.")
+    src_layout: str | None = field(default=None, doc="The input's layout, such as NCHW, in place of index_map.")
+    dst_layout: str | None = field(default=None, doc="The result's layout, such as NHWC or NCHW4c.")
+
+    def __attrs_post_init__(self) -> None:
+        _plan(self)
+
+
+def _plan(attrs: LayoutTransformAttrs) -> tuple[rules.Layout | None, IndexMap]:
+    """Return the layout to unpack first, if any, and the map to apply then."""
+    source, target = attrs.src_layout, attrs.dst_layout
+    if attrs.index_map is not None and source is None and target is None:
+        return None, parse_index_map(attrs.index_map)
+    if attrs.index_map is not None or source is None or target is None:
+        raise opreg.InvalidValueError("needs either index_map, or src_layout and dst_layout")
+    if not (axes := "".join(dict.fromkeys(re.findall("[A-Z]", source)))):
+        raise opreg.InvalidValueError(f"src_layout needs a capital letter for each axis, got {opreg.brief(source)}")
+    packed = rules.Layout(target, axes)
+    terms = {axis: axis for axis in axes}
+    for axis, block in packed.blocks.items():
+        terms |= {axis: f"{axis} // {block}", axis.lower(): f"{axis} % {block}"}
+    text = f"lambda {', '.join(axes)}: [{', '.join(terms[letter] for letter in packed.letters)}]"
+    return rules.Layout(source, axes), parse_index_map(text)
+
+
+def infer_layout_transform(attrs: LayoutTransformAttrs, x: TensorType) -> TensorType:
+    source, index_map = _plan(attrs)
+    return TensorType(index_map.map_shape(source.unpack_shape(x.shape, "x") if source else x.shape), x.dtype)
+
+
+@opreg.register_op(
+    "layout_transform",
+    attrs=LayoutTransformAttrs,
+    infer=infer_layout_transform,
+    mirrors=["relax.layout_transform", "relax.attrs.LayoutTransformAttrs", "relay.attrs.LayoutTransformAttrs"],
+    examples=[_BLOCKED, Example(TensorType((1, 2, 3, 2), "int8"), src_layout="NCW2c", dst_layout="NWC3c")],
+)
+def layout_transform(attrs: LayoutTransformAttrs, x: np.ndarray) -> np.ndarray:
+    """Move each element to the place that an index map, or a pair of layouts, gives it. A short block is padded."""
+    source, index_map = _plan(attrs)
+    return index_map.apply(source.unpack(x) if source else x, fill_value(attrs.pad_value or 0, x.dtype, "pad_value"))
+
+
+class MetaScheduleLayoutTransformAttrs(Attrs, type_key="relay.attrs.MetaScheduleLayoutTransformAttrs"):
+    """Attributes of meta_schedule_layout_transform."""
+
+    index_map: str = field(doc=_INDEX_MAP)
+
+    def __attrs_post_init__(self) -> None:
+        parse_index_map(self.index_map)
+
+
+def infer_meta_schedule_layout_transform(attrs: MetaScheduleLayoutTransformAttrs, data: TensorType) -> TensorType:
+    return TensorType(parse_index_map(attrs.index_map).map_shape(data.shape), data.dtype)
+
+
+@opreg.register_op(
+    "meta_schedule_layout_transform",
+    attrs=MetaScheduleLayoutTransformAttrs,
+    infer=infer_meta_schedule_layout_transform,
+    mirrors=["relay.meta_schedule_layout_transform", "relay.attrs.MetaScheduleLayoutTransformAttrs"],
+    examples=[_BLOCKED],
+)
+def meta_schedule_layout_transform(attrs: MetaScheduleLayoutTransformAttrs, data: np.ndarray) -> np.ndarray:
+    """Move each element to the place that an index map gives it. Cells that none reaches are 0."""
+    return parse_index_map(attrs.index_map).apply(data, np.zeros((), data.dtype))
+
+
+class AutoSchedulerLayoutTransformAttrs(Attrs, type_key="relay.attrs.AutoSchedulerLayoutTransformAttrs"):
+    """Attributes of auto_scheduler_layout_transform."""
+
+    src_layout: str = field(doc="Each axis of the input as its size and a name, such as 4i6j.")
+    dst_layout: str = field(doc="The result's axes, such as 2i3j2i2j. Of those with one name, the first is outermost.")
+
+    def __attrs_post_init__(self) -> None:
+        source, target = _tiles(self.src_layout, "src_layout"), _tiles(self.dst_layout, "dst_layout")
+        sizes = dict(source)
+        if len(sizes) < len(source):
+            raise opreg.InvalidValueError(f"src_layout names an axis twice, got {self.src_layout!r}")
+        for name, _ in source + target:
+            if (tiled := math.prod(size for other, size in target if other == name)) != sizes.get(name, 1):
+                raise opreg.InvalidValueError(
+                    f"{name} has size {sizes.get(name, 1)} in src_layout, but {tiled} in dst_layout"
+                )
+
+
+def _tiles(layout: str, name: str) -> list[tuple[str, int]]:
+    if not re.fullmatch(r"([0-9]{1,18}[A-Za-z_]+)+", layout):
+        raise opreg.InvalidValueError(f"{name} needs sizes and names in turn, such as 4i6j, got {opreg.brief(layout)}")
+    return [(axis, int(size)) for size, axis in re.findall(r"(\d+)(\D+)", layout)]
+
+
+def infer_auto_scheduler_layout_transform(attrs: AutoSchedulerLayoutTransformAttrs, data: TensorType) -> TensorType:
+    rules.check_shape(data, "data", [size for _, size in _tiles(attrs.src_layout, "src_layout")])
+    return TensorType([size for _, size in _tiles(attrs.dst_layout, "dst_layout")], data.dtype)
+
+
+@opreg.register_op(
+    "auto_scheduler_layout_transform",
+    attrs=AutoSchedulerLayoutTransformAttrs,
+    infer=infer_auto_scheduler_layout_transform,
+    mirrors=["relay.auto_scheduler_layout_transform", "relay.attrs.AutoSchedulerLayoutTransformAttrs"],
+    examples=[Example(TensorType((4, 6), "float32"), src_layout="4i6j", dst_layout="3j2i2j2i")],
+)
+def auto_scheduler_layout_transform(attrs: AutoSchedulerLayoutTransformAttrs, data: np.ndarray) -> np.ndarray:
+    """Cut each axis into tiles, and put the tiles' axes in another order."""
+    places = {name: at for at, (name, _) in enumerate(_tiles(attrs.src_layout, "src_layout"))}
+    target = _tiles(attrs.dst_layout, "dst_layout")
+    grouped = sorted(range(len(target)), key=lambda at: places.get(target[at][0], 0))
+    return data.reshape([target[at][1] for at in grouped]).transpose(np.argsort(grouped))
