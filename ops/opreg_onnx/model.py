@@ -36,6 +36,8 @@ def convert_model(proto: onnx.ModelProto, shapes: Shapes | None, folder: Path | 
     scope = Scope(TensorReader(folder), functions, opsets)
     scope.add_initializers(graph)
     inputs = _declare_inputs(graph, scope, shapes or {})
+    dims = [dim for value in inputs for dim in value.type.shape or () if isinstance(dim, opreg.Dim)]
+    scope.dims |= {opreg.Dim(name): opreg.Dim(name) for dim in dims for name in dim.names}
     scope.add_nodes(graph.node)
     return opreg.Graph(inputs, {text_of(output.name): scope[output.name] for output in graph.output})
 

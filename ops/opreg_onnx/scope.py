@@ -1,10 +1,12 @@
 """Converts the nodes of one graph or function body."""
 
 import heapq
-from collections import ChainMap, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,11 @@ from onnx.defs import OpSchema
 
 import opreg
 import opreg_ops as ops
-from opreg import FormatError, OpregError, Value, brief
+from opreg import Dim, FormatError, OpregError, TensorType, Value, brief
 from opreg_onnx import calls, operators
 from opreg_onnx.protos import TensorReader, text_of
 from opreg_onnx.registry import NodeInfo
+from opreg_ops.onnx.subgraphs import map_dims
 
 
 @contextmanager
@@ -35,12 +38,15 @@ class Scope:
     tensors: TensorReader
     functions: operators.Functions
     opsets: operators.Opsets
-    values: MutableMapping[str, Value] = field(default_factory=dict)
+    values: dict[str, Value] = field(default_factory=dict)
     arguments: Mapping[str, onnx.AttributeProto] | None = None
     """The attributes of the function being expanded, or None outside functions."""
     depth: int = 0
     taken: set[Value] = field(default_factory=set)
     """The values that stand for a name already."""
+    dims: dict[Dim, Dim] = field(default_factory=dict)
+    """How subgraphs name the model's dims."""
+    converted: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     def __getitem__(self, name: str) -> Value:
         if name not in self.values:
@@ -69,14 +75,15 @@ class Scope:
                 self.define(sparse.values.name, self.tensors.sparse(sparse))
 
     def add_nodes(self, nodes: Sequence[onnx.NodeProto]) -> None:
-        own = self.values.maps[0] if isinstance(self.values, ChainMap) else self.values
         for node in _in_order(nodes):
             with located(f"{text_of(node.op_type)} (node {brief(node.name or next(iter(node.output), ''))})"):
+                # A loop's body is converted more than once, so nested loops can exceed the count made beforehand.
+                opreg.check_limit("nodes", next(self.converted), "the number of nodes converted")
                 results = self._convert(node)
                 for index, name in enumerate(node.output):
                     if not name:
                         continue
-                    if name in own:
+                    if name in self.values:
                         raise FormatError(f"the tensor {brief(name)} is made twice")
                     if index >= len(results) or (result := results[index]) is None:
                         raise opreg.UnsupportedError(f"gives no output {index} ({brief(name)})")
@@ -145,6 +152,65 @@ class Subgraph:
 
     proto: onnx.GraphProto
     scope: Scope
+
+    @cached_property
+    def _outer(self) -> dict[str, Value]:
+        return {name: self.scope[name] for name in free_names(self.proto)}
+
+    @cached_property
+    def _captured(self) -> dict[str, Value]:
+        return {name: value for name, value in self._outer.items() if not _follows_from_constants(value)}
+
+    @property
+    def captured(self) -> list[Value]:
+        """The outer values that the subgraph reads, which become its last inputs. Constants move inside instead."""
+        return list(self._captured.values())
+
+    def declared(self, tensor: TensorType) -> TensorType:
+        """Return an outer type as the subgraph declares it, with a new name for each size that depends on data."""
+        own = self.scope.dims
+
+        def renamed(dim: Dim) -> Dim:
+            if all(Dim(name) in own for name in dim.names):
+                return dim
+            return own.setdefault(dim, Dim(f"size.{len(own)}"))
+
+        return map_dims(TensorType(tensor.shape, tensor.dtype), renamed)
+
+    def build(self, types: Sequence[TensorType]) -> opreg.Graph:
+        """Convert the subgraph, for these types of its own inputs."""
+        inner = self.scope.nested(values={}, taken=set())
+        with located(f"subgraph {brief(self.proto.name)}"):
+            inner.add_initializers(self.proto)
+            names = [info.name for info in self.proto.input]
+            if len(names) != len(types):
+                names = [name for name in names if name not in inner.values]
+            if len(names) != len(types):
+                raise FormatError(f"needs {len(types)} inputs, has {len(names)}")
+            given = [*zip(names, types), *((name, self.declared(v.type)) for name, v in self._captured.items())]
+            inputs = [opreg.input(text_of(name), tensor.shape, tensor.dtype) for name, tensor in given]
+            for (name, _), value in zip(given, inputs):
+                inner.define(name, value)
+            for name, value in self._outer.items():
+                if name not in self._captured:
+                    inner.define(name, opreg.constant(value.data))
+            inner.add_nodes(self.proto.node)
+            outputs: dict[str, Value] = {}
+            for index, info in enumerate(self.proto.output):
+                name = text_of(info.name)
+                outputs[f"{name}.{index}" if name in outputs else name] = inner[info.name]
+            return opreg.Graph(inputs, outputs)
+
+
+def _follows_from_constants(value: Value) -> bool:
+    pending, seen = [value], {value}
+    while pending:
+        if (value := pending.pop()).data is None:
+            return False
+        operands = set(value.producer.operands if value.producer else ()) - seen
+        pending += operands
+        seen |= operands
+    return True
 
 
 def _without(node: onnx.NodeProto, absent: set[str]) -> onnx.NodeProto:

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 import opreg
+import opreg_ops as ops
 from opreg import Value
 from opreg_onnx import register_adapter
+from opreg_onnx.protos import dtype_of
 
 
 @register_adapter("Constant")
@@ -19,6 +21,29 @@ def constant(**given: Any) -> np.ndarray:
     return np.asarray(value, "float32" if "float" in name else "int64" if "int" in name else None)
 
 
+@register_adapter("ConstantOfShape")
+def constant_of_shape(shape: Any, *, value: np.ndarray | None = None) -> Any:
+    return ops.full(np.zeros((), "float32") if value is None else value.reshape(()), shape=shape)
+
+
+@register_adapter("EyeLike")
+def eye_like(x: Value, *, k: int, dtype: int | None = None) -> Any:
+    return ops.eye_like(x, k=k, dtype=None if dtype is None else dtype_of(dtype))
+
+
+@register_adapter("Range")
+def range_(start: Any, limit: Any, delta: Any, *, stash_type: int = 1) -> Any:
+    """Each value is computed on its own, in more precision than any `stash_type` asks for."""
+    dtype = opreg.rules.same_dtype(start=start.type, limit=limit.type, delta=delta.type)
+    return ops.arange(start=start, end=limit, step=delta, dtype=dtype)
+
+
+@register_adapter("OptionalHasElement", since=18)
+def has_element(x: Value | None = None) -> np.ndarray:
+    return np.array(x is not None)
+
+
+@register_adapter("OptionalGetElement", since=18)
 @register_adapter("Identity")
 def identity(x: Value) -> Value:
     return x

@@ -75,3 +75,15 @@ def along(vector: np.ndarray, axis: int, rank: int) -> np.ndarray:
 def multiply_add(x: np.ndarray, factor: np.ndarray, term: np.ndarray, out: np.ndarray) -> None:
     """Write `x * factor + term`, as a function for `elementwise`."""
     np.add(np.multiply(x, factor, out=out), term, out=out)
+
+
+def sloped(x: np.ndarray, slope: np.ndarray, out: np.ndarray) -> None:
+    """Write x with its negative elements multiplied by a slope, as a function for `elementwise`."""
+    # Both forms avoid a mask, whose branches cost more than the extra arithmetic.
+    if slope.min() > 0 and slope.max() <= 1:
+        np.maximum(np.multiply(x, slope, out=out), x, out=out)
+    elif np.isfinite(slope).all():
+        np.multiply(np.minimum(x, 0, out=out), slope, out=out)
+        out += np.maximum(x, 0)
+    else:
+        out[...] = np.where(x < 0, x * slope, x)

@@ -8,7 +8,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, TensorType, field, rules
 from opreg_ops.kernels import special
-from opreg_ops.kernels.elementwise import along, elementwise, working_dtype
+from opreg_ops.kernels.elementwise import along, elementwise, sloped, working_dtype
 from opreg_ops.tensor.unary import unary_op
 
 # fmt: off
@@ -66,17 +66,6 @@ class LeakyReluAttrs(Attrs, type_key="relax.attrs.LeakyReluAttrs"):
     alpha: float = field(default=0.01, gt=-math.inf, lt=math.inf, doc="The slope below zero.")
 
 
-def _sloped(x: np.ndarray, slope: np.ndarray, out: np.ndarray) -> None:
-    # Both forms avoid a mask, whose branches cost more than the extra arithmetic.
-    if slope.min() > 0 and slope.max() <= 1:
-        np.maximum(np.multiply(x, slope, out=out), x, out=out)
-    elif np.isfinite(slope).all():
-        np.multiply(np.minimum(x, 0, out=out), slope, out=out)
-        out += np.maximum(x, 0)
-    else:
-        out[...] = np.where(x < 0, x * slope, x)
-
-
 @opreg.register_op(
     "nn.leakyrelu",
     attrs=LeakyReluAttrs,
@@ -86,7 +75,7 @@ def _sloped(x: np.ndarray, slope: np.ndarray, out: np.ndarray) -> None:
 )
 def leakyrelu(attrs: LeakyReluAttrs, data: np.ndarray) -> np.ndarray:
     """Multiply the negative elements by alpha."""
-    return elementwise(_sloped, data, np.array(attrs.alpha, working_dtype(data.dtype)))
+    return elementwise(sloped, data, np.array(attrs.alpha, working_dtype(data.dtype)))
 
 
 class PReluAttrs(Attrs, type_key="relax.attrs.PReluAttrs"):
@@ -111,7 +100,7 @@ def infer_prelu(attrs: PReluAttrs, data: TensorType, alpha: TensorType) -> Tenso
 )
 def prelu(attrs: PReluAttrs, data: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     """Multiply the negative elements by their channel's slope."""
-    return elementwise(_sloped, data, along(alpha, attrs.axis, data.ndim))
+    return elementwise(sloped, data, along(alpha, attrs.axis, data.ndim))
 
 
 class SoftplusAttrs(Attrs, type_key="relax.attrs.SoftplusAttrs"):

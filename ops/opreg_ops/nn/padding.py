@@ -56,6 +56,7 @@ def _value(attrs: PadAttrs, dtype: np.dtype) -> np.ndarray:
     attrs=PadAttrs,
     infer=infer_pad,
     mirrors=["relax.nn.pad", "relax.attrs.PadAttrs", "relay.attrs.PadAttrs"],
+    siblings={"onnx.pad": "lists all the widths before and then all those after, for some axes"},
     examples=[Example(TensorType((3, 4), "int64"), pad_width=(1, 0, -1, 2))],
 )
 def pad(attrs: PadAttrs, data: np.ndarray) -> np.ndarray:

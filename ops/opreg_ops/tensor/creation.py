@@ -209,6 +209,7 @@ def infer_one_hot(attrs: OneHotAttrs, indices: TensorType) -> TensorType:
     attrs=OneHotAttrs,
     infer=infer_one_hot,
     mirrors=["relax.one_hot", "relax.attrs.OneHotAttrs", "relay.attrs.OneHotAttrs"],
+    siblings={"onnx.one_hot": "takes the two values as a tensor, and a negative index counts from the end"},
 )
 def one_hot(attrs: OneHotAttrs, indices: np.ndarray) -> np.ndarray:
     """Turn each index into a vector that marks its position. An index outside `[0, depth)` marks none."""

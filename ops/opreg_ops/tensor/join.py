@@ -116,6 +116,7 @@ def infer_split(attrs: SplitAttrs, x: TensorType) -> tuple[TensorType, ...]:
     attrs=SplitAttrs,
     infer=infer_split,
     mirrors=["relax.split", "relax.attrs.SplitAttrs", "relay.attrs.SplitAttrs"],
+    siblings={"onnx.split": "takes the sizes of the parts"},
 )
 def split(attrs: SplitAttrs, x: np.ndarray) -> tuple[np.ndarray, ...]:
     """Cut a tensor into a tuple of parts. Equal parts round their size up, so 7 in 3 parts gives 3, 3 and 1."""

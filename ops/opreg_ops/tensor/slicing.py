@@ -102,6 +102,7 @@ def infer_strided_slice(attrs: StridedSliceAttrs, x: TensorType) -> TensorType:
     attrs=StridedSliceAttrs,
     infer=infer_strided_slice,
     mirrors=["relax.strided_slice", "relax.attrs.StridedSliceAttrs", "relay.attrs.StridedSliceAttrs"],
+    siblings={"onnx.slice": "going backwards, a start before the first element is clamped to that element"},
     examples=[Example(TensorType((4, 5), "int64"), axes=(1, 0), begin=(-1, 1), end=(0, 3), strides=(-2, 1))],
 )
 def strided_slice(attrs: StridedSliceAttrs, x: np.ndarray) -> np.ndarray:

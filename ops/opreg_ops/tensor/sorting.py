@@ -92,6 +92,7 @@ def infer_topk(attrs: TopKAttrs, data: TensorType) -> TensorType | tuple[TensorT
     attrs=TopKAttrs,
     infer=infer_topk,
     mirrors=["relax.topk", "relax.attrs.TopKAttrs", "relay.attrs.TopkAttrs"],
+    siblings={"onnx.top_k": "a k of 0 keeps nothing"},
 )
 def topk(attrs: TopKAttrs, data: np.ndarray) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
     """Return the greatest elements along an axis, in order, and their indices. Of equal ones the first wins."""

@@ -1,0 +1,88 @@
+"""If, Loop and Scan."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import opreg
+import opreg_ops as ops
+from opreg import Graph, TensorType, Value
+from opreg_onnx import register_adapter
+from opreg_onnx.scope import Subgraph
+from opreg_ops.onnx.control import slice_types
+from opreg_ops.onnx.subgraphs import CANNOT_RUN, Types, settle
+
+
+@register_adapter("If")
+def if_else(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> Any:
+    built: dict[str, Any] = {}
+    inputs = []
+    for name, branch in (("then_branch", then_branch), ("else_branch", else_branch)):
+        try:
+            built[name] = branch.build([])
+        except CANNOT_RUN as error:
+            if "failure" in built:
+                raise
+            built |= {name: None, "failure": str(error)}
+        inputs.append(branch.captured if built[name] else [])
+    return ops.onnx.if_else(condition, *inputs, **built)
+
+
+def _settled(body: Subgraph, before: Types, carried: Types, after: Types, skip: int) -> Graph:
+    """Build a body for types that its carried tensors have in every iteration."""
+    graphs = []
+
+    def step(types: Types) -> Types:
+        graphs.append(body.build([*before, *types, *after]))
+        return [value.type for value in graphs[-1].outputs.values()][skip:]
+
+    settle([body.declared(tensor) for tensor in carried], step, f"carried{body.scope.depth}")
+    return graphs[-1]
+
+
+@register_adapter("Loop")
+def loop(count: Value | None = None, condition: Value | None = None, *carried: Value, body: Subgraph) -> Any:
+    ranks = [len(info.type.tensor_type.shape.dim) for info in body.proto.input]
+    counters = [TensorType((1,) * rank, dtype) for rank, dtype in zip(ranks, ("int64", "bool"))]
+    graph = _settled(body, counters, [value.type for value in carried], [], skip=1)
+    return ops.onnx.loop(carried, body.captured, count, condition, body=graph)
+
+
+def _divided(inputs: Sequence[Value], count: int) -> tuple[Sequence[Value], Sequence[Value]]:
+    if not 1 <= count <= len(inputs):
+        raise opreg.FormatError(f"num_scan_inputs must be from 1 to {len(inputs)}, got {count}")
+    return inputs[:-count], inputs[-count:]
+
+
+@register_adapter("Scan", since=9)
+def scan(*inputs: Value, body: Subgraph, num_scan_inputs: int, **placements: Any) -> Any:
+    states, sequences = _divided(inputs, num_scan_inputs)
+    axes = placements.get("scan_input_axes") or [0] * num_scan_inputs
+    _, slices = slice_types([value.type for value in sequences], axes)
+    graph = _settled(body, [], [value.type for value in states], [body.declared(t) for t in slices], skip=0)
+    return ops.onnx.scan(states, sequences, body.captured, body=graph, **placements)
+
+
+@register_adapter("Scan", since=8)
+def batched_scan(
+    lengths: Value | None, *inputs: Value, body: Subgraph, num_scan_inputs: int, directions: tuple[int, ...] = ()
+) -> Any:
+    """At opset 8 every tensor has a batch axis, so this is a scan over the batch of a scan over time."""
+    batched = [*inputs, *([] if lengths is None else [lengths])]
+    _, slices = slice_types([value.type for value in batched], [0] * len(batched))
+    types = [body.declared(tensor) for tensor in [*slices, *(value.type for value in body.captured)]]
+    entries = [opreg.input(f"x{index}", tensor.shape, tensor.dtype) for index, tensor in enumerate(types)]
+    states, whole = _divided(entries[: len(inputs)], num_scan_inputs)
+    length: Any = None if lengths is None else ops.reshape(entries[len(inputs)], shape=(1,))
+    sequences = whole if lengths is None else [ops.onnx.slice(x, starts=(0,), ends=length) for x in whole]
+    _, steps = slice_types([value.type for value in whole], [0] * num_scan_inputs)
+    graph = _settled(body, [], [value.type for value in states], steps, skip=0)
+    results = list(
+        ops.onnx.scan(states, sequences, entries[len(batched) :], body=graph, scan_input_directions=directions)
+    )
+    if lengths is not None:
+        missing = ops.take(ops.shape_of(whole[0]), np.array([0])) - length
+        pads = ops.concat([np.array([0]), missing])
+        results[len(states) :] = [ops.onnx.pad(x, pads=pads, axes=0) for x in results[len(states) :]]
+    return ops.onnx.scan([], batched, body.captured, body=Graph(entries, results))

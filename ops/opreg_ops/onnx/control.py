@@ -1,0 +1,229 @@
+"""Branches and loops. Their subgraphs are closed: what one uses from outside is among its inputs."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, DimLike, Example, Graph, TensorType, field, rules
+from opreg_ops.onnx import subgraphs
+from opreg_ops.onnx.subgraphs import CANNOT_RUN, Types
+
+__all__ = ["IfAttrs", "LoopAttrs", "ScanAttrs", "if_else", "loop", "scan"]
+
+Arrays = Sequence[np.ndarray]
+
+
+def _single(tensor: TensorType, name: str, dtype: str) -> DimLike | None:
+    """Check a tensor of one element, and return that element if it is known."""
+    rules.check_dtype(tensor, name, dtype)
+    if tensor.has_rank:
+        rules.require(opreg.prove_eq(tensor.size, 1), f"{name} needs one element, got {tensor}")
+    return tensor.contents[0] if tensor.contents else None
+
+
+class IfAttrs(Attrs):
+    """Attributes of onnx.if_else."""
+
+    then_branch: Graph | None = field(doc="What runs if the condition is true, or None if that is an error.")
+    else_branch: Graph | None = field(doc="What runs otherwise, or None if that is an error.")
+    failure: str = field(default="", doc="Why the branch that is None cannot run.")
+
+
+def _branch(attrs: IfAttrs, taken: bool) -> Graph:
+    if (branch := attrs.then_branch if taken else attrs.else_branch) is None:
+        raise opreg.ShapeError(f"{'then' if taken else 'else'}_branch cannot run: {attrs.failure}")
+    return branch
+
+
+def infer_if(attrs: IfAttrs, condition: TensorType, then_inputs: Types, else_inputs: Types) -> tuple[TensorType, ...]:
+    known = _single(condition, "condition", "bool")
+    results, errors = [], []
+    for taken in [bool(known)] if isinstance(known, int) else [True, False]:
+        try:
+            results.append(subgraphs.output_types(_branch(attrs, taken), then_inputs if taken else else_inputs))
+        except CANNOT_RUN as error:
+            # A type holds for the runs that succeed, and those take the other branch.
+            errors.append(error)
+    if not results:
+        raise errors[0]
+    if len(results[0]) != len(results[-1]):
+        raise opreg.GraphError(f"the branches have {len(results[0])} and {len(results[-1])} outputs")
+    return tuple(map(rules.join_types, zip(*results)))
+
+
+def _if_examples() -> list[Example]:
+    x, data = opreg.input("x", ("n", 2)), TensorType((3, 2), "float32")
+    branches = {"then_branch": Graph([x], [-x]), "else_branch": Graph([x], [opreg.get_op("concat")([x, x])])}
+    return [Example(TensorType((), "bool"), [data], [data], **branches)]
+
+
+@opreg.register_op(
+    "onnx.if_else", attrs=IfAttrs, infer=infer_if, mirrors=["onnx.If"], unknown_rank=True, examples=_if_examples
+)
+def if_else(attrs: IfAttrs, condition: np.ndarray, then_inputs: Arrays, else_inputs: Arrays) -> tuple[np.ndarray, ...]:
+    """Run one of two graphs on its inputs, and return its outputs as a tuple."""
+    taken = _value(condition, "condition") != 0
+    return _branch(attrs, taken)(*(then_inputs if taken else else_inputs))
+
+
+def _value(array: np.ndarray, name: str) -> int:
+    if array.size != 1:
+        raise opreg.ShapeError(f"{name} needs one element, got shape {array.shape}")
+    return int(array.item())
+
+
+class LoopAttrs(Attrs):
+    """Attributes of onnx.loop."""
+
+    body: Graph = field(
+        doc="Takes the iteration's number, the condition, the carried tensors and the captured ones. "
+        "Returns the next condition, the next carried tensors, and any tensors to stack."
+    )
+
+
+def _counters(body: Graph) -> list[TensorType]:
+    """Return the types of the iteration's number and of the condition, which a body may take as vectors."""
+    declared = [value.type for value in body.inputs.values()][:2]
+    if len(declared) < 2:
+        raise opreg.GraphError("body needs the iteration's number and the condition as its first inputs")
+    number, condition = ((1,) * len(tensor.shape or ()) for tensor in declared)
+    return [TensorType(number, "int64"), TensorType(condition, "bool", [1])]
+
+
+def infer_loop(
+    attrs: LoopAttrs, carried: Types, captured: Types, count: TensorType | None, condition: TensorType | None
+) -> tuple[TensorType, ...]:
+    most = None if count is None else _single(count, "count", "int")
+    first = 1 if condition is None else _single(condition, "condition", "bool")
+    final, results = subgraphs.repeated_types(attrs.body, _counters(attrs.body), carried, captured, skip=1)
+    again = _single(results[0], "the body's first output", "bool")
+    counted = most is not None and first == 1 and (condition is None or again == 1)
+    trips = opreg.dim_max(most, 0) if counted and most is not None else opreg.unknown_dim()
+    return (*final, *(subgraphs.stacked_type(tensor, trips, 0) for tensor in results[1 + len(carried) :]))
+
+
+def _loop_examples() -> list[Example]:
+    inputs = [opreg.input("i", (), "int64"), opreg.input("go", (), "bool"), x := opreg.input("x", ("n",))]
+    body = Graph(inputs, {"again": inputs[1], "next": x + x, "seen": x})
+    return [Example([TensorType((3,), "float32")], [], np.array(count), body=body) for count in (0, 2)]
+
+
+@opreg.register_op(
+    "onnx.loop",
+    attrs=LoopAttrs,
+    infer=infer_loop,
+    arguments={
+        "carried": "The first values of the tensors that each iteration hands to the next. Their shapes may change.",
+        "captured": "Tensors that every iteration reads.",
+        "count": "The most iterations.",
+        "condition": "Whether to begin. With a count but no condition, the body's condition is ignored too.",
+    },
+    mirrors=["onnx.Loop"],
+    unknown_rank=True,
+    examples=_loop_examples,
+)
+def loop(
+    attrs: LoopAttrs,
+    carried: Arrays,
+    captured: Arrays,
+    count: np.ndarray | None = None,
+    condition: np.ndarray | None = None,
+) -> tuple[np.ndarray, ...]:
+    """Run a graph repeatedly. Return the last carried tensors, then its other outputs stacked on a new first axis."""
+    number, flag = counters = _counters(attrs.body)
+    heeded = condition is not None or count is None
+    going = condition is None or _value(condition, "condition")
+    if not heeded and count is not None:
+        opreg.check_limit("loop_count", _value(count, "count"), "the number of iterations")
+    stacks = subgraphs.Stacks(attrs.body, 1 + len(carried))
+    for index in itertools.count() if count is None else range(_value(count, "count")):
+        if not going:
+            break
+        opreg.check_limit("loop_count", index + 1, "the number of iterations")
+        results = attrs.body(np.full(number.shape, index, np.int64), np.ones(flag.shape, bool), *carried, *captured)
+        going, carried = _value(results[0], "the body's condition") or not heeded, results[1 : 1 + len(carried)]
+        stacks.add(results)
+    return (*carried, *stacks.arrays([*counters, *map(TensorType.of, [*carried, *captured])]))
+
+
+class ScanAttrs(Attrs):
+    """Attributes of onnx.scan."""
+
+    body: Graph = field(
+        doc="Takes the states, a slice of each sequence and the captured tensors. "
+        "Returns the next states, and any tensors to stack."
+    )
+    scan_input_axes: tuple[int, ...] = field(default=(), doc="The axis to step along, for each sequence. () takes 0.")
+    scan_input_directions: tuple[int, ...] = field(
+        default=(), ge=0, le=1, doc="For each sequence, 1 to read it backwards. () reads all forwards."
+    )
+    scan_output_axes: tuple[int, ...] = field(default=(), doc="The new axis of each stacked output. () takes 0.")
+    scan_output_directions: tuple[int, ...] = field(
+        default=(), ge=0, le=1, doc="For each stacked output, 1 to fill it backwards. () fills all forwards."
+    )
+
+
+def _placements(attrs: ScanAttrs, side: str, count: int) -> list[tuple[int, int]]:
+    """Return the axis and the step of each sequence on one side, "input" or "output"."""
+    given = {name: getattr(attrs, name) or (0,) * count for name in (f"scan_{side}_axes", f"scan_{side}_directions")}
+    for name, entries in given.items():
+        if len(entries) != count:
+            raise opreg.InvalidValueError(f"{name} needs {count} entries, got {len(entries)}")
+    return [(axis, -1 if backwards else 1) for axis, backwards in zip(*given.values())]
+
+
+def slice_types(sequences: Types, axes: Sequence[int]) -> tuple[DimLike, list[TensorType]]:
+    """Return the length that some sequences share, and the types of their slices."""
+    length: DimLike = opreg.unknown_dim()
+    slices = []
+    for sequence, axis in zip(sequences, axes):
+        shape = list(sequence.shape or ())
+        if sequence.has_rank:
+            length = rules.same_dim(length, shape.pop(rules.axis(axis, len(shape))), "the lengths of the sequences")
+        slices.append(TensorType(shape if sequence.has_rank else None, sequence.dtype))
+    return length, slices
+
+
+def infer_scan(attrs: ScanAttrs, states: Types, sequences: Types, captured: Types) -> tuple[TensorType, ...]:
+    rules.require(len(sequences) > 0, "sequences needs at least one tensor")
+    length, slices = slice_types(sequences, [axis for axis, _ in _placements(attrs, "input", len(sequences))])
+    final, results = subgraphs.repeated_types(attrs.body, [], states, [*slices, *captured], skip=0)
+    stacked = zip(results[len(states) :], _placements(attrs, "output", len(results) - len(states)))
+    return (*final, *(subgraphs.stacked_type(tensor, length, axis) for tensor, (axis, _) in stacked))
+
+
+def _scan_examples() -> list[Example]:
+    total, row = opreg.input("total", ("n",)), opreg.input("row", ("n",))
+    body = Graph([total, row], {"next": total + row, "seen": total})
+    return [Example([TensorType((3,), "float32")], [TensorType((n, 3), "float32")], [], body=body) for n in (0, 2)]
+
+
+@opreg.register_op(
+    "onnx.scan",
+    attrs=ScanAttrs,
+    infer=infer_scan,
+    arguments={
+        "states": "The first values of the tensors that each step hands to the next.",
+        "sequences": "Tensors of one length, of which each step gets a slice.",
+        "captured": "Tensors that every step reads.",
+    },
+    mirrors=["onnx.Scan"],
+    unknown_rank=True,
+    examples=_scan_examples,
+)
+def scan(attrs: ScanAttrs, states: Arrays, sequences: Arrays, captured: Arrays) -> tuple[np.ndarray, ...]:
+    """Run a graph on each slice of some sequences. Return the last states, and then its other outputs stacked."""
+    placements = _placements(attrs, "input", len(sequences))
+    ordered = [np.moveaxis(sequence, axis, 0)[::step] for sequence, (axis, step) in zip(sequences, placements)]
+    opreg.check_limit("loop_count", len(ordered[0]), "the number of iterations")
+    stacks = subgraphs.Stacks(attrs.body, len(states))
+    for index in range(len(ordered[0])):
+        results = attrs.body(*states, *(sequence[index, ...] for sequence in ordered), *captured)
+        states = results[: len(states)]
+        stacks.add(results)
+    slices = [TensorType(sequence.shape[1:], sequence.dtype) for sequence in ordered]
+    stacked = stacks.arrays([*map(TensorType.of, states), *slices, *map(TensorType.of, captured)])
+    placed = zip(stacked, _placements(attrs, "output", len(stacked)))
+    return (*states, *(np.moveaxis(array[::step], 0, axis) for array, (axis, step) in placed))

@@ -1,0 +1,147 @@
+"""ONNX's operators that pick or place elements by data, where its conventions differ from TVM's."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, DimLike, Example, Late, TensorType, field, rules
+from opreg_ops.kernels import index, order
+from opreg_ops.kernels.elementwise import cast
+
+# fmt: off
+__all__ = [
+    "CompressAttrs", "OneHotAttrs", "TensorScatterAttrs", "TopKAttrs", "compress", "one_hot", "tensor_scatter", "top_k",
+]
+# fmt: on
+
+
+class TopKAttrs(Attrs):
+    """Attributes of onnx.top_k."""
+
+    k: Late[DimLike] = field(ge=0, doc="How many elements to keep.")
+    axis: int = field(default=-1, doc="The axis to choose along.")
+    largest: bool = field(default=True, doc="Keep the greatest elements. If false, keep the least.")
+
+
+def infer_top_k(attrs: TopKAttrs, x: TensorType) -> tuple[TensorType, TensorType]:
+    rules.check_dtype(x, "x", "real")
+    shape, axis = list(x.shape), rules.axis(attrs.axis, x.rank)
+    rules.require(opreg.prove_le(attrs.k, shape[axis]), f"k is {attrs.k}, but the axis has {shape[axis]} elements")
+    shape[axis] = attrs.k
+    return TensorType(shape, x.dtype), TensorType(shape, "int64")
+
+
+@opreg.register_op(
+    "onnx.top_k", attrs=TopKAttrs, infer=infer_top_k, mirrors=["onnx.TopK"], siblings={"topk": "a k of 0 keeps all"}
+)
+def top_k(attrs: TopKAttrs, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the greatest elements along an axis, in order, and their indices. Of equal ones the first wins."""
+    found = order.top_indices(x, int(attrs.k), attrs.axis, attrs.largest)
+    return np.take_along_axis(x, found, attrs.axis), found
+
+
+class CompressAttrs(Attrs):
+    """Attributes of onnx.compress."""
+
+    axis: int | None = field(default=None, doc="The axis to choose along. None flattens the tensor first.")
+
+
+def infer_compress(attrs: CompressAttrs, x: TensorType, condition: TensorType) -> TensorType:
+    rules.check_dtype(condition, "condition", "bool")
+    rules.check_rank(condition, "condition", 1)
+    shape = [x.size] if attrs.axis is None else list(x.shape)
+    axis = rules.axis(attrs.axis or 0, len(shape))
+    shape[axis] = opreg.unknown_dim(at_most=shape[axis])
+    return TensorType(shape, x.dtype)
+
+
+@opreg.register_op(
+    "onnx.compress",
+    attrs=CompressAttrs,
+    infer=infer_compress,
+    arguments={"condition": "Which slices to keep. Those beyond its length are dropped."},
+    mirrors=["onnx.Compress"],
+)
+def compress(attrs: CompressAttrs, x: np.ndarray, condition: np.ndarray) -> np.ndarray:
+    """Keep the slices along an axis for which a condition is true."""
+    return np.compress(condition[: x.size if attrs.axis is None else x.shape[attrs.axis]], x, attrs.axis)
+
+
+class OneHotAttrs(Attrs):
+    """Attributes of onnx.one_hot."""
+
+    depth: Late[DimLike | float] = field(ge=0, lt=2**63, doc="The size of the new axis, rounded down.")
+    axis: int = field(default=-1, doc="Where the new axis stands in the result.")
+    from_end: bool = field(default=True, doc="A negative index counts from the end, as from opset 11 on.")
+
+
+def infer_one_hot(attrs: OneHotAttrs, indices: TensorType, values: TensorType) -> TensorType:
+    rules.check_dtype(indices, "indices", "real")
+    rules.check_shape(values, "values", [2])
+    depth = attrs.depth
+    size = opreg.unknown_dim() if depth is opreg.UNKNOWN else math.floor(depth) if isinstance(depth, float) else depth
+    shape = list(indices.shape)
+    shape.insert(rules.axis(attrs.axis, indices.rank + 1), size)
+    return TensorType(shape, values.dtype)
+
+
+@opreg.register_op(
+    "onnx.one_hot",
+    attrs=OneHotAttrs,
+    infer=infer_one_hot,
+    arguments={"indices": "Floats are rounded toward zero.", "values": "The value elsewhere, and that at the index."},
+    mirrors=["onnx.OneHot"],
+    siblings={"one_hot": "takes the two values as attributes, and a negative index marks nothing"},
+    examples=[Example(TensorType((2, 3), "int64"), TensorType((2,), "float32"), depth=4)],
+)
+def one_hot(attrs: OneHotAttrs, indices: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Turn each index into a vector that marks its position. An index out of range marks none."""
+    depth, positions = int(attrs.depth), cast(indices, np.dtype("int64"))[..., None]
+    if attrs.from_end and indices.dtype != np.uint64:
+        positions = np.where(positions < 0, positions + depth, positions)
+    return np.where(np.moveaxis(positions == np.arange(depth), -1, attrs.axis), values[1], values[0])
+
+
+class TensorScatterAttrs(Attrs):
+    """Attributes of onnx.tensor_scatter."""
+
+    axis: int = field(default=-2, doc="The sequence axis. It cannot be the first, which is the batch.")
+    mode: Literal["linear", "circular"] = field(default="linear", doc='With "circular", positions wrap around.')
+
+
+def infer_tensor_scatter(
+    attrs: TensorScatterAttrs, past_cache: TensorType, update: TensorType, write_indices: TensorType | None
+) -> TensorType:
+    rules.same_dtype(past_cache=past_cache, update=update)
+    shape, axis = past_cache.shape, rules.axis(attrs.axis, past_cache.rank)
+    rules.require(axis > 0, "axis cannot be the batch axis")
+    rules.check_shape(update, "update", [*shape[:axis], "length", *shape[axis + 1 :]])
+    rules.require(opreg.prove_le(update.shape[axis], shape[axis]), "update is longer than past_cache")
+    if write_indices is not None:
+        rules.check_dtype(write_indices, "write_indices", "int")
+        rules.check_shape(write_indices, "write_indices", shape[:1])
+    return past_cache
+
+
+@opreg.register_op(
+    "onnx.tensor_scatter",
+    attrs=TensorScatterAttrs,
+    infer=infer_tensor_scatter,
+    arguments={"write_indices": "Where the update begins, for each entry of the batch. Without it, at 0."},
+    mirrors=["onnx.TensorScatter"],
+    examples=[Example(TensorType((2, 9, 3), "float32"), TensorType((2, 1, 3), "float32"), TensorType((2,), "int64"))],
+)
+def tensor_scatter(
+    attrs: TensorScatterAttrs, past_cache: np.ndarray, update: np.ndarray, write_indices: np.ndarray | None = None
+) -> np.ndarray:
+    """Write a run of positions into a copy of a cache."""
+    result, batch = past_cache.copy(), len(past_cache)
+    size, length = result.shape[attrs.axis], update.shape[attrs.axis]
+    starts = np.zeros(batch, np.int64) if write_indices is None else write_indices.astype(np.int64)
+    if attrs.mode == "linear":
+        index.check_range(starts, 0, size - length, "write_indices")
+    positions = (starts[:, None] % max(size, 1) + np.arange(length)) % max(size, 1)
+    np.moveaxis(result, attrs.axis, 1)[np.arange(batch)[:, None], positions] = np.moveaxis(update, attrs.axis, 1)
+    return result

@@ -1,0 +1,52 @@
+"""ONNX's general matrix product."""
+
+import math
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, Example, TensorType, field, rules
+from opreg_ops.kernels.elementwise import cast, widened
+from opreg_ops.kernels.matmul import matmul
+
+__all__ = ["GemmAttrs", "gemm"]
+
+
+class GemmAttrs(Attrs):
+    """Attributes of onnx.gemm."""
+
+    alpha: float = field(default=1.0, gt=-math.inf, lt=math.inf, doc="The factor of the product.")
+    beta: float = field(default=1.0, gt=-math.inf, lt=math.inf, doc="The factor of c. At 0, c is not read.")
+    trans_a: bool = field(default=False, doc="Swap the last two axes of a, if it has two.")
+    trans_b: bool = field(default=False, doc="Transpose b.")
+
+
+def infer_gemm(attrs: GemmAttrs, a: TensorType, b: TensorType, c: TensorType | None) -> TensorType:
+    rules.check_dtype(a, "a", "real")
+    rules.check_rank(a, "a", at_least=1)
+    rules.check_rank(b, "b", 2)
+    *rows, depth = (*a.shape[:-2], *a.shape[-2:][::-1]) if attrs.trans_a else a.shape
+    other, columns = b.shape[::-1] if attrs.trans_b else b.shape
+    rules.same_dim(depth, other, "the columns of a and the rows of b")
+    if c is not None:
+        rules.check_broadcasts_to(c.shape, (*rows, columns), "c")
+    return TensorType((*rows, columns), rules.same_dtype(a=a, b=b, c=c))
+
+
+@opreg.register_op(
+    "onnx.gemm",
+    attrs=GemmAttrs,
+    infer=infer_gemm,
+    arguments={"c": "A term that broadcasts to the product's shape."},
+    mirrors=["onnx.Gemm"],
+    examples=[Example(*(TensorType(shape, "float32") for shape in [(2, 3), (4, 3), (4,)]), trans_b=True)],
+)
+def gemm(attrs: GemmAttrs, a: np.ndarray, b: np.ndarray, c: np.ndarray | None = None) -> np.ndarray:
+    """Return `alpha * a @ b + beta * c`. Narrow floats are rounded once, at the end."""
+    left = a.swapaxes(-1, -2) if attrs.trans_a and a.ndim > 1 else a
+    result = matmul(widened(left), widened(b.T if attrs.trans_b else b))
+    if attrs.alpha != 1:
+        result = result * attrs.alpha
+    if c is not None and attrs.beta != 0:
+        result = result + (widened(c) if attrs.beta == 1 else widened(c) * attrs.beta)
+    return cast(result, a.dtype)

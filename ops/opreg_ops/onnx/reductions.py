@@ -1,0 +1,101 @@
+"""ONNX's reductions, in which an empty list of axes may stand for all of them."""
+
+from typing import Literal
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, Late, Several, TensorType, field, rules
+from opreg_ops.kernels import reduce as kernel
+from opreg_ops.kernels.elementwise import cast, widened
+
+__all__ = ["AccumulateAttrs", "ReduceAttrs", "accumulate", "reduce"]
+
+
+class ReduceAttrs(Attrs):
+    """Attributes of onnx.reduce."""
+
+    kind: Literal["sum", "mean", "prod", "max", "min", "l1", "l2", "sum_square", "log_sum", "log_sum_exp"] = field(
+        doc="How the elements combine."
+    )
+    axes: Late[Several[int]] = field(default=(), doc="The axes to reduce.")
+    keepdims: bool = field(default=True, doc="Keep each reduced axis, with size 1.")
+    noop_with_empty_axes: bool = field(
+        default=False, doc="With no axes, reduce each element on its own. If false, reduce all the axes."
+    )
+
+
+def _axes(attrs: ReduceAttrs) -> tuple[int, ...] | None:
+    return attrs.axes if attrs.axes or attrs.noop_with_empty_axes else None
+
+
+def infer_reduce(attrs: ReduceAttrs, data: TensorType) -> TensorType:
+    from opreg_ops.tensor.reductions import StatisticalAttrs, reduced_type
+
+    rules.check_dtype(data, "data", "real", *(["bool"] if attrs.kind in ("max", "min") else []))
+    return reduced_type(StatisticalAttrs.partly_checked({"keepdims": attrs.keepdims}, {"axis": _axes(attrs)}), data)
+
+
+def _composed(kind: str, data: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    if kind == "l1":
+        return kernel.reduce("sum", np.asarray(np.abs(data)), axes)
+    if kind == "sum_square":
+        return kernel.reduce("sum", np.asarray(np.square(data)), axes)
+    floats = data if data.dtype.kind == "f" else data.astype(np.float64)
+    if kind == "l2":
+        return np.asarray(np.sqrt(kernel.total(floats, axes, squares=True)))
+    if kind == "log_sum":
+        return np.asarray(np.log(kernel.total(floats, axes)))
+    peak = np.nan_to_num(kernel.reduce("max", floats, axes), posinf=0, neginf=0)
+    return np.asarray(np.log(kernel.total(np.asarray(np.exp(floats - peak)), axes)) + peak)
+
+
+@opreg.register_op(
+    "onnx.reduce",
+    attrs=ReduceAttrs,
+    infer=infer_reduce,
+    mirrors=[f"onnx.Reduce{kind}" for kind in ("L1", "L2", "SumSquare", "LogSum", "LogSumExp")],
+)
+def reduce(attrs: ReduceAttrs, data: np.ndarray) -> np.ndarray:
+    """Combine the elements along some axes. A root or logarithm of integers is rounded toward zero."""
+    axes = tuple(sorted(rules.axes(_axes(attrs), data.ndim)))
+    match attrs.kind:
+        case "sum" | "mean" | "prod" | "max" | "min":
+            result = kernel.reduce(attrs.kind, data, axes)
+        case _:
+            result = cast(_composed(attrs.kind, widened(data), axes), data.dtype)
+    return result if attrs.keepdims else result.squeeze(axes)
+
+
+class AccumulateAttrs(Attrs):
+    """Attributes of onnx.accumulate."""
+
+    kind: Literal["sum", "prod", "log_sum_exp"] = field(doc="How the elements combine.")
+    axis: Late[int] = field(default=0, doc="The axis to run along.")
+    exclusive: bool = field(default=False, doc="Leave each element out of its own result.")
+    reverse: bool = field(default=False, doc="Run from the end of the axis to its start.")
+
+
+def infer_accumulate(attrs: AccumulateAttrs, x: TensorType) -> TensorType:
+    rules.check_dtype(x, "x", "float" if attrs.kind == "log_sum_exp" else "real")
+    if rules.known(attrs.axis):
+        rules.axis(attrs.axis, x.rank)
+    return x
+
+
+@opreg.register_op(
+    "onnx.accumulate",
+    attrs=AccumulateAttrs,
+    infer=infer_accumulate,
+    mirrors=["onnx.CumSum", "onnx.CumProd", "onnx.LogCumSumExp"],
+)
+def accumulate(attrs: AccumulateAttrs, x: np.ndarray) -> np.ndarray:
+    """Return running sums, products or values of `log(sum(exp(x)))` along an axis, in either direction."""
+    step = -1 if attrs.reverse else 1
+    rows = np.moveaxis(x, attrs.axis, -1)[..., ::step]
+    ufunc = {"sum": np.add, "prod": np.multiply, "log_sum_exp": np.logaddexp}[attrs.kind]
+    wide = rows.astype(np.float64) if attrs.kind == "log_sum_exp" else widened(rows)
+    if attrs.exclusive:
+        wide = np.roll(wide, 1, -1)
+        wide[..., :1] = ufunc.identity
+    return np.moveaxis(ufunc.accumulate(wide, -1, wide.dtype)[..., ::step], -1, attrs.axis).astype(x.dtype)

@@ -1,0 +1,176 @@
+"""ONNX's operators that cut, pad or stretch a tensor, where its conventions differ from TVM's."""
+
+import itertools
+import operator
+from typing import Any, Literal
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, DimLike, Example, Late, OptionalSeveral, Shape, TensorType, field, rules
+from opreg_ops.kernels import pad as padding
+
+# fmt: off
+__all__ = [
+    "ExpandAttrs", "FlattenAttrs", "PadAttrs", "SliceAttrs", "SplitAttrs", "expand", "flatten", "pad", "split",
+]
+# fmt: on
+
+
+class FlattenAttrs(Attrs):
+    """Attributes of onnx.flatten."""
+
+    axis: int = field(default=1, doc="The axes before this one make the rows. It may be the rank.")
+
+
+def infer_flatten(attrs: FlattenAttrs, x: TensorType) -> TensorType:
+    rules.require(abs(attrs.axis) <= x.rank, f"axis {attrs.axis} is out of range for rank {x.rank}")
+    shape = opreg.dim_product(x.shape[: attrs.axis]), opreg.dim_product(x.shape[attrs.axis :])
+    return rules.move_contents(TensorType(shape, x.dtype), np.ravel, x)
+
+
+@opreg.register_op("onnx.flatten", attrs=FlattenAttrs, infer=infer_flatten, mirrors=["onnx.Flatten"])
+def flatten(attrs: FlattenAttrs, x: np.ndarray) -> np.ndarray:
+    """Merge a tensor's axes into two."""
+    return x.reshape([int(opreg.dim_product(part)) for part in (x.shape[: attrs.axis], x.shape[attrs.axis :])])
+
+
+class ExpandAttrs(Attrs):
+    """Attributes of onnx.expand."""
+
+    shape: Late[Shape] = field(ge=0, doc="The shape to broadcast with. A 1 in it keeps the input's size.")
+
+
+def infer_expand(attrs: ExpandAttrs, x: TensorType) -> TensorType:
+    shape = rules.broadcast_shapes(x.shape, attrs.shape)
+    return rules.move_contents(TensorType(shape, x.dtype), lambda a: np.broadcast_to(a, tuple(map(int, shape))), x)
+
+
+@opreg.register_op("onnx.expand", attrs=ExpandAttrs, infer=infer_expand, mirrors=["onnx.Expand"])
+def expand(attrs: ExpandAttrs, x: np.ndarray) -> np.ndarray:
+    """Broadcast a tensor and a shape against each other."""
+    return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(map(int, attrs.shape))))
+
+
+class SliceAttrs(Attrs):
+    """Attributes of onnx.slice."""
+
+    starts: Late[Shape] = field(doc="The first index on each axis. A negative one counts from the end.")
+    ends: Late[Shape] = field(doc="The index to stop before on each. A negative one counts from the end.")
+    axes: Late[OptionalSeveral[int]] = field(default=None, doc="The axes to slice. None takes the leading ones.")
+    steps: Late[OptionalSeveral[DimLike]] = field(default=None, doc="The step on each. None steps by 1.")
+
+
+def _as_strided(attrs: SliceAttrs, shape: tuple[DimLike, ...]) -> Any:
+    from opreg_ops.tensor.slicing import StridedSliceAttrs
+
+    axes = tuple(range(len(attrs.starts))) if attrs.axes is None else attrs.axes
+    for name, entries in (("ends", attrs.ends), ("axes", axes), ("steps", attrs.steps)):
+        if entries is not None and len(entries) != len(attrs.starts):
+            raise opreg.InvalidValueError(f"{name} needs {len(attrs.starts)} entries, like starts, got {len(entries)}")
+    starts = list(attrs.starts)
+    for at, step in enumerate(attrs.steps or ()):
+        if not (opreg.prove_le(0, step) or opreg.prove_le(-1, starts[at])) and rules.known(axes):
+            starts[at] = opreg.dim_max(starts[at], -shape[rules.axis(axes[at], len(shape), "axes")])
+    views = {"axes": axes, "begin": tuple(starts), "end": attrs.ends, "strides": attrs.steps}
+    return StridedSliceAttrs.partly_checked({}, views)
+
+
+def infer_slice(attrs: SliceAttrs, data: TensorType) -> Any:
+    return opreg.get_op("strided_slice").rule(_as_strided(attrs, data.shape), data)
+
+
+@opreg.register_op(
+    "onnx.slice",
+    attrs=SliceAttrs,
+    infer=infer_slice,
+    mirrors=["onnx.Slice"],
+    siblings={"strided_slice": "going backwards from before the first element gives nothing, as in Python"},
+    examples=[Example(TensorType((4, 5), "int64"), starts=(-9, 1), ends=(-9, 3), axes=(1, 0), steps=(-2, 1))],
+)
+def slice_(attrs: SliceAttrs, data: np.ndarray) -> Any:
+    """Slice some axes as Python does, except that a start is clamped to the first element when going backwards."""
+    return opreg.get_op("strided_slice").compute(_as_strided(attrs, data.shape), data)
+
+
+class PadAttrs(Attrs):
+    """Attributes of onnx.pad."""
+
+    pads: Late[Shape] = field(doc="The cells to add before each axis, and then after each. A negative number crops.")
+    constant_value: Late[int | float | bool] = field(default=0, doc='The new cells\' value in mode "constant".')
+    axes: Late[OptionalSeveral[int]] = field(default=None, doc="The axes that pads is for. None takes all.")
+    mode: Literal["constant", "reflect", "edge", "wrap"] = field(
+        default="constant",
+        doc="What new cells hold: constant_value, a mirror image about the edge cell, the edge cell, or the other end.",
+    )
+
+
+def _widths(attrs: PadAttrs, rank: int) -> list[tuple[DimLike, DimLike]]:
+    axes = rules.axes(attrs.axes, rank, "axes")
+    count = len(attrs.pads)
+    rules.require(count == 2 * len(axes), f"pads needs 2 entries for each of {len(axes)} axes, got {count}")
+    given = dict(zip(axes, zip(attrs.pads, attrs.pads[len(axes) :])))
+    return [given.get(axis, (0, 0)) for axis in range(rank)]
+
+
+def _padded(attrs: PadAttrs, data: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    value = padding.fill_value(attrs.constant_value if attrs.mode == "constant" else 0, dtype, "constant_value")
+    return padding.pad(data, _widths(attrs, data.ndim), attrs.mode, value)
+
+
+def infer_pad(attrs: PadAttrs, data: TensorType) -> TensorType:
+    if not rules.known(attrs.axes):
+        return TensorType([opreg.unknown_dim() for _ in data.shape], data.dtype)
+    result = TensorType(padding.padded_shape(data.shape, _widths(attrs, data.rank), attrs.mode), data.dtype)
+    if not rules.known(attrs.pads, attrs.constant_value):
+        return result
+    return rules.move_contents(result, lambda a: _padded(attrs, a, data.dtype), data)
+
+
+@opreg.register_op(
+    "onnx.pad",
+    attrs=PadAttrs,
+    infer=infer_pad,
+    mirrors=["onnx.Pad"],
+    siblings={"nn.pad": "lists the widths axis by axis, and for every axis"},
+    examples=[Example(TensorType((3, 4), "int64"), pads=(1, -1, 0, 2))],
+)
+def pad(attrs: PadAttrs, data: np.ndarray) -> np.ndarray:
+    """Add cells at the ends of some axes, after any cropping."""
+    return _padded(attrs, data, data.dtype)
+
+
+class SplitAttrs(Attrs):
+    """Attributes of onnx.split."""
+
+    split: Late[Shape] = field(ge=0, doc="The size of each part. Together they fill the axis.")
+    axis: int = field(default=0, doc="The axis to cut.")
+
+
+def _parts(attrs: SplitAttrs, rank: int) -> list[tuple[slice, ...]]:
+    cuts = itertools.pairwise([0, *itertools.accumulate(attrs.split)])
+    return [(slice(None),) * (attrs.axis % rank) + (slice(start, stop),) for start, stop in cuts]
+
+
+def infer_split(attrs: SplitAttrs, x: TensorType) -> tuple[TensorType, ...]:
+    axis = rules.axis(attrs.axis, x.rank)
+    rules.require(len(attrs.split) > 0, "split needs at least one size")
+    rules.same_dim(sum(attrs.split), x.shape[axis], f"the sum of split and the size of axis {axis}")
+    types = [TensorType((*x.shape[:axis], size, *x.shape[axis + 1 :]), x.dtype) for size in attrs.split]
+    if x.contents is None:
+        return tuple(types)
+    parts = _parts(attrs, x.rank)
+    return tuple(rules.move_contents(t, operator.itemgetter(part), x) for t, part in zip(types, parts))
+
+
+@opreg.register_op(
+    "onnx.split",
+    attrs=SplitAttrs,
+    infer=infer_split,
+    mirrors=["onnx.Split"],
+    siblings={"split": "takes the positions to cut at, or a number of parts"},
+    examples=[Example(TensorType((2, 5), "int64"), split=(2, 0, 3), axis=-1)],
+)
+def split(attrs: SplitAttrs, x: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Cut a tensor into parts of given sizes."""
+    return tuple(x[part] for part in _parts(attrs, x.ndim))

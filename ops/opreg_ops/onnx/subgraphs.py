@@ -1,0 +1,139 @@
+"""What the ops with subgraphs share: the types that a subgraph gives, once or repeatedly, and stacked outputs."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+import opreg
+from opreg import Dim, DimLike, Graph, TensorType, rules
+
+Types = Sequence[TensorType]
+
+CANNOT_RUN = (opreg.ShapeError, opreg.InvalidValueError)
+"""The errors of a subgraph that is sound, but not for some shapes. That matters only if it is run."""
+
+# A subgraph's own dims may be named like those around it, which are marked with this while they are inside.
+_OUTER = "outer:"
+
+
+def map_dims(tensor: TensorType, convert: Callable[[Dim], DimLike]) -> TensorType:
+    """Convert each symbolic dim in a type's shape and contents."""
+    shape = [convert(dim) if isinstance(dim, Dim) else dim for dim in tensor.shape] if tensor.has_rank else None
+    contents = tensor.contents and [convert(entry) if isinstance(entry, Dim) else entry for entry in tensor.contents]
+    return TensorType(shape, tensor.dtype, contents)
+
+
+def _inward(tensor: TensorType) -> TensorType:
+    return map_dims(tensor, lambda dim: opreg.substitute_dim(dim, {name: Dim(_OUTER + name) for name in dim.names}))
+
+
+def _outward(types: Types) -> list[TensorType]:
+    """Give outer dims their names back, and make the subgraph's own dims unknown."""
+    unknown: dict[Dim, Dim] = defaultdict(opreg.unknown_dim)
+
+    def convert(dim: Dim) -> DimLike:
+        if not all(name.startswith(_OUTER) and name[len(_OUTER) :][:1] != "?" for name in dim.names):
+            return unknown[dim]
+        return opreg.substitute_dim(dim, {name: Dim(name.removeprefix(_OUTER)) for name in dim.names})
+
+    return [map_dims(tensor, convert) for tensor in types]
+
+
+def _inferred(graph: Graph, types: Types) -> list[TensorType]:
+    if len(types) != len(graph.inputs):
+        raise opreg.GraphError(f"the subgraph takes {len(graph.inputs)} inputs, got {len(types)}")
+    for (name, value), given in zip(graph.inputs.items(), types):
+        if given.dtype != value.dtype:
+            raise opreg.DTypeError(f'the subgraph\'s input "{name}" needs {value.dtype.name}, got {given.dtype.name}')
+    return [
+        value.type for value in opreg.passes.with_input_types(graph, dict(zip(graph.inputs, types))).outputs.values()
+    ]
+
+
+def output_types(graph: Graph, types: Types) -> list[TensorType]:
+    """Return the types of a subgraph's outputs for these inputs."""
+    return _outward(_inferred(graph, [_inward(tensor) for tensor in types]))
+
+
+def settle(initial: Types, step: Callable[[Types], Types], stem: str = "carried") -> list[TensorType]:
+    """Return types that hold for carried tensors in every iteration. `step` gives their next types.
+
+    A size that changes gets a dim of its own, named after `stem`, and a tensor whose rank changes loses its rank.
+    """
+    types = [TensorType(tensor.shape, tensor.dtype) for tensor in initial]
+    while True:
+        following = step(types)
+        if len(following) < len(types):
+            raise opreg.GraphError(f"the body needs to hand on {len(types)} tensors, got {len(following)}")
+        widened = [_widened(old, new, f"{stem}.{index}") for index, (old, new) in enumerate(zip(types, following))]
+        if widened == types:
+            return types
+        types = widened
+
+
+def _widened(old: TensorType, new: TensorType, name: str) -> TensorType:
+    if not rules.join_types([old, new]).has_rank:
+        return TensorType(None, old.dtype)
+    return TensorType(
+        [a if a == b else f"{name}.{at}" for at, (a, b) in enumerate(zip(old.shape, new.shape))], old.dtype
+    )
+
+
+def repeated_types(body: Graph, before: Types, carried: Types, after: Types, skip: int) -> tuple[Types, Types]:
+    """Return the types of the carried tensors after any number of iterations, and those of the body's outputs.
+
+    The body takes them between `before` and `after`, and returns them after `skip` other outputs.
+    """
+    results: list[TensorType] = []
+    fixed = [_inward(tensor) for tensor in after]
+
+    def step(types: Types) -> Types:
+        results[:] = _inferred(body, [*before, *types, *fixed])
+        return results[skip:]
+
+    try:
+        final = settle([_inward(tensor) for tensor in carried], step)
+    except CANNOT_RUN:
+        # A run can still succeed, with no iteration.
+        declared = [map_dims(value.type, lambda dim: opreg.unknown_dim()) for value in body.outputs.values()]
+        return _outward([_inward(TensorType(tensor.shape, tensor.dtype)) for tensor in carried]), declared
+    return _outward(final), _outward(results)
+
+
+def stacked_type(tensor: TensorType, length: DimLike, axis: int) -> TensorType:
+    """Return the type of `length` such tensors on a new axis."""
+    if not tensor.has_rank:
+        return tensor
+    shape = list(tensor.shape)
+    shape.insert(rules.axis(axis, tensor.rank + 1), length)
+    return TensorType(shape, tensor.dtype)
+
+
+class Stacks:
+    """Collects the outputs of a body's iterations, from the output `first` on."""
+
+    def __init__(self, body: Graph, first: int) -> None:
+        self.body, self.first = body, first
+        self.rows: list[Sequence[np.ndarray]] = []
+        self.nbytes = 0
+
+    def add(self, results: Sequence[np.ndarray]) -> None:
+        if row := results[self.first :]:
+            self.rows.append(row)
+            self.nbytes += sum(array.nbytes for array in row)
+            opreg.check_limit("memory", 2 * self.nbytes, "the memory for the stacked outputs, in bytes,")
+
+    def arrays(self, input_types: Types) -> list[np.ndarray]:
+        """Return the stacks. With no iteration, they are shaped as for these inputs, with 0 for an unknown size."""
+        if self.rows or len(self.body.outputs) == self.first:
+            for name, column in zip(list(self.body.outputs)[self.first :], zip(*self.rows)):
+                if len(shapes := {array.shape for array in column}) > 1:
+                    raise opreg.ShapeError(f'"{name}" is stacked, but has the shapes {opreg.brief(sorted(shapes))}')
+            return [np.stack(column) for column in zip(*self.rows)]
+        try:
+            types = _inferred(self.body, input_types)
+        except CANNOT_RUN:
+            types = [value.type for value in self.body.outputs.values()]
+        empty = [map_dims(tensor, lambda dim: 0) for tensor in types[self.first :]]
+        return [np.empty((0, *(tensor.static_shape or ())), tensor.dtype) for tensor in empty]
