@@ -13,9 +13,14 @@ from opreg_ops.nn.losses import *
 from opreg_ops.nn.multihead import *
 from opreg_ops.nn.cost_volume import *
 from opreg_ops.nn.deformable import *
+from opreg_ops.nn.bitserial import *
+from opreg_ops.nn.conv import *
+from opreg_ops.nn.conv_transpose import *
 from opreg_ops.nn.norms import *
 from opreg_ops.nn.padding import *
 from opreg_ops.nn.pool import *
 from opreg_ops.nn.rearrange import *
 from opreg_ops.nn.upsample import *
 from opreg_ops.nn.winograd import *
+from opreg_ops.nn.sparse import *
+from opreg_ops.nn.upsample import *

@@ -1,1 +1,5 @@
 """Relay's quantised arithmetic."""
+
+from opreg_ops.qnn.arithmetic import *
+from opreg_ops.qnn.linear import *
+from opreg_ops.qnn.simulated import *

@@ -5,10 +5,13 @@ from opreg_ops.tensor.casts import *
 from opreg_ops.tensor.contraction import *
 from opreg_ops.tensor.creation import *
 from opreg_ops.tensor.diagonals import *
+from opreg_ops.tensor.fourier import *
 from opreg_ops.tensor.gathering import *
 from opreg_ops.tensor.join import *
 from opreg_ops.tensor.layouts import *
 from opreg_ops.tensor.linalg import *
+from opreg_ops.tensor.markers import *
+from opreg_ops.tensor.quantization import *
 from opreg_ops.tensor.rearrange import *
 from opreg_ops.tensor.reductions import *
 from opreg_ops.tensor.reshaping import *

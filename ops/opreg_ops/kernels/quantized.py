@@ -1,0 +1,78 @@
+"""Per-channel parameters, rounding and fixed-point scaling of quantised tensors."""
+
+import numpy as np
+
+import opreg
+from opreg import TensorType, rules
+from opreg_ops.kernels.elementwise import along
+
+
+def check_channels(data: TensorType, axis: int, **parameters: TensorType) -> None:
+    """Require that each parameter has one entry, or one for each index of an axis of the data."""
+    for name, parameter in parameters.items():
+        if parameter.rank > 1 or data.rank == 0:
+            check_single(**{name: parameter})
+        elif opreg.prove_eq(parameter.size, 1) is False:
+            size = data.shape[rules.axis(axis, data.rank)]
+            wanted = f"1 entry, or {size} for axis {axis}"
+            rules.require(opreg.prove_eq(parameter.size, size), f"{name} needs {wanted}, got {parameter.size}")
+
+
+def check_single(**parameters: TensorType) -> None:
+    """Require that each parameter has one entry."""
+    for name, parameter in parameters.items():
+        shape = rules.format_shape(parameter.shape)
+        rules.require(opreg.prove_eq(parameter.size, 1), f"{name} needs one entry, got shape {shape}")
+
+
+def per_channel(parameter: np.ndarray, rank: int, axis: int) -> np.ndarray:
+    """Shape a parameter that passed `check_channels` to broadcast against data of this rank."""
+    return parameter.reshape(()) if parameter.size == 1 else along(parameter, axis, rank)
+
+
+def centred(data: np.ndarray, zero_point: np.ndarray, axis: int) -> np.ndarray:
+    """Return integers less their zero point, as int64."""
+    return np.asarray(data.astype(np.int64) - per_channel(zero_point, data.ndim, axis).astype(np.int64))
+
+
+def round_half_away(values: np.ndarray) -> np.ndarray:
+    """Round floats to whole numbers as C's `round` does."""
+    whole = np.trunc(values)
+    return np.asarray(whole + np.copysign(np.abs(values - whole) >= 0.5, values).astype(values.dtype))
+
+
+def clip_cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Cast, stopping at the dtype's finite limits. As in TVM, NaN becomes the largest integer."""
+    if opreg.dtype_kind(dtype) == "float":
+        import ml_dtypes
+
+        largest = float(ml_dtypes.finfo(dtype).max)
+        return np.asarray(np.clip(values.astype(np.float64), -largest, largest)).astype(dtype)
+    limits = np.iinfo(dtype)
+    wide = values.astype(np.int64 if values.dtype.kind in "iu" else np.float64)
+    return np.asarray(np.fmax(np.fmin(wide, limits.max), limits.min)).astype(dtype)
+
+
+def fixed_point_product(
+    values: np.ndarray, multiplier: np.ndarray | int, shift: np.ndarray | int, *, ties_away: bool = False
+) -> np.ndarray:
+    """Return `values * multiplier * 2**(shift - 31)` as int64, rounded once; ties go up, or away from zero.
+
+    It is exact for values below 2**32, multipliers up to 2**31 and shifts up to 31.
+    """
+    product = values.astype(np.int64) * np.asarray(multiplier, np.int64)
+    drop = 31 - np.asarray(shift, np.int64)
+    nudged = product - (product < 0) if ties_away else product
+    # Keeping one more bit and adding 1 to it cannot overflow, as adding half of the divisor can.
+    return np.where(drop > 0, ((nudged >> np.clip(drop - 1, 0, 63)) + 1) >> 1, product)
+
+
+def rescale(values: np.ndarray, scale: np.ndarray, new_scale: np.ndarray, *, ties_away: bool = False) -> np.ndarray:
+    """Multiply integers by `scale / new_scale`, held as a 31-bit fraction and a power of two."""
+    ratio = scale.astype(np.float64) / new_scale.astype(np.float64).reshape(())
+    if not (np.abs(ratio) < 2**31 - 1).all():
+        raise opreg.InvalidValueError(f"the ratio of the scales must be below 2**31, got {np.abs(ratio).max()}")
+    if (largest := max(int(values.max(initial=0)), -int(values.min(initial=0)))) >= 2**32:
+        raise opreg.InvalidValueError(f"fixed-point scaling needs magnitudes below 2**32, got {largest}")
+    fraction, shift = np.frexp(ratio)
+    return fixed_point_product(values, round_half_away(fraction * 2**31), shift, ties_away=ties_away)

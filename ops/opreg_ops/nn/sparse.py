@@ -1,0 +1,208 @@
+"""Products with sparse matrices, stored by rows (CSR) or by rows of blocks (BSR)."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, DimLike, Example, TensorType, field, rules
+from opreg_ops.kernels.window import Window
+
+__all__ = [
+    "SparseConv2DAttrs",
+    "SparseDenseAttrs",
+    "SparseTransposeAttrs",
+    "sparse_conv2d",
+    "sparse_dense",
+    "sparse_transpose",
+]
+
+_STRUCTURE = {
+    "sparse_indices": "The column of each stored entry, counted in blocks.",
+    "sparse_indptr": "Where each row of blocks starts among the stored entries, and then their number.",
+}
+
+
+def _check_structure(values: TensorType, indices: TensorType, indptr: TensorType) -> None:
+    rules.check_shape(indices, "sparse_indices", values.shape[:1])
+    rules.check_rank(indptr, "sparse_indptr", 1)
+    rules.require(opreg.prove_le(1, indptr.size), "sparse_indptr needs at least one entry")
+    rules.check_dtype(indices, "sparse_indices", "int32", "int64")
+    rules.check_dtype(indptr, "sparse_indptr", "int32", "int64")
+
+
+def _rows(dense: TensorType, columns: DimLike, values: TensorType, indices: TensorType, indptr: TensorType) -> DimLike:
+    """Check a sparse matrix with so many columns, and return its number of rows."""
+    rules.check_dtype(dense, "dense_data", "real")
+    rules.same_dtype(dense_data=dense, sparse_data=values)
+    _check_structure(values, indices, indptr)
+    height, width = (*values.shape, 1, 1)[1:3]
+    rules.require(opreg.prove_le(1, height * width), f"sparse_data has empty blocks of {height} by {width}")
+    rules.require(opreg.prove_eq(columns % width, 0), f"blocks {width} wide do not divide the {columns} columns")
+    return (indptr.size - 1) * height
+
+
+def _check_entries(indices: np.ndarray, indptr: np.ndarray, columns: int) -> None:
+    if indptr[0] != 0 or indptr[-1] != len(indices) or (indptr[1:] < indptr[:-1]).any():
+        raise opreg.DataIndexError(
+            f"sparse_indptr must rise from 0 to {len(indices)}, got {opreg.brief(indptr.tolist())}"
+        )
+    if (bad := indices[(indices < 0) | (indices >= columns)]).size:
+        raise opreg.DataIndexError(f"sparse_indices holds {bad[0]}, which is out of range for {columns} columns")
+
+
+def _product(values: np.ndarray, indices: np.ndarray, indptr: np.ndarray, dense: np.ndarray) -> np.ndarray:
+    """Return the sparse matrix times the transpose of a dense one. What is not stored is never multiplied."""
+    from scipy.sparse import bsr_array
+
+    height, width = (*values.shape, 1, 1)[1:3]
+    _check_entries(indices, indptr, dense.shape[1] // width)
+    shape = ((len(indptr) - 1) * height, dense.shape[1])
+    if 0 in (len(values), len(dense)):
+        return np.zeros((shape[0], len(dense)), dense.dtype)
+    is_float = opreg.dtype_kind(dense.dtype) == "float"
+    wide = (np.float64 if dense.itemsize == 8 else np.float32) if is_float else np.int64
+    matrix = bsr_array((values.astype(wide).reshape(-1, height, width), indices, indptr), shape=shape)
+    return np.asarray(matrix @ dense.T.astype(wide)).astype(dense.dtype, copy=False)
+
+
+def _example(*dense: tuple[int, ...], block: tuple[int, ...] = (), **attrs: object) -> Example:
+    types = [TensorType(shape, "float32") for shape in (*dense, (3, *block))]
+    return Example(*types, np.array([1, 0, 1], np.int32), np.array([0, 1, 3], np.int32), **attrs)
+
+
+class SparseDenseAttrs(Attrs, type_key="relay.attrs.SparseDenseAttrs"):
+    """Attributes of sparse_dense."""
+
+    sparse_lhs: bool = field(default=False, doc="Whether to compute `sparse @ dense.T` in place of `dense @ sparse.T`.")
+
+
+def infer_sparse_dense(
+    attrs: SparseDenseAttrs,
+    dense_data: TensorType,
+    sparse_data: TensorType,
+    sparse_indices: TensorType,
+    sparse_indptr: TensorType,
+) -> TensorType:
+    rules.check_rank(dense_data, "dense_data", 2)
+    rules.check_rank(sparse_data, "sparse_data", 1, 3)
+    shape = (_rows(dense_data, dense_data.shape[1], sparse_data, sparse_indices, sparse_indptr), dense_data.shape[0])
+    return TensorType(shape if attrs.sparse_lhs else shape[::-1], dense_data.dtype)
+
+
+@opreg.register_op(
+    "nn.sparse_dense",
+    attrs=SparseDenseAttrs,
+    infer=infer_sparse_dense,
+    arguments={
+        "dense_data": "A matrix with as many columns as the sparse one.",
+        "sparse_data": "The stored entries: (count,), or blocks (count, height, width).",
+        **_STRUCTURE,
+    },
+    mirrors=["relay.nn.sparse_dense", "relay.attrs.SparseDenseAttrs"],
+    examples=lambda: [_example((3, 4)), _example((3, 4), block=(3, 2), sparse_lhs=True)],
+)
+def sparse_dense(
+    attrs: SparseDenseAttrs,
+    dense_data: np.ndarray,
+    sparse_data: np.ndarray,
+    sparse_indices: np.ndarray,
+    sparse_indptr: np.ndarray,
+) -> np.ndarray:
+    """Multiply a dense matrix by the transpose of a sparse one, or the other way round."""
+    product = _product(sparse_data, sparse_indices, sparse_indptr, dense_data)
+    return product if attrs.sparse_lhs else product.T
+
+
+class SparseConv2DAttrs(Attrs, type_key="relay.attrs.SparseConv2DAttrs"):
+    """Attributes of sparse_conv2d."""
+
+    layout: Literal["NHWC", "NCHW"] = field(
+        default="NHWC", doc="The layout of the data and result. The weight's columns run over HWC or CHW to match."
+    )
+    kernel_size: opreg.Pair[int] = field(default=(1, 1), ge=1, doc="The kernel's height and width, both odd.")
+
+    def __attrs_post_init__(self) -> None:
+        if math.prod(self.kernel_size) % 2 == 0:
+            raise opreg.InvalidValueError(f"kernel_size needs odd sizes, got {self.kernel_size}")
+
+
+def infer_sparse_conv2d(
+    attrs: SparseConv2DAttrs,
+    dense_data: TensorType,
+    sparse_data: TensorType,
+    sparse_indices: TensorType,
+    sparse_indptr: TensorType,
+) -> TensorType:
+    layout = rules.Layout(attrs.layout, "NCHW")
+    batch, channels, *sizes = layout.unpack_shape(dense_data.shape, "dense_data")
+    rules.check_rank(sparse_data, "sparse_data", 1, 2, 3)
+    rows = _rows(dense_data, channels * math.prod(attrs.kernel_size), sparse_data, sparse_indices, sparse_indptr)
+    return TensorType(layout.pack_shape((batch, rows, *sizes)), dense_data.dtype)
+
+
+@opreg.register_op(
+    "nn.sparse_conv2d",
+    attrs=SparseConv2DAttrs,
+    infer=infer_sparse_conv2d,
+    arguments={
+        "dense_data": "Images.",
+        "sparse_data": "The stored entries of a weight with a row for each output channel: (count,), or blocks "
+        "(count, height) or (count, height, width).",
+        **_STRUCTURE,
+    },
+    mirrors=["relay.nn.sparse_conv2d", "relay.attrs.SparseConv2DAttrs"],
+    examples=lambda: [_example((1, 3, 2, 4), block=(2, 2)), _example((2, 2, 3, 4), block=(2,), kernel_size=3)],
+)
+def sparse_conv2d(
+    attrs: SparseConv2DAttrs,
+    dense_data: np.ndarray,
+    sparse_data: np.ndarray,
+    sparse_indices: np.ndarray,
+    sparse_indptr: np.ndarray,
+) -> np.ndarray:
+    """Convolve with a sparse weight, at stride 1 and with the zero padding that keeps the image's size."""
+    layout = rules.Layout(attrs.layout, "NHWC")
+    images = layout.unpack(dense_data)
+    window = Window.of(attrs.kernel_size, padding=[size // 2 for size in attrs.kernel_size] * 2)
+    patches = np.zeros((*images.shape[:3], *attrs.kernel_size, images.shape[3]), images.dtype)
+    for tap, outputs, cells in window.taps(images.shape[1:3]):
+        patches[:, *outputs, *tap] = images[:, *cells]
+    if attrs.layout == "NCHW":
+        patches = np.moveaxis(patches, -1, 3)
+    rows = patches.reshape(math.prod(patches.shape[:3]), math.prod(patches.shape[3:]))
+    product = _product(sparse_data, sparse_indices, sparse_indptr, rows)
+    return layout.pack(product.T.reshape(*images.shape[:3], len(product)))
+
+
+class SparseTransposeAttrs(Attrs, type_key="relay.attrs.SparseTransposeAttrs"):
+    """Attributes of sparse_transpose, which has none."""
+
+
+def infer_sparse_transpose(
+    attrs: SparseTransposeAttrs, sparse_data: TensorType, sparse_indices: TensorType, sparse_indptr: TensorType
+) -> tuple[TensorType, TensorType, TensorType]:
+    rules.check_rank(sparse_data, "sparse_data", 1)
+    _check_structure(sparse_data, sparse_indices, sparse_indptr)
+    return sparse_data, sparse_indices, sparse_indptr
+
+
+@opreg.register_op(
+    "nn.sparse_transpose",
+    attrs=SparseTransposeAttrs,
+    infer=infer_sparse_transpose,
+    arguments={"sparse_data": "The stored entries (count,).", **_STRUCTURE},
+    mirrors=["relay.nn.sparse_transpose", "relay.attrs.SparseTransposeAttrs"],
+    examples=lambda: [_example()],
+)
+def sparse_transpose(
+    attrs: SparseTransposeAttrs, sparse_data: np.ndarray, sparse_indices: np.ndarray, sparse_indptr: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the entries, indices and row starts of a square CSR matrix's transpose."""
+    size = len(sparse_indptr) - 1
+    _check_entries(sparse_indices, sparse_indptr, size)
+    order = np.argsort(sparse_indices, kind="stable")
+    rows = np.arange(size, dtype=sparse_indices.dtype).repeat(np.diff(sparse_indptr))
+    starts = np.searchsorted(sparse_indices[order], np.arange(size + 1))
+    return sparse_data[order], rows[order], starts.astype(sparse_indptr.dtype)

@@ -1,0 +1,182 @@
+"""Requantisation, and elementwise arithmetic on quantised tensors."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, Example, TensorType, field, rules
+from opreg_ops.kernels.quantized import centred, check_channels, check_single, clip_cast, per_channel, rescale
+
+__all__ = ["BroadcastAttrs", "RequantizeAttrs", "add", "mul", "requantize", "subtract"]
+
+_STORED = ["int8", "uint8", "int16", "uint16", "int32"]
+_PER_TENSOR = (np.array(0.75, np.float32), TensorType((), "int32"))
+_PER_CHANNEL = (TensorType((3,), "float32"), TensorType((3,), "int32"))
+
+
+def _check_parameters(
+    name: str, scale: TensorType, zero_point: TensorType, data: TensorType | None = None, axis: int = -1
+) -> None:
+    rules.check_dtype(scale, f"{name}_scale", "float32")
+    rules.check_dtype(zero_point, f"{name}_zero_point", *_STORED, "int64")
+    parameters = {f"{name}_scale": scale, f"{name}_zero_point": zero_point}
+    if data is None:
+        check_single(**parameters)
+    else:
+        check_channels(data, axis, **parameters)
+
+
+def _described(name: str, entries: str = "one entry, or one for each index of the axis") -> dict[str, str]:
+    return {
+        f"{name}_scale": f"The real size of one step of the {name}: {entries}.",
+        f"{name}_zero_point": f"The value of the {name} that stands for 0: {entries}.",
+    }
+
+
+class RequantizeAttrs(Attrs, type_key="relay.attrs.RequantizeAttrs"):
+    """Attributes of requantize."""
+
+    axis: int = field(default=-1, doc="The axis along which an input scale or zero point with several entries varies.")
+    rounding: Literal["None", "UPWARD", "TONEAREST"] = field(
+        default="None", doc='Where ties go: up ("UPWARD", which "None" stands for) or away from zero.'
+    )
+    compute_dtype: Literal["None", "int64", "float32", "float64"] = field(
+        default="None",
+        doc='"int64", which "None" stands for, scales in fixed point and then adds the output zero point. '
+        "The floats add it before they round.",
+    )
+    out_dtype: opreg.OptionalDType = field(default=None, dtypes=_STORED, doc="The dtype of the result. None is int8.")
+
+
+def _out_dtype(attrs: RequantizeAttrs) -> np.dtype:
+    return np.dtype(np.int8) if attrs.out_dtype is None else attrs.out_dtype
+
+
+def infer_requantize(
+    attrs: RequantizeAttrs,
+    data: TensorType,
+    input_scale: TensorType,
+    input_zero_point: TensorType,
+    output_scale: TensorType,
+    output_zero_point: TensorType,
+) -> TensorType:
+    rules.check_dtype(data, "data", *_STORED, "int64")
+    rules.axis(attrs.axis, max(data.rank, 1))
+    _check_parameters("input", input_scale, input_zero_point, data, attrs.axis)
+    _check_parameters("output", output_scale, output_zero_point)
+    return TensorType(data.shape, _out_dtype(attrs))
+
+
+@opreg.register_op(
+    "qnn.requantize",
+    attrs=RequantizeAttrs,
+    infer=infer_requantize,
+    arguments={"data": "Stored values.", **_described("input"), **_described("output", "one entry")},
+    mirrors=["relay.qnn.requantize", "relay.attrs.RequantizeAttrs"],
+    examples=[Example(TensorType((2, 3), "int32"), *given, *_PER_TENSOR) for given in (_PER_TENSOR, _PER_CHANNEL)],
+)
+def requantize(
+    attrs: RequantizeAttrs,
+    data: np.ndarray,
+    input_scale: np.ndarray,
+    input_zero_point: np.ndarray,
+    output_scale: np.ndarray,
+    output_zero_point: np.ndarray,
+) -> np.ndarray:
+    """Express quantised values in another scale and zero point, saturating."""
+    scale, zero_point = per_channel(input_scale, data.ndim, attrs.axis), output_zero_point.reshape(())
+    ties_away = attrs.rounding == "TONEAREST"
+    if attrs.compute_dtype in ("None", "int64"):
+        steps = rescale(centred(data, input_zero_point, attrs.axis), scale, output_scale, ties_away=ties_away)
+        return clip_cast(steps + zero_point, _out_dtype(attrs))
+    real = np.dtype(attrs.compute_dtype)
+    ratio = (scale.astype(np.float64) / output_scale.reshape(())).astype(real)
+    if not np.isfinite(ratio).all():
+        raise opreg.InvalidValueError(f"the ratio of the scales must be finite, got {np.abs(ratio).max()}")
+    steps = (data.astype(real) - per_channel(input_zero_point, data.ndim, attrs.axis).astype(real)) * ratio
+    steps = steps + zero_point.astype(real)
+    # TVM adds the half in `real`, where that sum may itself round.
+    return clip_cast(
+        np.trunc(steps + np.copysign(0.5, steps)) if ties_away else np.floor(steps + 0.5), _out_dtype(attrs)
+    )
+
+
+class BroadcastAttrs(Attrs, type_key="relay.attrs.BroadcastAttrs"):
+    """Attributes of quantised elementwise arithmetic."""
+
+    lhs_axis: int = field(default=-1, doc="The axis of lhs along which its scale and zero point may vary.")
+    rhs_axis: int = field(default=-1, doc="The axis of rhs along which its scale and zero point may vary.")
+
+
+def _channel_axis(rank: int, axis: int) -> int:
+    # A vector has one axis to choose from, so TVM does not read the attribute.
+    return axis if rank > 1 else 0
+
+
+def infer_binary(attrs: BroadcastAttrs, lhs: TensorType, rhs: TensorType, *parameters: TensorType) -> TensorType:
+    rules.check_dtype(lhs, "lhs", *_STORED)
+    _check_parameters("lhs", parameters[0], parameters[1], lhs, _channel_axis(lhs.rank, attrs.lhs_axis))
+    _check_parameters("rhs", parameters[2], parameters[3], rhs, _channel_axis(rhs.rank, attrs.rhs_axis))
+    _check_parameters("output", parameters[4], parameters[5])
+    return TensorType(rules.broadcast_shapes(lhs.shape, rhs.shape), rules.same_dtype(lhs=lhs, rhs=rhs))
+
+
+# An operand's steps from its zero point, and the real size of a step.
+_Operand = tuple[np.ndarray, np.ndarray]
+
+
+def _operand(data: np.ndarray, scale: np.ndarray, zero_point: np.ndarray, axis: int) -> _Operand:
+    axis = _channel_axis(data.ndim, axis)
+    return centred(data, zero_point, axis), per_channel(scale, data.ndim, axis)
+
+
+def _binary(name: str, combine: Callable[[_Operand, _Operand, np.ndarray], Any], doc: str) -> opreg.AnyOp:
+    data = TensorType((2, 3), "int8")
+
+    @opreg.register_op(
+        f"qnn.{name}",
+        attrs=BroadcastAttrs,
+        infer=infer_binary,
+        doc=doc,
+        arguments={"lhs": "Stored values.", "rhs": "Stored values of the same dtype, which broadcast with lhs."}
+        | _described("lhs")
+        | _described("rhs")
+        | _described("output", "one entry"),
+        mirrors=[f"relay.qnn.{name}", "relay.attrs.BroadcastAttrs"],
+        examples=[Example(data, data, *given, *given, *_PER_TENSOR) for given in (_PER_TENSOR, _PER_CHANNEL)],
+    )
+    def compute(
+        attrs: BroadcastAttrs,
+        lhs: np.ndarray,
+        rhs: np.ndarray,
+        lhs_scale: np.ndarray,
+        lhs_zero_point: np.ndarray,
+        rhs_scale: np.ndarray,
+        rhs_zero_point: np.ndarray,
+        output_scale: np.ndarray,
+        output_zero_point: np.ndarray,
+    ) -> np.ndarray:
+        left = _operand(lhs, lhs_scale, lhs_zero_point, attrs.lhs_axis)
+        right = _operand(rhs, rhs_scale, rhs_zero_point, attrs.rhs_axis)
+        return clip_cast(combine(left, right, output_scale) + output_zero_point.reshape(()), lhs.dtype)
+
+    return compute
+
+
+add = _binary(
+    "add",
+    lambda a, b, scale: rescale(*a, scale) + rescale(*b, scale),
+    "Add quantised tensors, saturating. Each operand is first rounded to the output's scale.",
+)
+subtract = _binary(
+    "subtract",
+    lambda a, b, scale: rescale(*a, scale) - rescale(*b, scale),
+    "Subtract quantised tensors, saturating. Each operand is first rounded to the output's scale.",
+)
+mul = _binary(
+    "mul",
+    lambda a, b, scale: rescale(a[0] * b[0], a[1] * b[1], scale),
+    "Multiply quantised tensors, saturating. The exact product is rounded once to the output's scale.",
+)

@@ -1,0 +1,166 @@
+"""Convolution and dense layers on quantised tensors.
+
+They return the integer sums of `(data - zero point) * (weight - zero point)`. One step of a sum is worth
+`input_scale * kernel_scale`, which is for a later `qnn.requantize` to apply.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import ParamSpec
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, DimLike, Example, TensorType, field, rules
+from opreg_ops import spatial
+from opreg_ops.kernels.matmul import matmul
+from opreg_ops.kernels.quantized import centred, check_channels, check_single
+from opreg_ops.nn.conv import GROUPS, KERNEL_LAYOUT, conv_shape, convolve, result_layout
+
+__all__ = ["Conv2DAttrs", "DenseAttrs", "DensePackAttrs", "contrib_dense_pack", "conv2d", "dense"]
+
+P = ParamSpec("P")
+
+_STORED = ("int8", "uint8", "int16", "uint16")
+_PARAMETERS = {
+    "input_zero_point": "The value of the data that stands for 0: one entry.",
+    "kernel_zero_point": "The value of the weight that stands for 0: one entry, or one for each output channel.",
+    "input_scale": "The real size of a step of the data: one entry. It does not enter the sums.",
+    "kernel_scale": "The real size of a step of the weight: one entry, or a vector. It does not enter the sums.",
+}
+_SCALARS = [TensorType((), dtype) for dtype in ("int32", "int32", "float32", "float32")]
+
+
+def _check_inputs(data: TensorType, weight: TensorType, outputs: DimLike, parameters: Sequence[TensorType]) -> None:
+    rules.check_dtype(data, "data", *_STORED)
+    rules.check_dtype(weight, "weight", *_STORED)
+    for name, parameter in zip(_PARAMETERS, parameters):
+        rules.check_dtype(parameter, name, "float32" if name.endswith("scale") else "integer")
+    input_zero_point, kernel_zero_point, input_scale, kernel_scale = parameters
+    check_single(input_zero_point=input_zero_point, input_scale=input_scale)
+    check_channels(TensorType((outputs,), weight.dtype), 0, kernel_zero_point=kernel_zero_point)
+    rules.check_rank(kernel_scale, "kernel_scale", 0, 1)
+
+
+class Conv2DAttrs(Attrs, type_key="qnn.Conv2DAttrs"):
+    """Attributes of a quantised convolution."""
+
+    strides: opreg.Several[int] = spatial.strides_field(2)
+    padding: opreg.Several[int] = spatial.padding_field(2, "Copies of the zero point added")
+    dilation: opreg.Several[int] = spatial.dilation_field(2)
+    groups: int = field(default=1, ge=1, doc=GROUPS)
+    channels: int | None = field(default=None, ge=0, doc="The output channels, checked against the weight if given.")
+    kernel_size: opreg.OptionalSeveral[int] = field(
+        default=None, ge=1, lengths=(1, 2), doc="The weight's height and width, checked if given."
+    )
+    data_layout: str = spatial.layout_field(2)
+    kernel_layout: str = spatial.layout_field(2, KERNEL_LAYOUT, "OI")
+    out_layout: spatial.OutLayout = spatial.out_layout_field(2, "")
+    out_dtype: opreg.DType = field(
+        default="int32", dtypes=["int16", "int32", "int64"], doc="The dtype of the sums, which wrap."
+    )
+
+
+def _weight_shape(attrs: Conv2DAttrs, data: Sequence[DimLike], weight: Sequence[DimLike]) -> tuple[DimLike, ...]:
+    """Return the weight's shape as OIHW. Relay spells a depthwise one as (channels, multiplier, height, width)."""
+    outputs, inputs, *kernel = spatial.layout_of(attrs.kernel_layout, "OI").unpack_shape(weight, "weight")
+    channels = spatial.layout_of(attrs.data_layout).unpack_shape(data)[1]
+    if attrs.groups > 1 and inputs != 1:
+        depthwise = opreg.prove_eq(outputs, attrs.groups), opreg.prove_eq(channels, attrs.groups)
+        if all(depthwise):
+            return outputs * inputs, 1, *kernel
+        if False not in depthwise:
+            raise opreg.UndecidedError("the channels decide whether the weight is depthwise")
+    return outputs, inputs, *kernel
+
+
+def infer_conv2d(attrs: Conv2DAttrs, data: TensorType, weight: TensorType, *parameters: TensorType) -> TensorType:
+    plain = _weight_shape(attrs, data.shape, weight.shape)
+    wanted = ("O" if attrs.channels is None else attrs.channels, "I", *(attrs.kernel_size or "HW"))
+    rules.check_shape(TensorType(plain, weight.dtype), "weight, as OIHW,", wanted)
+    _check_inputs(data, weight, plain[0], parameters)
+    return TensorType(result_layout(attrs).pack_shape(conv_shape(attrs, data, plain)), attrs.out_dtype)
+
+
+@opreg.register_op(
+    "qnn.conv2d",
+    attrs=Conv2DAttrs,
+    infer=infer_conv2d,
+    arguments={
+        "data": "Stored values.",
+        "weight": "Stored values. A depthwise weight may have the channels along O and the multiplier along I.",
+        **_PARAMETERS,
+    },
+    mirrors=["relay.qnn.conv2d", "relay.attrs.Conv2DAttrs"],
+    examples=[Example(TensorType((1, 2, 4, 5), "uint8"), TensorType((3, 2, 2, 3), "int8"), *_SCALARS, padding=1)],
+)
+def conv2d(
+    attrs: Conv2DAttrs,
+    data: np.ndarray,
+    weight: np.ndarray,
+    input_zero_point: np.ndarray,
+    kernel_zero_point: np.ndarray,
+    input_scale: np.ndarray,
+    kernel_scale: np.ndarray,
+) -> np.ndarray:
+    """Convolve data and a weight, both less their zero points, and return the integer sums."""
+    shape = [int(size) for size in _weight_shape(attrs, data.shape, weight.shape)]
+    weight = spatial.layout_of(attrs.kernel_layout, "OI").unpack(weight).reshape(shape)
+    return convolve(attrs, centred(data, input_zero_point, 0), centred(weight, kernel_zero_point, 0))
+
+
+class DenseAttrs(Attrs, type_key="qnn.DenseAttrs"):
+    """Attributes of a quantised dense layer."""
+
+    units: int | None = field(default=None, ge=0, doc="The number of outputs, checked against the weight if given.")
+    out_dtype: opreg.DType = field(default="int32", dtypes=["int32", "int64"], doc="The dtype of the sums, which wrap.")
+
+
+class DensePackAttrs(DenseAttrs, type_key="qnn.DensePackAttrs"):
+    """Attributes of a quantised dense layer with a blocked weight."""
+
+    weight_layout: str = field(
+        default="NC", layout_of="NC", doc='The layout of the weight, such as "NC32n4c": N is outputs and C inputs.'
+    )
+
+
+def _weight_layout(attrs: DenseAttrs) -> rules.Layout:
+    return rules.Layout(attrs.weight_layout if isinstance(attrs, DensePackAttrs) else "NC", "NC")
+
+
+def infer_dense(attrs: DenseAttrs, data: TensorType, weight: TensorType, *parameters: TensorType) -> TensorType:
+    rules.check_rank(data, "data", at_least=1)
+    units, inputs = _weight_layout(attrs).unpack_shape(weight.shape, "weight")
+    rules.same_dim(data.shape[-1], inputs, "data's last axis and weight's inputs")
+    if attrs.units is not None:
+        units = rules.same_dim(attrs.units, units, "units and weight's outputs")
+    _check_inputs(data, weight, units, parameters)
+    return TensorType((*data.shape[:-1], units), attrs.out_dtype)
+
+
+def _dense(name: str, schema: Callable[P, Attrs], doc: str) -> opreg.Op[P]:
+    @opreg.register_op(
+        f"qnn.{name}",
+        attrs=schema,
+        infer=infer_dense,
+        doc=doc,
+        arguments={"data": "Stored values (..., inputs).", "weight": "Stored values (outputs, inputs).", **_PARAMETERS},
+        mirrors=[f"relay.qnn.{name}", f"relay.attrs.{schema.__name__}"],
+        examples=[Example(TensorType((2, 4), "uint8"), TensorType((3, 4), "int8"), *_SCALARS)],
+    )
+    def compute(
+        attrs: DenseAttrs,
+        data: np.ndarray,
+        weight: np.ndarray,
+        input_zero_point: np.ndarray,
+        kernel_zero_point: np.ndarray,
+        input_scale: np.ndarray,
+        kernel_scale: np.ndarray,
+    ) -> np.ndarray:
+        weight = centred(_weight_layout(attrs).unpack(weight), kernel_zero_point, 0)
+        return matmul(centred(data, input_zero_point, 0), weight.T, attrs.out_dtype)
+
+    return compute
+
+
+dense = _dense("dense", DenseAttrs, "Return the integer sums of `data @ weight.T`, both less their zero points.")
+contrib_dense_pack = _dense("contrib_dense_pack", DensePackAttrs, "Do `qnn.dense` with a weight stored in blocks.")

@@ -1,0 +1,88 @@
+"""Quantisation that stays in floats, with the stored dtype chosen by an input."""
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, Example, TensorType, field, rules
+from opreg_ops.kernels.quantized import check_channels, check_single, per_channel, round_half_away
+
+__all__ = ["SimulatedDequantizeAttrs", "SimulatedQuantizeAttrs", "simulated_dequantize", "simulated_quantize"]
+
+_CODES = {0: None, 1: "int8", 2: "uint8", 3: "int32"}
+_ARGUMENTS = {
+    "data": "Floats.",
+    "dtype_code": "The stored dtype: 1 for int8, 2 for uint8, 3 for int32, or 0 to pass the data through.",
+    "scale": "The real size of one step: one entry, or one for each index of the axis.",
+    "zero_point": "The stored value that stands for 0: one entry, or one for each index of the axis.",
+}
+
+
+class SimulatedQuantizeAttrs(Attrs, type_key="relay.attrs.SimulatedQuantizeAttrs"):
+    """Attributes of simulated_quantize."""
+
+    axis: int = field(default=-1, doc="The axis along which a scale or zero point with several entries varies.")
+
+
+class SimulatedDequantizeAttrs(SimulatedQuantizeAttrs, type_key="relay.attrs.DequantizeAttrs"):
+    """Attributes of simulated_dequantize."""
+
+
+def infer_simulated(
+    attrs: SimulatedQuantizeAttrs, data: TensorType, dtype_code: TensorType, scale: TensorType, zero_point: TensorType
+) -> TensorType:
+    rules.check_dtype(data, "data", "float32", "float64")
+    rules.check_dtype(dtype_code, "dtype_code", "integer")
+    rules.check_dtype(scale, "scale", "float32", "float64")
+    rules.check_dtype(zero_point, "zero_point", "integer")
+    rules.axis(attrs.axis, max(data.rank, 1))
+    check_single(dtype_code=dtype_code)
+    check_channels(data, attrs.axis, scale=scale, zero_point=zero_point)
+    return data
+
+
+def _stored(dtype_code: np.ndarray) -> str | None:
+    if (code := dtype_code.item()) not in _CODES:
+        raise opreg.InvalidValueError(f"dtype_code needs 0 (none), 1 (int8), 2 (uint8) or 3 (int32), got {code}")
+    return _CODES[code]
+
+
+def _examples() -> list[Example]:
+    data, scale, zero_point = TensorType((2, 3), "float32"), TensorType((3,), "float32"), TensorType((1,), "int32")
+    return [Example(data, np.array(code, np.int32), scale, zero_point) for code in _CODES]
+
+
+@opreg.register_op(
+    "qnn.simulated_quantize",
+    attrs=SimulatedQuantizeAttrs,
+    infer=infer_simulated,
+    arguments=_ARGUMENTS,
+    mirrors=["relay.qnn.simulated_quantize", "relay.attrs.SimulatedQuantizeAttrs"],
+    examples=_examples,
+)
+def simulated_quantize(
+    attrs: SimulatedQuantizeAttrs, data: np.ndarray, dtype_code: np.ndarray, scale: np.ndarray, zero_point: np.ndarray
+) -> np.ndarray:
+    """Return `round(data / scale) + zero_point` as floats within the stored range. Ties go away from zero."""
+    if (stored := _stored(dtype_code)) is None:
+        return data
+    scale, zero_point = (per_channel(given, data.ndim, attrs.axis).astype(data.dtype) for given in (scale, zero_point))
+    limits = np.iinfo(stored)
+    return np.asarray(np.clip(round_half_away(data / scale) + zero_point, limits.min, limits.max))
+
+
+@opreg.register_op(
+    "qnn.simulated_dequantize",
+    attrs=SimulatedDequantizeAttrs,
+    infer=infer_simulated,
+    arguments=_ARGUMENTS,
+    mirrors=["relay.qnn.simulated_dequantize", "relay.attrs.DequantizeAttrs"],
+    examples=_examples,
+)
+def simulated_dequantize(
+    attrs: SimulatedDequantizeAttrs, data: np.ndarray, dtype_code: np.ndarray, scale: np.ndarray, zero_point: np.ndarray
+) -> np.ndarray:
+    """Return `(data - zero_point) * scale` for stored values that are held as floats."""
+    if _stored(dtype_code) is None:
+        return data
+    scale, zero_point = (per_channel(given, data.ndim, attrs.axis).astype(data.dtype) for given in (scale, zero_point))
+    return np.asarray((data - zero_point) * scale)

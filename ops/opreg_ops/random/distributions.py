@@ -1,0 +1,113 @@
+"""Random values drawn from a Threefry key."""
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, Example, TensorType, field, rules
+from opreg_ops.random.threefry import KEY, KEY_DOC, check_key, generate
+
+__all__ = ["MultinomialAttrs", "NormalAttrs", "UniformAttrs", "multinomial", "normal", "uniform"]
+
+_SCALAR = TensorType((), "float32")
+
+
+class UniformAttrs(Attrs, type_key="relay.attrs.UniformAttrs"):
+    """Attributes of uniform."""
+
+    out_shape: opreg.Several[int] = field(ge=0, doc="The shape of the random values.")
+    out_dtype: opreg.OptionalDType = field(
+        default=None, dtypes=["float32", "float64"], doc="The dtype of the random values. None is float32."
+    )
+
+
+class NormalAttrs(UniformAttrs, type_key="relay.attrs.NormalAttrs"):
+    """Attributes of normal."""
+
+
+def _dtype(attrs: UniformAttrs) -> np.dtype:
+    return np.dtype(np.float32) if attrs.out_dtype is None else attrs.out_dtype
+
+
+def _infer(attrs: UniformAttrs, key: TensorType, **parameters: TensorType) -> tuple[TensorType, TensorType]:
+    check_key(key)
+    for name, parameter in parameters.items():
+        rules.check_dtype(parameter, name, "real")
+        rules.check_broadcasts_to(parameter.shape, attrs.out_shape, name)
+    return KEY, TensorType(attrs.out_shape, _dtype(attrs))
+
+
+def _fractions(key: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """Return the next key and values in [0, 1), whose digits are the top bits of words cut to the dtype's width."""
+    key, words = generate(key, shape)
+    digits = np.finfo(dtype).nmant
+    numerators = words.astype(f"u{dtype.itemsize}") >> (8 * dtype.itemsize - digits)
+    return key, np.asarray(numerators.astype(dtype) * 2.0**-digits)
+
+
+@opreg.register_op(
+    "random.uniform",
+    attrs=UniformAttrs,
+    infer=lambda attrs, key, low, high: _infer(attrs, key, low=low, high=high),
+    arguments={"key": KEY_DOC, "low": "The least value.", "high": "The end of the range."},
+    mirrors=["relay.random.uniform", "relay.attrs.UniformAttrs"],
+    examples=[Example(KEY, _SCALAR, _SCALAR, out_shape=(2, 3))],
+)
+def uniform(attrs: UniformAttrs, key: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the next key, and values spread evenly from `low` up to `high`."""
+    key, fractions = _fractions(key, attrs.out_shape, _dtype(attrs))
+    low, high = low.astype(fractions.dtype), high.astype(fractions.dtype)
+    return key, fractions * (high - low) + low
+
+
+@opreg.register_op(
+    "random.normal",
+    attrs=NormalAttrs,
+    infer=lambda attrs, key, mean, scale: _infer(attrs, key, mean=mean, scale=scale),
+    arguments={"key": KEY_DOC, "mean": "The centre of the distribution.", "scale": "Its standard deviation."},
+    mirrors=["relay.random.normal", "relay.attrs.NormalAttrs"],
+    examples=[Example(KEY, _SCALAR, _SCALAR, out_shape=(2, 3))],
+)
+def normal(attrs: NormalAttrs, key: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the next key, and normally distributed values from the sine half of the Box-Muller transform."""
+    key, (radial, angular) = _fractions(key, (2, *attrs.out_shape), _dtype(attrs))
+    standard = np.sqrt(-2 * np.log(1 - radial)) * np.sin(2 * np.pi * angular)
+    return key, standard * scale.astype(standard.dtype) + mean.astype(standard.dtype)
+
+
+class MultinomialAttrs(Attrs, type_key="relay.attrs.MultinomialAttrs"):
+    """Attributes of multinomial."""
+
+    num_samples: int = field(default=1, ge=0, doc="How many classes to draw from each row, with replacement.")
+
+
+def infer_multinomial(attrs: MultinomialAttrs, key: TensorType, probs: TensorType) -> tuple[TensorType, TensorType]:
+    check_key(key)
+    rules.check_dtype(probs, "probs", "real")
+    rules.check_rank(probs, "probs", at_least=1)
+    rules.require(opreg.prove_le(1, probs.shape[-1]), "probs needs at least one class")
+    return KEY, TensorType((*probs.shape[:-1], attrs.num_samples), "int32")
+
+
+@opreg.register_op(
+    "random.multinomial",
+    attrs=MultinomialAttrs,
+    infer=infer_multinomial,
+    arguments={"key": KEY_DOC, "probs": "Weights (..., classes). They need not sum to 1; a negative one counts as 0."},
+    mirrors=["relay.random.multinomial", "relay.attrs.MultinomialAttrs"],
+    examples=lambda: [Example(KEY, np.array([[1, 2, 0], [3, 1, 4]], np.float32), num_samples=4)],
+)
+def multinomial(attrs: MultinomialAttrs, key: np.ndarray, probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the next key, and class numbers drawn in proportion to their weights."""
+    classes = probs.shape[-1]
+    weights = np.maximum(probs.astype(np.float32), 0).reshape(-1, classes)
+    totals = weights.cumsum(axis=1)[:, -1:]
+    if (bad := totals[~(np.isfinite(totals) & (totals > 0))]).size:
+        raise opreg.InvalidValueError(f"each row of probs needs a positive, finite sum, got {bad[0]}")
+    edges = (weights / totals).cumsum(axis=1)
+    key, draws = _fractions(key, (len(weights), attrs.num_samples), weights.dtype)
+    # Complex numbers sort by real part first, so one search serves every row.
+    rows = np.arange(len(weights))[:, None]
+    drawn = np.searchsorted((rows + 1j * edges).reshape(-1), rows + 1j * draws, side="right") - rows * classes
+    # Rounding can leave the last edge below a draw.
+    drawn = np.minimum(drawn, edges.argmax(axis=1, keepdims=True))
+    return key, drawn.astype(np.int32).reshape(*probs.shape[:-1], attrs.num_samples)

@@ -1,0 +1,67 @@
+"""Markers for Relay's compiler passes, which leave their tensor as it is."""
+
+from collections.abc import Callable
+from typing import ParamSpec
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, field
+
+__all__ = ["DebugAttrs", "DeviceCopyAttrs", "OnDeviceAttrs", "VirtualDevice", "debug", "device_copy", "on_device"]
+
+P = ParamSpec("P")
+
+
+def marker(name: str, attrs: Callable[P, Attrs], doc: str) -> opreg.Op[P]:
+    """Register an identity op that carries attributes."""
+
+    @opreg.register_op(
+        name,
+        attrs=attrs,
+        infer=lambda attrs, data: opreg.rules.move_contents(data, lambda entries: entries, data),
+        doc=f"{doc} The result is the input.",
+        arguments={"data": "Any tensor."},
+        mirrors=[f"relay.{name}", f"relay.attrs.{attrs.__name__}"],
+    )
+    def identity(attrs: Attrs, data: np.ndarray) -> np.ndarray:
+        return data
+
+    return identity
+
+
+class VirtualDevice(Attrs, type_key="VirtualDevice"):
+    """Where a tensor lives and its op runs. A field at its default is left open."""
+
+    device_type_int: int = field(default=-1, ge=-1, doc="The DLPack device type, such as 1 for CPU and 2 for CUDA.")
+    virtual_device_id: int = field(default=-1, ge=-1, doc="Which device of that type.")
+    target: str | None = field(default=None, doc='The target to compile for, such as "llvm".')
+    memory_scope: str = field(default="", doc='The memory area, such as "global".')
+
+
+class OnDeviceAttrs(Attrs, type_key="relay.attrs.OnDeviceAttrs"):
+    """Attributes of on_device."""
+
+    virtual_device: VirtualDevice | str = field(default="unconstrained", doc="The device, or a name for it.")
+    constrain_result: bool = field(default=False, doc="Whether the marker's result must be on the device.")
+    constrain_body: bool = field(default=True, doc="Whether the marker's input must be on the device.")
+
+
+class DeviceCopyAttrs(Attrs, type_key="relay.attrs.DeviceCopyAttrs"):
+    """Attributes of device_copy."""
+
+    src_virtual_device: VirtualDevice | str = field(doc="The device that holds the input, or a name for it.")
+    dst_virtual_device: VirtualDevice | str = field(doc="The device that holds the result, or a name for it.")
+
+
+class DebugAttrs(Attrs, type_key="relay.attrs.DebugAttrs"):
+    """Attributes of debug."""
+
+    debug_func: str | None = field(
+        default=None, doc="The name of the function that Relay's interpreter would call. opreg calls nothing."
+    )
+
+
+on_device = marker("on_device", OnDeviceAttrs, "Mark the device that a tensor belongs on.")
+device_copy = marker("device_copy", DeviceCopyAttrs, "Mark a copy between devices.")
+debug = marker("debug", DebugAttrs, "Mark a breakpoint.")
