@@ -1,7 +1,8 @@
 """Building attrs and graphs, and starting up."""
 
+from functools import partial
+
 import tvm
-import tvm_ffi
 from tvm import relax
 
 import opreg_ops as ops
@@ -34,12 +35,7 @@ def tvm_graph():
 
 
 def main():
-    make = tvm_ffi.get_global_func("ffi.MakeObjectFromPackedArgs")
-
-    def tvm_attrs(**fields):
-        return make("relax.attrs.ROIAlignAttrs", *(part for pair in fields.items() for part in pair))
-
-    times = medians(many(ops.vision.ROIAlignAttrs), many(tvm_attrs))
+    times = medians(many(ops.vision.ROIAlignAttrs), many(partial(tvm.ir.make_node, "relax.attrs.ROIAlignAttrs")))
     row("build ROIAlignAttrs", *(time / CALLS for time in times), "TVM", 1)
     row(
         "build a 20,000-node graph, a node",

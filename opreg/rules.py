@@ -12,7 +12,7 @@ from opreg.ops.late import known
 from opreg.shapes.algebra import ceil_div, dim_broadcast, dim_max, dim_min
 from opreg.shapes.bounds import prove_eq, prove_le
 from opreg.shapes.dims import Dim, DimLike, is_unknown, unknown_dim
-from opreg.shapes.dtypes import dtype_kind
+from opreg.shapes.dtypes import dtype_kind, dtype_name
 from opreg.shapes.layout import Layout
 from opreg.shapes.types import TensorType, format_shape
 
@@ -53,7 +53,7 @@ def check_dtype(tensor: TensorType, name: str, *allowed: str) -> None:
     """Require a dtype, given by name or by group: bool, int, uint, integer, float, real, complex or number."""
     kind = dtype_kind(tensor.dtype)
     for wanted in allowed:
-        if kind == wanted or kind in _GROUPS.get(wanted, ()) or tensor.dtype.name == wanted:
+        if kind == wanted or kind in _GROUPS.get(wanted, ()) or dtype_name(tensor.dtype) == wanted:
             return
     raise DTypeError(f"{name} needs a dtype that is {' or '.join(allowed)}, got {tensor.dtype.name}")
 

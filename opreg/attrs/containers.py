@@ -25,12 +25,12 @@ class TupleKind(Kind):
         self.name = f"tuple[{', '.join([item.name] * self.length if self.length else [item.name, '...'])}]"
 
     def convert(self, value: Any) -> tuple[Any, ...]:
-        if not isinstance(value, _SEQUENCES) and not (isinstance(value, np.ndarray) and value.ndim):
+        if type(value) is not tuple and not isinstance(value, _SEQUENCES) and not (isinstance(value, np.ndarray) and value.ndim):
             if not self.spread:
                 raise self.refuse(value)
             return (self.item.convert(value),) * (self.length or 1)
         items = tuple(map(self.item.convert, value))
-        if self.lengths and self.length and len(items) != self.length:
+        if len(items) != self.length and self.lengths and self.length:
             if len(items) not in self.lengths:
                 raise InvalidValueError(f"needs {' or '.join(map(str, self.lengths))} entries, got {brief(value)}")
             return items * (self.length // max(len(items), 1))

@@ -100,6 +100,9 @@ class NumberKind(Kind):
     def __init__(self, bounds: Mapping[str, float]) -> None:
         self.bounds = bounds
         self._tests = [(_COMPARISONS[key], bound, key) for key, bound in bounds.items()]
+        # One chained comparison with these passes nearly every good value, which keeps building attrs quick.
+        self._above = max(-(2**63), bounds.get("ge", -math.inf), bounds.get("gt", -math.inf))
+        self._below = min(2**63, bounds.get("le", math.inf), bounds.get("lt", math.inf))
 
     def bounded(self, value: Any) -> Any:
         for holds, bound, key in self._tests:
@@ -115,6 +118,8 @@ class IntKind(NumberKind):
     name = "int"
 
     def convert(self, value: Any) -> Any:
+        if type(value) is int and self._above < value < self._below:
+            return value
         if type(value) is not int:
             value = scalar(value)
             if isinstance(value, bool) or not isinstance(value, int):
@@ -155,6 +160,8 @@ class FloatKind(NumberKind):
     name = "float"
 
     def convert(self, value: Any) -> Any:
+        if type(value) is float and self._above < value < self._below:
+            return value
         if type(value) is not float:
             value = scalar(value)
             if isinstance(value, bool) or not isinstance(value, int | float):

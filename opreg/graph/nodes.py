@@ -1,6 +1,7 @@
 """Makes nodes: infers their types, folds what is known, and names the sizes that depend on data."""
 
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
@@ -23,6 +24,7 @@ from opreg.shapes.dims import Dim, DimLike, is_unknown
 from opreg.shapes.types import MAX_CONTENTS, TensorType
 from opreg.threads import computing
 
+_type_of = operator.attrgetter("_type")
 _NONE: Mapping[str, Any] = MappingProxyType({})
 # A dim that outgrows these gets a name instead, so that a long graph never runs into the limits on dims.
 _MOST_SIZE, _MOST_DEPTH = 600, 24
@@ -32,9 +34,7 @@ def add_node(op: AnyOp, tensors: Sequence[Any], given: Mapping[str, Any], label:
     """Add a node for an op call, and return its output or outputs."""
     try:
         attrs, late = _attrs_and_edges(op, given)
-        if len(tensors) == len(op.inputs) and all(
-            type(t) is Value and not i.variadic for t, i in zip(tensors, op.inputs)
-        ):
+        if [*map(type, tensors)] == [Value] * len(op.inputs) and not op.takes_lists:
             return _make(op, attrs, tuple(tensors), late, label).result
         arguments = arrange(op.inputs, tensors, lambda tensor: tensor if type(tensor) in SCALARS else _as_value(tensor))
         return with_typed_scalars(arguments, lambda a: _make(op, attrs, map_tensors(_as_value, a), late, label)).result
@@ -69,7 +69,7 @@ def _as_value(tensor: Any) -> Value:
 
 
 def _attrs_and_edges(op: AnyOp, given: Mapping[str, Any]) -> tuple[Attrs, Mapping[str, Value]]:
-    if Value not in map(type, given.values()):
+    if not given or Value not in map(type, given.values()):
         return op.make_attrs(given), _NONE
     fixed, views, edges = {}, {}, {}
     for name, value in given.items():
@@ -103,10 +103,6 @@ def _make(op: AnyOp, attrs: Attrs, inputs: Arguments[Value], late: Mapping[str, 
     if types[0].contents is not None or not inputs or type(inputs[0]) is not Value or inputs[0].data is not None:
         _fold(node)
     return node
-
-
-def _type_of(value: Value) -> TensorType:
-    return value.type
 
 
 def _needs_name(dim: DimLike) -> bool:

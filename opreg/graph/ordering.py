@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from opreg.errors import GraphError
 from opreg.graph.nodes import fresh_dims, remake
 from opreg.graph.values import Node, Value
-from opreg.ops.late import dim_names
 from opreg.shapes.dims import Dim, DimLike
 
 
@@ -29,7 +28,7 @@ def name_values(inputs: Sequence[Value], nodes: Sequence[Node], outputs: Mapping
     """Name every tensor, in the order in which a run gets to them."""
     values = dict.fromkeys(inputs)
     for node in nodes:
-        for value in (*node.operands, *node.outputs):
+        for value in node.operands + node.outputs:
             values[value] = None
     values.update(dict.fromkeys(outputs.values()))
     declared = set(inputs)
@@ -62,9 +61,7 @@ def rename_fresh_dims(nodes: list[Node], names: Mapping[Value, str]) -> dict[Val
         if not (node.fresh or new):
             continue
         label = names[node.outputs[0]]
-        stale = any(value in new for value in node.operands) or dims.keys() & dim_names(
-            tuple(node.fixed_attrs.values())
-        )
+        stale = any(value in new for value in node.operands) or dims.keys() & node.attr_dims
         if stale or (node.fresh and node.label != label):
             made = nodes[index] = remake(node, lambda value: new.get(value, value), dims, label)
             made.serial = node.serial
@@ -77,7 +74,7 @@ def check_dims_are_bound(inputs: Sequence[Value], nodes: Sequence[Node], names: 
     """Refuse a dim in an attribute that no input and no earlier node gives a value."""
     bound = {name for value in inputs for dim in value.type.shape or () if isinstance(dim, Dim) for name in dim.names}
     for node in nodes:
-        for name in dim_names(tuple(node.fixed_attrs.values())):
+        for name in node.attr_dims:
             if name not in bound:
                 raise GraphError(
                     f'{node.op.name} (node "{names[node.outputs[0]]}") uses the dim {name!r}, '

@@ -29,7 +29,7 @@ _target: contextvars.ContextVar[str | None] = contextvars.ContextVar("target", d
 
 class Step(NamedTuple):
     node: Node
-    operands: list[Value]
+    operands: tuple[Value, ...]
     kind: int
     """Nodes of one kind have the same op, attributes and dtypes, and so share their plans."""
     dims: tuple[str, ...]
@@ -55,8 +55,8 @@ class Program:
         last_use: dict[Value, Step] = {}
         for node in graph.nodes:
             operands = node.operands
-            dims = tuple(late.dim_names(tuple(node.fixed_attrs.values())))
-            key = node.op, id(node.attrs), map_tensors(lambda value: value.dtype.name, node.inputs)
+            dims = node.attr_dims
+            key = node.op, id(node.attrs), map_tensors(lambda value: value.dtype.num, node.inputs)
             constant = not dims and not has_state(node) and fixed.issuperset(operands)
             self.steps.append(step := Step(node, operands, kinds.setdefault(key, len(kinds)), dims, constant, []))
             last_use |= dict.fromkeys([*operands, *node.outputs], step)

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from opreg.attrs.base import Attrs
 from opreg.errors import ArgumentError, FrozenError, OpregError, UndecidedError, brief
 from opreg.frozen import freeze
+from opreg.ops.late import dim_names
 from opreg.ops.op import AnyOp, Operand
 from opreg.ops.registry import get_op
 from opreg.ops.signature import Arguments, flatten
@@ -94,7 +95,7 @@ class Value(Operand):
 class Node:
     """One use of an op. Read it; never change it."""
 
-    __slots__ = ("attrs", "fresh", "inputs", "label", "late", "op", "outputs", "serial", "single")
+    __slots__ = ("attrs", "fresh", "inputs", "label", "late", "op", "operands", "outputs", "serial", "single")
 
     outputs: tuple[Value, ...]
     single: bool
@@ -112,12 +113,15 @@ class Node:
         """One entry for each of the op's inputs: a value, a tuple of them, or None."""
         self.late = late
         """The values of the late fields that a run computes."""
+        self.operands = (*flatten(inputs), *late.values())
+        """Every value that the node reads: its inputs, flat, and then its late attributes."""
         self.serial = next(_serial)
 
     @property
-    def operands(self) -> list[Value]:
-        """Every value that the node reads: its inputs, flat, and then its late attributes."""
-        return [*flatten(self.inputs), *self.late.values()]
+    def attr_dims(self) -> tuple[str, ...]:
+        """The names in the dims of the attributes that are not in `late`."""
+        values = self.fixed_attrs
+        return tuple(dim_names(tuple(values.values()))) if values else ()
 
     @property
     def fixed_attrs(self) -> dict[str, Any]:

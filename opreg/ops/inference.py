@@ -26,7 +26,7 @@ _MOST_UNKNOWNS = 2
 def infer_types(op: "AnyOp", attrs: Attrs, types: Arguments[TensorType]) -> Inferred:
     """Return the output types. Their dims may be fresh, and their ranks unknown."""
     unknowns = 0 if op.unknown_rank else [given.has_rank for given in flatten(types)].count(False)
-    lengths = [name for name in op.late_fields if isinstance(getattr(attrs, name), UnknownLength)]
+    lengths = [name for name in op.late_fields if type(getattr(attrs, name)) is UnknownLength] if op.late_fields else []
     if unknowns or lengths:
         return _try_ranks(op, attrs, types, unknowns, lengths)
     return _apply_or_guess(op, attrs, types)

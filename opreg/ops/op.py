@@ -76,6 +76,10 @@ class Op(Generic[P]):
         ]
 
     @cached_property
+    def takes_lists(self) -> bool:
+        return any(given.variadic for given in self.inputs)
+
+    @cached_property
     def late_fields(self) -> dict[str, FieldInfo]:
         return {info.name: info for info in self.attrs.list_field_info() if info.late}
 

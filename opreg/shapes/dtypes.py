@@ -43,3 +43,9 @@ def dtype_kind(dtype: np.dtype[Any]) -> Kind:
     """Return "bool", "int", "uint", "float" or "complex". Unlike `dtype.kind`, it knows bfloat16 and int4."""
     kinds: tuple[Kind, ...] = ("bool", "uint", "int", "float", "complex")
     return next(kind for kind in kinds if kind in as_dtype(dtype).name)
+
+
+@cache
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    """Return `dtype.name`, which NumPy works out anew each time."""
+    return dtype.name

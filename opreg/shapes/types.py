@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from opreg.errors import ArgumentError, FormatError, FrozenError, ShapeError, brief
 from opreg.shapes.bounds import interval
 from opreg.shapes.dims import Dim, DimLike, is_unknown, product
-from opreg.shapes.dtypes import as_dtype
+from opreg.shapes.dtypes import as_dtype, dtype_name
 from opreg.shapes.parse import parse_shape
 
 MAX_CONTENTS = 64
@@ -118,7 +118,7 @@ class TensorType:
         return hash((self.shape, self.dtype))
 
     def __repr__(self) -> str:
-        return f"{self.dtype.name}[{', '.join(map(str, self.shape)) if self.has_rank else '...'}]"
+        return f"{dtype_name(self.dtype)}[{', '.join(map(str, self.shape)) if self.has_rank else '...'}]"
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise FrozenError("a TensorType is immutable")

@@ -65,17 +65,37 @@ def reads_memory_order(attrs, data):
 ROWS = opreg.Split(axis=0, inputs={"data": 0})
 MUTANTS = {
     "dtype": (floats, lambda attrs, data: data.astype("float64"), {}, "gave float64"),
-    "symbolic": (lambda a, d: TensorType([n if type(n) is int else n + 1 for n in d.shape], d.dtype), lambda a, d: d, {}, "symbolic inference disagrees"),
-    "undecided": (lambda a, d: TensorType([min(d.shape[0], 2), *d.shape[1:]], d.dtype), lambda a, d: d[:2], {}, "symbolic inference refuses"),
-    "contents": (lambda a, d: TensorType(d.shape, d.dtype, d.contents), lambda a, d: np.ones_like(d), {}, "with contents"),
+    "symbolic": (
+        lambda a, d: TensorType([n if type(n) is int else n + 1 for n in d.shape], d.dtype),
+        lambda a, d: d,
+        {},
+        "symbolic inference disagrees",
+    ),
+    "undecided": (
+        lambda a, d: TensorType([min(d.shape[0], 2), *d.shape[1:]], d.dtype),
+        lambda a, d: d[:2],
+        {},
+        "symbolic inference refuses",
+    ),
+    "contents": (
+        lambda a, d: TensorType(d.shape, d.dtype, d.contents),
+        lambda a, d: np.ones_like(d),
+        {},
+        "with contents",
+    ),
     "writes": (floats, writes, {}, "must not change its inputs"),
     "unlocks": (floats, unlocks_and_writes, {}, "changed its inputs"),
     "empty": (floats, lambda attrs, data: data - data.max(), {}, "on an empty input"),
     "strided": (floats, reads_memory_order, {}, "strided inputs change"),
     "windows": (floats, lambda attrs, data: np.cumsum(data), {"split": ROWS}, "do not add up"),
-    "threads": (floats, lambda a, data: data + (threading.current_thread().name.startswith("ThreadPool")), {"split": ROWS}, "thread count"),
+    "threads": (
+        floats,
+        lambda a, data: data + (threading.current_thread().name.startswith("ThreadPool")),
+        {"split": ROWS},
+        "thread count",
+    ),
     "random": (floats, lambda a, d: np.random.default_rng().random(d.shape, "float32"), {}, "second run"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", MUTANTS)
