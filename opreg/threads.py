@@ -1,9 +1,10 @@
 """Runs windows of work on threads, so that the thread count never changes a result."""
 
 import contextvars
+import itertools
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from queue import SimpleQueue
@@ -124,10 +125,14 @@ class _Shared:
             self.tasks.put(task)
 
     def serve(self) -> None:
+        limited = False
         while True:
             job, claim, context = self.tasks.get()
             if claim.acquire(blocking=False):
                 try:
+                    if not limited:
+                        _limit_blas(itertools.repeat(1))
+                        limited = True
                     context.run(job.drain)
                 except BaseException as error:
                     job.errors[-1] = error
@@ -136,12 +141,12 @@ class _Shared:
 
     @contextmanager
     def single_threaded_blas(self) -> Iterator[None]:
-        # BLAS's own threading changes low bits. Its setting is per process, so the last run out restores it.
+        # BLAS's own threading changes low bits. Its setting is mostly per process, so the last run out restores it.
+        # With OpenMP it is per thread, so each thread sets it.
         with self.lock:
             if self.blas_users == 0:
                 self.blas_threads = [library.get_num_threads() for library in _blas()]
-                for library in _blas():
-                    library.set_num_threads(1)
+            _limit_blas(itertools.repeat(1))
             self.blas_users += 1
         try:
             yield
@@ -149,8 +154,17 @@ class _Shared:
             with self.lock:
                 self.blas_users -= 1
                 if self.blas_users == 0:
-                    for library, count in zip(_blas(), self.blas_threads):
-                        library.set_num_threads(count)
+                    _limit_blas(self.blas_threads)
+
+
+def _limit_blas(counts: Iterable[int]) -> None:
+    for library, count in zip(_blas(), counts):
+        if library.get_num_threads() != count:
+            # threadpoolctl ignores every thread but the first that set OpenBLAS's count, until it is told to forget.
+            forget = getattr(library, "clear_controlling_thread", lambda force: None)
+            forget(force=True)
+            library.set_num_threads(count)
+            forget(force=True)
 
 
 @cache

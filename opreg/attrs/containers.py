@@ -25,7 +25,11 @@ class TupleKind(Kind):
         self.name = f"tuple[{', '.join([item.name] * self.length if self.length else [item.name, '...'])}]"
 
     def convert(self, value: Any) -> tuple[Any, ...]:
-        if type(value) is not tuple and not isinstance(value, _SEQUENCES) and not (isinstance(value, np.ndarray) and value.ndim):
+        if (
+            type(value) is not tuple
+            and not isinstance(value, _SEQUENCES)
+            and not (isinstance(value, np.ndarray) and value.ndim)
+        ):
             if not self.spread:
                 raise self.refuse(value)
             return (self.item.convert(value),) * (self.length or 1)
