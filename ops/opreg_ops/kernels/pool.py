@@ -82,6 +82,13 @@ def argmax_pool(data: np.ndarray, window: Window, initial: float | None = None) 
     maxima = max_pool(data, window, initial)
     indices = np.full_like(maxima, -1, np.int64)
     positions = np.arange(math.prod(sizes)).reshape(sizes)
+    if maxima.size and _few_positions(window, sizes):
+        for output, cells in window.positions(sizes):
+            values, target = data[:, :, *cells], maxima[:, :, *output]
+            found = ((values == target) | (values != values)).reshape(*data.shape[:2], -1)
+            first = np.where(found.any(axis=2), positions[cells].reshape(-1)[found.argmax(axis=2)], -1)
+            indices[:, :, *output] = first.reshape(target.shape)
+        return maxima, indices
     has_nan = (maxima != maxima).any()
     for _, outputs, cells in reversed(list(window.taps(sizes))):
         values = data[:, :, *cells]
@@ -111,8 +118,12 @@ def spread(values: np.ndarray, window: Window, sizes: Sequence[int]) -> np.ndarr
     The result is `(batch, channels, *sizes)` in the `sum_dtype`.
     """
     out = np.zeros_like(values, sum_dtype(values.dtype), shape=(*values.shape[:2], *sizes), subok=False)
-    # The earliest window that covers a cell does so with its latest tap.
-    for _, outputs, cells in reversed(list(window.taps(sizes))):
+    if _few_positions(window, sizes):
+        steps = list(window.positions(sizes))
+    else:
+        # The earliest window that covers a cell does so with its latest tap.
+        steps = [(outputs, cells) for _, outputs, cells in window.taps(sizes)][::-1]
+    for outputs, cells in steps:
         out[:, :, *cells] += values[:, :, *outputs].astype(out.dtype, copy=False)
     return out
 
@@ -125,6 +136,11 @@ def adaptive_max_pool(data: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
 def adaptive_avg_pool(data: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
     """Return the means of the bins of `adaptive_max_pool`."""
     return mean(*_adaptive(np.add, data, sizes, 0, sum_dtype(data.dtype)), data.dtype)
+
+
+def _few_positions(window: Window, sizes: Sequence[int]) -> bool:
+    """Tell whether a loop over the window's positions is shorter than one over its taps."""
+    return bool(math.prod(window.output_shape(sizes)) < math.prod(window.kernel))
 
 
 def _pool(combine: np.ufunc, data: np.ndarray, window: Window, initial: Any, dtype: np.dtype) -> np.ndarray:

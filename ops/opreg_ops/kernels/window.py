@@ -122,6 +122,17 @@ class Window(NamedTuple):
             tap, outputs, cells = zip(*axes)
             yield tap, outputs, cells
 
+    def positions(self, sizes: Sequence[int]) -> Iterator[tuple[Box, Box]]:
+        """Yield `(output, cells)` in row-major order, for each window position that meets the data."""
+        axes = []
+        for slide, size in zip(self.slides, sizes, strict=True):
+            runs = enumerate(zip(*(array.tolist() for array in slide.taps_between(size, 0, size))))
+            step = slide.dilation
+            axes.append([(slice(at, at + 1), slice(first, first + n * step, step)) for at, (first, n) in runs if n])
+        for pairs in itertools.product(*axes):
+            output, cells = zip(*pairs)
+            yield output, cells
+
     def counts(self, sizes: Sequence[int], *, begin: bool = False, end: bool = False) -> np.ndarray:
         """Count the cells of each window position, with those in the `begin` and `end` padding if asked.
 

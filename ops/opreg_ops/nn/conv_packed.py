@@ -31,11 +31,9 @@ __all__ = [
     "contrib_depthwise_conv2d_NCHWc",
 ]
 
-_RELAY_CLASS = "relay.attrs.Conv2DAttrs"
 
-
-class PackedConv2DAttrs(Attrs):
-    """Attributes of a 2-D convolution on a packed weight: those of Relay's Conv2DAttrs."""
+class PackedConv2DAttrs(Attrs, type_key="relay.attrs.Conv2DAttrs"):
+    """Attributes of a 2-D convolution on a packed weight."""
 
     strides: Several[int] = spatial.strides_field(2)
     padding: Several[int] = spatial.padding_field(2)
@@ -78,7 +76,7 @@ def _blocked_example(weight: tuple[int, ...], **attrs: Any) -> list[Example]:
     "nn.contrib_conv2d_NCHWc",
     attrs=PackedConv2DAttrs,
     infer=_infer_blocked,
-    mirrors=["relay.nn.contrib_conv2d_NCHWc", _RELAY_CLASS],
+    mirrors=["relay.nn.contrib_conv2d_NCHWc", PackedConv2DAttrs.type_key],
     examples=_blocked_example((2, 2, 3, 3, 2, 4), kernel_layout="OIHW2i4o", out_layout="NCHW4c"),
 )
 def contrib_conv2d_NCHWc(attrs: PackedConv2DAttrs, data: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -95,7 +93,7 @@ contrib_depthwise_conv2d_NCHWc = opreg.register_op(
     attrs=PackedConv2DAttrs,
     infer=_infer_depthwise,
     doc="Convolve like `nn.contrib_conv2d_NCHWc`, with as many groups as the data has channels.",
-    mirrors=["relay.nn.contrib_depthwise_conv2d_NCHWc", _RELAY_CLASS],
+    mirrors=["relay.nn.contrib_depthwise_conv2d_NCHWc", PackedConv2DAttrs.type_key],
     examples=_blocked_example((2, 1, 3, 3, 1, 2), kernel_layout="OIHW1i2o", groups=4),
 )(contrib_conv2d_NCHWc.compute)
 
@@ -159,7 +157,7 @@ def _infer_gemm(attrs: PackedConv2DAttrs, data: TensorType, weight: TensorType) 
     "nn.contrib_conv2d_gemm_without_weight_transform",
     attrs=PackedConv2DAttrs,
     infer=_infer_gemm,
-    mirrors=["relay.nn.contrib_conv2d_gemm_without_weight_transform", _RELAY_CLASS],
+    mirrors=["relay.nn.contrib_conv2d_gemm_without_weight_transform", PackedConv2DAttrs.type_key],
     examples=[
         Example(
             TensorType((1, 5, 6, 3), "int8"),
