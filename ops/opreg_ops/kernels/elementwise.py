@@ -1,5 +1,6 @@
 """Elementwise arithmetic and casts on every dtype. Narrow numbers are computed in a wider dtype and rounded once."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 
@@ -8,6 +9,9 @@ from numpy.typing import DTypeLike
 
 import opreg
 from opreg_ops.kernels.blockwise import blockwise
+
+# NumPy's loops reach full speed on runs of about this many elements.
+_RUN = 4096
 
 
 @cache
@@ -33,12 +37,43 @@ def integer_range(dtype: np.dtype) -> tuple[int, int]:
     return (0, 2**bits - 1) if opreg.dtype_kind(dtype) == "uint" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
 
 
+def memory_order(data: np.ndarray) -> list[int]:
+    """List the axes from the longest stride to the shortest."""
+    return sorted(range(data.ndim), key=lambda axis: -abs(data.strides[axis]))
+
+
+def stretched(small: np.ndarray, large: np.ndarray) -> np.ndarray:
+    """Repeat a small operand along the innermost axes of a large one, if it stays small.
+
+    NumPy would otherwise restart its loop at every pixel of a channels-last image.
+    """
+    most = large.size // 8
+    if most < _RUN or not 1 < small.size < most or small.ndim > large.ndim:
+        return small
+    shape, run = [1] * (large.ndim - small.ndim) + list(small.shape), 1
+    varies = False
+    for axis in reversed(memory_order(large)):
+        grown = max(shape[axis], large.shape[axis])
+        if run >= _RUN or math.prod(shape) // shape[axis] * grown > most:
+            break
+        varies |= shape[axis] > 1
+        shape[axis], run = grown, run * grown
+    if not varies or math.prod(shape) == small.size:
+        return small
+    repeated = np.empty_like(large, small.dtype, shape=shape)
+    repeated[...] = small
+    return repeated
+
+
 def elementwise(function: Callable[..., object], *arrays: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     """Apply `function(*blocks, out=block)` as `blockwise` does, with every block in its `working_dtype`."""
+    large, narrow = arrays[0], False
     for array in arrays:
-        if working_dtype(array.dtype) is not array.dtype:
-            break
-    else:
+        large = array if array.size > large.size else large
+        narrow |= working_dtype(array.dtype) != array.dtype
+    if large.size > _RUN:
+        arrays = tuple(stretched(array, large) for array in arrays)
+    if not narrow:
         return blockwise(function, *arrays, dtype=dtype)
 
     def in_wide(*blocks: np.ndarray, out: np.ndarray) -> None:
@@ -72,6 +107,22 @@ def along(vector: np.ndarray, axis: int, rank: int) -> np.ndarray:
     return vector.reshape(vector.size, *(1,) * (rank - 1 - axis % rank))
 
 
+def larger(a: np.ndarray, b: np.ndarray | float, out: np.ndarray | None = None) -> np.ndarray:
+    """Return `np.maximum(a, b)`. Against one float, `clip` does the same in under half the time."""
+    result: np.ndarray = a.clip(b, np.inf, out) if _against_one(a, b) else np.maximum(a, b, out=out)
+    return result
+
+
+def smaller(a: np.ndarray, b: np.ndarray | float, out: np.ndarray | None = None) -> np.ndarray:
+    """Return `np.minimum(a, b)`, in the way of `larger`."""
+    result: np.ndarray = a.clip(-np.inf, b, out) if _against_one(a, b) else np.minimum(a, b, out=out)
+    return result
+
+
+def _against_one(a: np.ndarray, b: np.ndarray | float) -> bool:
+    return a.size > _RUN and a.dtype.kind == "f" and np.size(b) == 1
+
+
 def multiply_add(x: np.ndarray, factor: np.ndarray, term: np.ndarray, out: np.ndarray) -> None:
     """Write `x * factor + term`, as a function for `elementwise`."""
     np.add(np.multiply(x, factor, out=out), term, out=out)
@@ -83,7 +134,7 @@ def sloped(x: np.ndarray, slope: np.ndarray, out: np.ndarray) -> None:
     if slope.min() > 0 and slope.max() <= 1:
         np.maximum(np.multiply(x, slope, out=out), x, out=out)
     elif np.isfinite(slope).all():
-        np.multiply(np.minimum(x, 0, out=out), slope, out=out)
-        out += np.maximum(x, 0)
+        np.multiply(smaller(x, 0, out=out), slope, out=out)
+        out += larger(x, 0)
     else:
         out[...] = np.where(x < 0, x * slope, x)

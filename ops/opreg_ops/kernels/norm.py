@@ -7,8 +7,8 @@ import numpy as np
 
 import opreg
 from opreg_ops.kernels.blockwise import BLOCK, Box, boxes
-from opreg_ops.kernels.elementwise import along, elementwise, multiply_add, widened
-from opreg_ops.kernels.reduce import mean, memory_order
+from opreg_ops.kernels.elementwise import along, elementwise, memory_order, multiply_add, stretched, widened
+from opreg_ops.kernels.reduce import mean
 
 
 def normalize(
@@ -34,7 +34,8 @@ def normalize(
         None if x is None else widened(x).reshape((1,) * (data.ndim - x.ndim) + x.shape).transpose(order)
         for x in (gamma, beta)
     )
-    per_row = factor is not None and all(factor.shape[place] == 1 for place in inner)
+    # Gamma joins the statistics, and saves a pass, if their product is still smaller than the data.
+    fused = factor is not None and any(factor.shape[place] < target.shape[place] for place in inner)
 
     def work(box: Box) -> None:
         def part(array: np.ndarray) -> np.ndarray:
@@ -43,13 +44,13 @@ def normalize(
         x = widened(part(source))
         result = part(target) if x.dtype == out.dtype else np.empty_like(x)
         if centered:
-            x = np.subtract(x, mean(x, inner), out=result)
+            x = np.subtract(x, stretched(mean(x, inner), x), out=result)
         scale = 1 / np.sqrt(mean(x, inner, squares=True) + epsilon)
-        np.multiply(x, scale * part(factor) if factor is not None and per_row else scale, out=result)
-        if factor is not None and not per_row:
-            result *= part(factor)
+        np.multiply(x, stretched(scale * part(factor) if factor is not None and fused else scale, x), out=result)
+        if factor is not None and not fused:
+            result *= stretched(part(factor), x)
         if term is not None:
-            result += part(term)
+            result += stretched(part(term), x)
         if result.dtype != out.dtype:
             part(target)[...] = result
 

@@ -1,13 +1,15 @@
 """Reductions over any axes, of any dtype. Axes are distinct and counted from the front, and stay with size 1."""
 
+import itertools
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 
 import opreg
-from opreg_ops.kernels.elementwise import integer_range, widened
+from opreg_ops.kernels.elementwise import integer_range, memory_order, stretched, widened
 
 Reduction = Literal["sum", "prod", "max", "min", "mean", "all", "any"]
 
@@ -45,30 +47,33 @@ def count(data: np.ndarray, axes: Sequence[int]) -> int:
     return math.prod(data.shape[axis] for axis in axes)
 
 
-def memory_order(data: np.ndarray) -> list[int]:
-    """List the axes from the longest stride to the shortest."""
-    return sorted(range(data.ndim), key=lambda axis: -abs(data.strides[axis]))
-
-
 def total(data: np.ndarray, axes: Sequence[int], squares: bool = False) -> np.ndarray:
     """Sum float32 or float64 elements, or their squares, with an error that barely grows with their number."""
-    shape = [1 if axis in axes else size for axis, size in enumerate(data.shape)]
-    order = [axis for axis in memory_order(data) if data.shape[axis] > 1]
-    places = [place for place, axis in enumerate(order) if axis in axes]
-    if not places or not data.size:
+    if not data.size or count(data, axes) == 1:
         return np.asarray((np.square(data) if squares else data).sum(tuple(axes), keepdims=True))
-    first = last = places[-1]
-    while first - 1 in places:
-        first -= 1
-    # The innermost run of summed axes goes first, as the middle of three.
-    sizes = [data.shape[axis] for axis in order]
-    rows = data.squeeze(tuple(set(range(data.ndim)) - set(order))).transpose([sorted(order).index(a) for a in order])
-    sums = _middle_sums(rows.reshape(math.prod(sizes[:first]), -1, math.prod(sizes[last + 1 :])), squares)
-    sizes[first : last + 1] = [1] * (last + 1 - first)
-    sums = sums.reshape(sizes)
-    if places[0] < first:
-        sums = sums.sum(tuple(places), np.float64, keepdims=True).astype(data.dtype)
-    return sums.transpose([order.index(axis) for axis in sorted(order)]).reshape(shape)
+    order = tuple(memory_order(data))
+    runs, longest, left, back = _plan(data.shape, order, tuple(axes))
+    blocks = data.transpose(order).reshape(math.prod(runs[:longest]), runs[longest], -1)
+    sums = _middle_sums(blocks, squares)
+    if sums.size > math.prod(left):
+        others = tuple(range(longest % 2, len(runs), 2))
+        sums = sums.reshape(*runs[:longest], 1, *runs[longest + 1 :]).sum(others, np.float64).astype(data.dtype)
+    return sums.reshape(left).transpose(back)
+
+
+@lru_cache(maxsize=1024)
+def _plan(
+    shape: tuple[int, ...], order: tuple[int, ...], axes: tuple[int, ...]
+) -> tuple[list[int], int, list[int], list[int]]:
+    """Merge neighbours in memory into runs that are summed and kept in turn.
+
+    Return the runs' sizes, the place of the longest summed one, the result's shape in memory order, and the way back.
+    """
+    groups = itertools.groupby((axis for axis in order if shape[axis] > 1), axes.__contains__)
+    summed, runs = zip(*((flag, math.prod(shape[axis] for axis in group)) for flag, group in groups))
+    longest = max(range(len(runs)), key=lambda place: summed[place] * runs[place])
+    left = [1 if axis in axes else shape[axis] for axis in order]
+    return list(runs), longest, left, [order.index(axis) for axis in range(len(shape))]
 
 
 def _middle_sums(data: np.ndarray, squares: bool) -> np.ndarray:
@@ -87,9 +92,11 @@ def _run_sums(data: np.ndarray, squares: bool) -> np.ndarray:
     """Sum along the last axis but one. BLAS does so several times faster than `sum`."""
     ones = np.ones(data.shape[-2], data.dtype)
     if data.shape[-1] > 1:
-        return np.asarray(ones @ (np.square(data) if squares else data))
+        return np.asarray(np.einsum("...ij,...ij->...j", data, data) if squares else ones @ data)
     rows = data[..., 0]
-    return np.asarray(np.vecdot(rows, rows) if squares else rows @ ones)[..., None]
+    if squares and len(ones) >= 64:
+        return np.asarray(np.vecdot(rows, rows))[..., None]
+    return np.asarray((np.square(rows) if squares else rows) @ ones)[..., None]
 
 
 def mean(data: np.ndarray, axes: Sequence[int], squares: bool = False) -> np.ndarray:
@@ -101,7 +108,7 @@ def moments(data: np.ndarray, axes: Sequence[int], correction: int = 0) -> tuple
     """Return the mean and the variance of floats, in at least float32. `correction` is taken off the divisor."""
     data = widened(data)
     centre = mean(data, axes)
-    squares = total(np.asarray(data - centre), axes, squares=True)
+    squares = total(np.asarray(data - stretched(centre, data)), axes, squares=True)
     return centre, np.asarray(squares / max(count(data, axes) - correction, 0))
 
 

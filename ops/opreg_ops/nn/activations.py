@@ -8,7 +8,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, TensorType, field, rules
 from opreg_ops.kernels import special
-from opreg_ops.kernels.elementwise import along, elementwise, sloped, working_dtype
+from opreg_ops.kernels.elementwise import along, elementwise, larger, sloped, smaller, working_dtype
 from opreg_ops.tensor.unary import unary_op
 
 # fmt: off
@@ -20,13 +20,13 @@ __all__ = [
 
 
 def _relu(x: np.ndarray, out: np.ndarray) -> None:
-    np.maximum(x, 0, out=out)
+    larger(x, 0, out=out)
 
 
 def _selu(x: np.ndarray, out: np.ndarray) -> None:
-    np.expm1(np.minimum(x, 0, out=out), out=out)
+    np.expm1(smaller(x, 0, out=out), out=out)
     out *= 1.6732632423543772
-    out += np.maximum(x, 0)
+    out += larger(x, 0)
     out *= 1.0507009873554805
 
 
@@ -127,7 +127,7 @@ def softplus(attrs: SoftplusAttrs, data: np.ndarray) -> np.ndarray:
     def function(x: np.ndarray, out: np.ndarray) -> None:
         scaled = x * attrs.beta
         np.log1p(np.exp(-np.abs(scaled)), out=out)
-        out += np.maximum(scaled, 0)
+        out += larger(scaled, 0)
         out /= attrs.beta
         np.copyto(out, x, where=scaled > attrs.threshold)
 

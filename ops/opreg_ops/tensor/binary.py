@@ -7,7 +7,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, TensorType, dim_max, dim_min, prove_eq, prove_le, rules
-from opreg_ops.kernels.elementwise import elementwise
+from opreg_ops.kernels.elementwise import elementwise, larger, smaller
 
 # fmt: off
 __all__ = [
@@ -141,8 +141,8 @@ floor_mod = _binary(
     "floor_mod", "Return the remainder of x1 by x2, with the sign of x2.", _dividing(np.mod, np.mod), operator.mod
 )
 power = _binary("power", "Raise x1 to the power x2. Integers stay integers, rounded toward zero.", _power, _raised)
-maximum = _binary("maximum", "Return the larger of x1 and x2, or NaN if either is.", np.maximum, dim_max, _ORDERED)
-minimum = _binary("minimum", "Return the smaller of x1 and x2, or NaN if either is.", np.minimum, dim_min, _ORDERED)
+maximum = _binary("maximum", "Return the larger of x1 and x2, or NaN if either is.", larger, dim_max, _ORDERED)
+minimum = _binary("minimum", "Return the smaller of x1 and x2, or NaN if either is.", smaller, dim_min, _ORDERED)
 atan2 = _binary("atan2", "Return the angle of the point (x2, x1), from -pi to pi.", np.arctan2, dtypes=("float",))
 log_add_exp = _binary(
     "log_add_exp", "Return `log(exp(x1) + exp(x2))`, without overflow.", np.logaddexp, dtypes=("float",)

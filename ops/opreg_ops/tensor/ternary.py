@@ -18,6 +18,13 @@ def _chosen(condition: DimLike | None, a: DimLike | None, b: DimLike | None) -> 
     return a if a == b else None
 
 
+def _select(x1: np.ndarray, x2: np.ndarray, condition: np.ndarray, out: np.ndarray) -> None:
+    # np.where branches on each element, which makes it ten times slower than this on an irregular mask.
+    np.bitwise_xor(x1, x2, out=out)
+    out *= condition
+    out ^= x2
+
+
 def infer_where(attrs: Attrs, condition: TensorType, x1: TensorType, x2: TensorType) -> TensorType:
     rules.check_dtype(condition, "condition", "bool")
     result = broadcast_type(rules.same_dtype(x1=x1, x2=x2), x1, x2, condition)
@@ -27,7 +34,10 @@ def infer_where(attrs: Attrs, condition: TensorType, x1: TensorType, x2: TensorT
 @opreg.register_op("where", infer=infer_where, mirrors=["relax.where"], unknown_rank=True)
 def where(attrs: Attrs, condition: np.ndarray, x1: np.ndarray, x2: np.ndarray) -> np.ndarray:
     """Take x1 where the condition is true, and x2 elsewhere. All three broadcast."""
-    return np.where(condition, x1, x2)
+    if max(condition.size, x1.size, x2.size) < 4096 or x1.itemsize > 8:
+        return np.where(condition, x1, x2)
+    bits = np.dtype(f"u{x1.itemsize}")
+    return elementwise(_select, x1.view(bits), x2.view(bits), condition).view(x1.dtype)
 
 
 def infer_ewise_fma(attrs: Attrs, x1: TensorType, x2: TensorType, x3: TensorType) -> TensorType:
