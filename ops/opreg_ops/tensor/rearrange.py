@@ -7,7 +7,6 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Late, OptionalSeveral, Shape, TensorType, field, rules
-from opreg_ops.kernels.index import check_range
 from opreg_ops.tensor.join import shared_dtype
 
 # fmt: off
@@ -85,12 +84,11 @@ def infer_reverse_sequence(attrs: ReverseSequenceAttrs, data: TensorType, seq_le
     mirrors=["relax.reverse_sequence", "relax.attrs.ReverseSequenceAttrs", "relay.attrs.ReverseSequenceAttrs"],
 )
 def reverse_sequence(attrs: ReverseSequenceAttrs, data: np.ndarray, seq_lengths: np.ndarray) -> np.ndarray:
-    """Reverse the start of each sequence in a batch. A length beyond the sequence reverses all of it."""
+    """Reverse the start of each sequence in a batch. Too long a length reverses all, and a negative one nothing."""
     axes = attrs.batch_axis, attrs.seq_axis
     sequences = np.moveaxis(data, axes, (0, 1))
     batch, length = sequences.shape[:2]
-    check_range(seq_lengths, 0, np.inf, "seq_lengths")
-    ends, steps = np.minimum(seq_lengths.astype(np.uint64), length).astype(np.int64)[:, None], np.arange(length)
+    ends, steps = np.minimum(seq_lengths.astype(np.float64), length).astype(np.int64)[:, None], np.arange(length)
     picked = sequences[np.arange(batch)[:, None], np.where(steps < ends, ends - 1 - steps, steps)]
     return np.moveaxis(picked, (0, 1), axes)
 

@@ -49,7 +49,8 @@ def infer_reshape(attrs: ReshapeAttrs, x: TensorType) -> TensorType:
     free = [shape.index(-1)] if -1 in shape else [at for at, n in enumerate(shape) if not opreg.prove_le(0, n)]
     rest = opreg.dim_product(n for at, n in enumerate(shape) if at not in free)
     if rest == 0 and -1 in shape:
-        raise opreg.ShapeError(f"the -1 in {rules.format_shape(shape)} could be any size, since another is 0")
+        hint = "; with allowzero=False a 0 copies the input's size" if attrs.allowzero else ""
+        raise opreg.ShapeError(f"the -1 in {rules.format_shape(shape)} could be any size, since another is 0{hint}")
     for at in free:
         solved = shape[at] == -1 or (len(free) == 1 and opreg.prove_le(1, rest))
         shape[at] = x.size // rest if solved else _either_size(shape[at], x.size, rest, len(free))

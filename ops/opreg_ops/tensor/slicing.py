@@ -15,7 +15,12 @@ __all__ = [
 ]
 # fmt: on
 
-Bounds = tuple[DimLike, DimLike | None, DimLike]
+Bounds = tuple[DimLike, DimLike, DimLike]
+
+
+def _is_negative(number: DimLike) -> DimLike:
+    """Return 1 for a negative number and 0 for another, as an expression that needs no decision."""
+    return opreg.dim_min(opreg.dim_max(-number, 0), 1)
 
 
 def _from_front(index: DimLike, size: DimLike) -> DimLike:
@@ -23,20 +28,22 @@ def _from_front(index: DimLike, size: DimLike) -> DimLike:
     if opreg.prove_le(size, index + 1):
         # This can be negative only where the axis is empty.
         return index
-    return index + size * opreg.dim_min(opreg.dim_max(-index, 0), 1)
+    return index + size * _is_negative(index)
 
 
-def _length(size: DimLike, begin: DimLike, end: DimLike | None, stride: DimLike) -> DimLike:
+def _length(size: DimLike, begin: DimLike, end: DimLike, stride: DimLike) -> DimLike:
     def signed(index: DimLike) -> DimLike:
-        if opreg.prove_le(0, index) is None and opreg.prove_le(1, stride):
-            return opreg.dim_max(_from_front(index, size), 0)
-        return index
+        """Return an index that means the same, and whose sign is known."""
+        if opreg.prove_le(0, index) is not None:
+            return index
+        place = _from_front(index, size)
+        return opreg.dim_max(place, 0) if opreg.prove_le(1, stride) else opreg.dim_min(place - size, -1)
 
-    return rules.slice_length(size, signed(begin), None if end is None else signed(end), stride)
+    return rules.slice_length(size, signed(begin), signed(end), stride)
 
 
-def _inbound_length(size: DimLike, begin: DimLike, end: DimLike | None, stride: DimLike) -> DimLike:
-    if end is None or opreg.prove_le(1, stride) is None or stride == 0:
+def _inbound_length(size: DimLike, begin: DimLike, end: DimLike, stride: DimLike) -> DimLike:
+    if opreg.prove_le(1, stride) is None or stride == 0:
         return _length(size, begin, end, stride)
     first, last = _from_front(begin, size), _from_front(end, size)
     low, high = (0, size) if stride > 0 else (-1, size - 1)
@@ -47,9 +54,7 @@ def _inbound_length(size: DimLike, begin: DimLike, end: DimLike | None, stride: 
 
 
 def _key(bounds: dict[int, Bounds], rank: int) -> tuple[slice, ...]:
-    return tuple(
-        slice(*(None if entry is None else int(entry) for entry in bounds.get(axis, (None,)))) for axis in range(rank)
-    )
+    return tuple(slice(*map(int, bounds[axis])) if axis in bounds else slice(None) for axis in range(rank))
 
 
 def _sliced(x: TensorType, bounds: dict[int, Bounds], inbound: bool = False) -> TensorType:
@@ -82,19 +87,20 @@ def _bounds(attrs: StridedSliceAttrs, shape: tuple[DimLike, ...]) -> dict[int, B
         return dict(zip(axes, zip(attrs.begin, attrs.end, strides)))
     if any(opreg.prove_eq(stride, 1) is False for stride in strides):
         raise opreg.InvalidValueError(f'slice_mode "size" needs strides of 1, got {rules.format_shape(strides)}')
-    starts = [opreg.dim_max(_from_front(begin, shape[axis]), 0) for axis, begin in zip(axes, attrs.begin)]
-    return {axis: (start, None if n < 0 else start + n, 1) for axis, start, n in zip(axes, starts, attrs.end)}
+    bounds: dict[int, Bounds] = {}
+    for axis, begin, length in zip(axes, attrs.begin, attrs.end):
+        start = opreg.dim_max(_from_front(begin, shape[axis]), 0)
+        bounds[axis] = start, start + opreg.dim_max(length, 0) + (shape[axis] - start) * _is_negative(length), 1
+    return bounds
 
 
 def infer_strided_slice(attrs: StridedSliceAttrs, x: TensorType) -> TensorType:
     for name, entries in (("begin", attrs.begin), ("end", attrs.end), ("strides", attrs.strides)):
         if entries is not None and len(entries) != len(attrs.axes):
             raise opreg.InvalidValueError(f"{name} needs {len(attrs.axes)} entries, like axes, got {len(entries)}")
-    try:
-        return _sliced(x, _bounds(attrs, x.shape), attrs.assume_inbound)
-    except opreg.UndecidedError:
-        cut = rules.axes(attrs.axes if rules.known(attrs.axes) else None, x.rank)
-        return TensorType([opreg.unknown_dim(n) if at in cut else n for at, n in enumerate(x.shape)], x.dtype)
+    if not rules.known(attrs.axes):
+        return TensorType([opreg.unknown_dim(size) for size in x.shape], x.dtype)
+    return _sliced(x, _bounds(attrs, x.shape), attrs.assume_inbound)
 
 
 @opreg.register_op(

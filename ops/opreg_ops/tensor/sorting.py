@@ -75,6 +75,9 @@ class TopKAttrs(Attrs, type_key="relax.attrs.TopKAttrs"):
 
 def _kept(attrs: TopKAttrs, size: DimLike) -> DimLike:
     rules.require(opreg.prove_le(attrs.k, size), f"k is {attrs.k}, but axis {attrs.axis} has only {size} elements")
+    if opreg.dim_min(attrs.k, 1) == opreg.dim_min(size, 1):
+        # A k such as min(size, 100) is 0 only when there is nothing to keep.
+        return attrs.k
     return opreg.dim_or(opreg.dim_max(attrs.k, 0), size)
 
 
