@@ -81,6 +81,11 @@ def _erf(x: np.ndarray, out: np.ndarray) -> None:
         scipy.special.erf(x, out=out)
         return
     x.clip(-5, 5, out=out)
+    out /= _erf_ratio(out)
+
+
+def _erf_ratio(out: np.ndarray) -> np.ndarray:
+    """Turn x, in [-5, 5], into u in place, and return `sqrt(1 + u*u)`."""
     square = np.square(out)
     polynomial = square * _ERF[0]
     for coefficient in _ERF[1:-1]:
@@ -90,14 +95,24 @@ def _erf(x: np.ndarray, out: np.ndarray) -> None:
     out *= polynomial
     np.square(out, out=square)
     square += 1
-    out /= np.sqrt(square, out=square)
+    root: np.ndarray = np.sqrt(square, out=square)
+    return root
 
 
 def _gelu(x: np.ndarray, out: np.ndarray) -> None:
-    _erf(np.multiply(x, math.sqrt(0.5), out=out), out)
-    out += 1
-    out *= 0.5
-    out *= x
+    if x.dtype == np.float64:
+        import scipy.special
+
+        np.multiply(x, scipy.special.ndtr(x), out=out)
+        return
+    # 1 - u / root is 1 / (root * (root + u)), which does not cancel in the left tail.
+    size = np.abs(x).clip(0, 7)
+    root = _erf_ratio(np.multiply(size, math.sqrt(0.5), out=out))
+    out += root
+    out *= root
+    size /= out
+    size *= -0.5
+    np.add(np.maximum(x, 0, out=out), size, out=out)
 
 
 def _gelu_tanh(x: np.ndarray, out: np.ndarray) -> None:
@@ -125,7 +140,10 @@ def _softmax(x: np.ndarray, out: np.ndarray) -> None:
 
 def _log_softmax(x: np.ndarray, out: np.ndarray) -> None:
     np.subtract(x, x.max(axis=1, keepdims=True), out=out)
-    out -= np.log(_row_sums(np.exp(out)))
+    # The largest term is 1, which would swallow the others, and with them a log-probability near 0.
+    peaks, terms = out == 0, np.exp(out)
+    terms -= peaks
+    out -= np.log1p(_row_sums(terms) + (peaks.sum(axis=1, keepdims=True, dtype=out.dtype) - 1))
 
 
 def _row_sums(x: np.ndarray) -> np.ndarray:
