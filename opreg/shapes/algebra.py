@@ -141,6 +141,7 @@ def dim_broadcast(*dims: DimLike) -> DimLike:
     (n, 3, broadcast(m, n))
     """
     sizes = [dim for dim in _flatten("broadcast", dims) if dim != 1]
+    sizes = [dim for dim in sizes if not any(_caps(dim, other) for other in sizes)]
     if len(sizes) <= 1:
         return sizes[0] if sizes else 1
     # A size that is never 1 cannot stretch, so it is the result.
@@ -153,12 +154,31 @@ def dim_broadcast(*dims: DimLike) -> DimLike:
     return from_atom(Atom("broadcast", tuple(sizes), max(lows) if min(lows) >= 1 else 0, max(highs)))
 
 
+def _caps(dim: DimLike, size: DimLike) -> bool:
+    """Say whether `dim` is a size held to limits of at least 1. Broadcasting the two then gives that size."""
+    atom = dim.atom if isinstance(dim, Dim) else None
+    if atom is None or atom.kind != "min" or not isinstance(size, Dim) or size not in atom.args:
+        return False
+    return all(arg == size or prove_le(1, arg) for arg in atom.args)
+
+
+def _vanishes_with(b: DimLike, a: Dim) -> bool:
+    """Say whether `b` is 0 wherever `a` is."""
+    if b == 0 or _multiple(b, a) is not None:
+        return True
+    [atoms, *others] = a.terms
+    try:
+        return not others and all(atom.kind == "name" and substitute_dim(b, {atom.name: 0}) == 0 for atom in atoms)
+    except ShapeError:
+        return False
+
+
 def dim_or(a: DimLike, b: DimLike) -> DimLike:
     """Return `a`, or `b` where `a` is 0, as Python's `a or b` does."""
     zero = prove_eq(a, 0)
     if zero is not None or not isinstance(a, Dim):
         return b if zero else a
-    if b == 0 or _multiple(b, a) is not None:
+    if _vanishes_with(b, a):
         return a
     (low, high), (other_low, other_high) = interval(a), interval(b)
     return from_atom(Atom("or", (a, b), min(low or 1, other_low), max(high, other_high)))

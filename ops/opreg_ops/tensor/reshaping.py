@@ -55,6 +55,11 @@ def infer_reshape(attrs: ReshapeAttrs, x: TensorType) -> TensorType:
         solved = shape[at] == -1 or (len(free) == 1 and opreg.prove_le(1, rest))
         shape[at] = x.size // rest if solved else _either_size(shape[at], x.size, rest, len(free))
     _check_fits(x, shape, attrs.shape)
+    symbolic = [at for at, n in enumerate(shape) if isinstance(n, opreg.Dim)]
+    if len(symbolic) == 1 and 0 not in shape:
+        # The number of elements fixes this size too, and may say it more plainly.
+        [at] = symbolic
+        shape[at] = rules.same_dim(shape[at], x.size // opreg.dim_product(shape[:at] + shape[at + 1 :]), "the sizes")
     return reshaped(x, shape)
 
 
