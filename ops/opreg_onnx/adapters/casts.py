@@ -39,5 +39,7 @@ def cast_like(x: Value, like: Value, *, node: NodeInfo, saturate: int = 1, round
 def bit_cast(x: Value, *, to: int) -> Any:
     # In ONNX a bool is a byte.
     dtype = dtype_of(to)
-    bits = ops.reinterpret(as_dtype(x, "uint8") if x.dtype == bool else x, dtype="uint8" if dtype == bool else dtype)
+    bits = ops.reinterpret(
+        as_dtype(x, "uint8") if x.dtype == bool else x, dtype="uint8" if dtype.kind == "b" else dtype
+    )
     return as_dtype(bits, dtype)

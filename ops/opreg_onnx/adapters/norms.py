@@ -28,15 +28,14 @@ def batch_normalization(
     data, *others = (as_dtype(value, common) for value in (x, *vectors))
     if not spatial:
         data, others = ops.nn.batch_flatten(data), [ops.reshape(value, shape=(-1,)) for value in others]
-    axis = 0 if data.type.has_rank and data.type.rank == 1 else 1
-    if axis == 0:
-        data, axis, spatial = ops.expand_dims(data, axis=1), 1, 0
+    elif x.type.has_rank and x.type.rank == 1:
+        data = ops.expand_dims(data, axis=1)
     keywords: dict[str, Any] = {"momentum": momentum} if training else {}
     results = [*ops.nn.batch_norm(data, *others, axis=1, epsilon=epsilon, training=training, **keywords)]
     if node.wants(3) or node.wants(4):
         results += [ops.mean(data, axis=1, exclude=True), ops.variance(data, axis=1, exclude=True)]
     likes = x, *vectors[2:], *vectors[2:]
-    if not spatial:
+    if not spatial or (x.type.has_rank and x.type.rank == 1):
         results = [ops.reshape(result, shape=ops.shape_of(like)) for result, like in zip(results, likes)]
     return tuple(as_dtype(result, like.dtype) for result, like in zip(results, likes))
 
@@ -127,3 +126,8 @@ def mean_variance_normalization(x: Value, *, axes: tuple[int, ...], epsilon: flo
     wide = _wide(x)
     mean, deviation = (op(wide, axis=axes or None, keepdims=True) for op in (ops.mean, ops.std))
     return as_dtype((wide - mean) / (deviation + epsilon), x.dtype)
+
+
+@register_adapter("LRN")
+def lrn(x: Value, *, size: int, alpha: float, beta: float, bias: float) -> Any:
+    return ops.nn.lrn(x, size=size, alpha=alpha, beta=beta, bias=bias)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+import opreg
 import opreg_ops as ops
 from opreg import Value
 from opreg_onnx import register_adapter
@@ -51,3 +52,12 @@ def conv_integer(*inputs: Value | None, **attributes: Any) -> Any:
 @register_adapter("QLinearConv")
 def qlinear_conv(*inputs: Value | None, **attributes: Any) -> Any:
     return ops.onnx.qlinear_conv(*inputs, **sliding(attributes, inputs[3]))
+
+
+@register_adapter("DequantizePacked")
+def dequantize_packed(x: Value, *, format: Any, shape: tuple[int, ...], output_dtype: int) -> Any:
+    if format.startswith(("gguf:iq1", "gguf:iq2", "gguf:iq3")):
+        raise opreg.UnsupportedError(
+            f"the format {opreg.brief(format)} is not supported, nor any other with a codebook"
+        )
+    return ops.onnx.dequantize_packed(x, format=format, shape=shape, output_dtype=dtype_of(output_dtype))

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 import opreg_ops as ops
-from opreg import Value
-from opreg_onnx import NodeInfo, register_adapter
+from opreg import Value, dtype_kind
+from opreg_onnx import register_adapter
+from opreg_onnx.adapters.casts import as_dtype
 from opreg_onnx.protos import dtype_of
 
 
@@ -30,12 +33,30 @@ def stft(signal: Value, step: Value, window: Value | None = None, length: Value 
     return ops.onnx.stft(signal, window, frame_step=step, frame_length=length, onesided=bool(onesided))
 
 
+def _window(size: Value, periodic: int, alpha: float, beta: float, dtype: Any) -> Any:
+    if dtype_kind(dtype) != "float":
+        return as_dtype(_window(size, periodic, alpha, beta, np.dtype(np.float64)), dtype)
+    return ops.hamming_window.node(window_size=size, periodic=bool(periodic), alpha=alpha, beta=beta, dtype=dtype)
+
+
 @register_adapter("HannWindow")
+def hann_window(size: Value, *, periodic: int, output_datatype: int) -> Any:
+    return _window(size, periodic, 0.5, 0.5, dtype_of(output_datatype))
+
+
 @register_adapter("HammingWindow")
+def hamming_window(
+    size: Value, *, periodic: int, output_datatype: int, alpha: float = 25 / 46, beta: float = 21 / 46
+) -> Any:
+    # The defaults here are the fixed coefficients before opset 29.
+    return _window(size, periodic, alpha, beta, dtype_of(output_datatype))
+
+
 @register_adapter("BlackmanWindow")
-def cosine_window(size: Value, *, node: NodeInfo, periodic: int, output_datatype: int) -> Any:
-    kind: Any = node.op_type.removesuffix("Window").lower()
-    return ops.onnx.cosine_window.node(size=size, kind=kind, periodic=bool(periodic), dtype=dtype_of(output_datatype))
+def blackman_window(size: Value, *, periodic: int, output_datatype: int) -> Any:
+    # 0.42 - 0.5 cos(x) + 0.08 cos(2x) is a quadratic in Hann's window.
+    hann = _window(size, periodic, 0.5, 0.5, np.dtype(np.float64))
+    return as_dtype(hann * (hann * 0.64 + 0.36), dtype_of(output_datatype))
 
 
 @register_adapter("MelWeightMatrix")

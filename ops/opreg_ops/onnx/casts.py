@@ -30,7 +30,7 @@ def convert(x: np.ndarray, dtype: np.dtype, saturate: bool = True, round_mode: R
     if saturate and dtype.name.startswith("float8"):
         x = np.asarray(x.astype(np.float64).clip(*limits(dtype)))
     elif dtype != elementwise.working_dtype(dtype) and opreg.dtype_kind(dtype) != "float":
-        x = elementwise.cast(x, np.dtype(np.int64))
+        return elementwise.widened(x).astype(dtype)
     return elementwise.cast(x, dtype)
 
 
@@ -71,6 +71,6 @@ def infer_cast(attrs: CastAttrs, x: TensorType) -> TensorType:
 def cast(attrs: CastAttrs, x: np.ndarray) -> np.ndarray:
     """Convert to another dtype, with ONNX's saturation and rounding for 8-bit floats.
 
-    A float too large for an integer of 2 or 4 bits wraps.
+    ONNX leaves a float outside the range of an integer type undefined; with 2 or 4 bits it gives 0.
     """
     return convert(x, attrs.to, attrs.saturate, attrs.round_mode)

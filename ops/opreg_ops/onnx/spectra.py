@@ -1,6 +1,4 @@
-"""ONNX's Fourier transforms, windows and mel filters. A last axis of 2 holds real and imaginary parts."""
-
-from typing import Literal
+"""ONNX's Fourier transforms and mel filters. A last axis of 2 holds real and imaginary parts."""
 
 import numpy as np
 
@@ -8,12 +6,7 @@ import opreg
 from opreg import Attrs, DimLike, Example, Late, TensorType, rules
 from opreg_ops.kernels.elementwise import cast, widened
 
-# fmt: off
-__all__ = [
-    "CosineWindowAttrs", "DFTAttrs", "MelWeightMatrixAttrs", "STFTAttrs", "cosine_window", "dft", "mel_weight_matrix",
-    "stft",
-]
-# fmt: on
+__all__ = ["DFTAttrs", "MelWeightMatrixAttrs", "STFTAttrs", "dft", "mel_weight_matrix", "stft"]
 
 
 def _check_parts(x: TensorType, name: str, *counts: int) -> None:
@@ -120,35 +113,6 @@ def stft(attrs: STFTAttrs, signal: np.ndarray, window: np.ndarray | None = None)
     if window is not None:
         frames = frames * widened(window)
     return _parts(np.fft.rfft(frames) if attrs.onesided else np.fft.fft(frames), signal.dtype)
-
-
-_COSINES = {"hann": (0.5, -0.5), "hamming": (25 / 46, -21 / 46), "blackman": (0.42, -0.5, 0.08)}
-
-
-class CosineWindowAttrs(Attrs):
-    """Attributes of ONNX's HannWindow, HammingWindow and BlackmanWindow."""
-
-    size: Late[DimLike] = opreg.field(ge=0, doc="The number of samples.")
-    kind: Literal["hann", "hamming", "blackman"] = opreg.field(doc="Which sum of cosines to use.")
-    periodic: bool = opreg.field(default=True, doc="Leave out the last sample of a symmetric window one longer.")
-    dtype: opreg.DType = opreg.field(default="float32", doc="The result's dtype.")
-
-
-def infer_cosine_window(attrs: CosineWindowAttrs) -> TensorType:
-    return TensorType((attrs.size,), attrs.dtype)
-
-
-@opreg.register_op(
-    "onnx.cosine_window",
-    attrs=CosineWindowAttrs,
-    infer=infer_cosine_window,
-    mirrors=["onnx.HannWindow", "onnx.HammingWindow", "onnx.BlackmanWindow"],
-)
-def cosine_window(attrs: CosineWindowAttrs) -> np.ndarray:
-    """Return a Hann, Hamming or Blackman window. Hamming's constant is 25/46, not the rounded 0.54."""
-    size = int(attrs.size)
-    angles = 2 * np.pi * np.arange(size) / (size - (not attrs.periodic))
-    return cast(np.asarray(sum(c * np.cos(k * angles) for k, c in enumerate(_COSINES[attrs.kind]))), attrs.dtype)
 
 
 class MelWeightMatrixAttrs(Attrs):
