@@ -17,8 +17,8 @@ def test_dft(seed):
     )
     length, axis = np.array(rng.integers(2, 12)) if sized else None, int(rng.choice([1, 2, -2, -3]))
     if sized and inverse and onesided:
-        # onnxruntime does not cut a spectrum that is too long.
-        length += 14
+        # onnxruntime neither cuts nor pads a one-sided spectrum properly.
+        length = np.array(2 * (x.shape[axis] - 1) + length % 2)
     inputs, given = ([x, length, np.array(axis)], {}) if late else ([x, length], {"axis": axis})
     check_node("DFT", inputs, 20 if late else 17, inverse=inverse, onesided=onesided, atol=1e-4, **given)
 
