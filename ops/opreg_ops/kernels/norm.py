@@ -39,7 +39,9 @@ def normalize(
 
     def work(box: Box) -> None:
         def part(array: np.ndarray) -> np.ndarray:
-            return array[(*(cut if size > 1 else slice(None) for cut, size in zip(box, array.shape)), ...)]
+            return (
+                array[tuple(cut if size > 1 else slice(None) for cut, size in zip(box, array.shape))] if box else array
+            )
 
         x = widened(part(source))
         result = part(target) if x.dtype == out.dtype else np.empty_like(x)

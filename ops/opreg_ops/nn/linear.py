@@ -46,6 +46,11 @@ class DenseAttrs(Attrs, type_key="relay.attrs.DenseAttrs"):
     out_dtype: opreg.OptionalDType = field(default=None, doc=_OUT_DTYPE)
 
 
+def _out_dtype(attrs: "DenseAttrs | BatchMatmulAttrs") -> np.dtype | None:
+    # mypy reads an inherited dtype field as all that it accepts, unless reached through the declaring class.
+    return attrs.out_dtype
+
+
 def _units(attrs: DenseAttrs, found: DimLike) -> DimLike:
     return found if attrs.units is None else rules.same_dim(attrs.units, found, "units and the weight's outputs")
 
@@ -105,7 +110,7 @@ def contrib_dense_pack(attrs: DensePackAttrs, data: np.ndarray, weight: np.ndarr
         columns = weight.transpose(1, 0, 2).reshape(weight.shape[1], weight.shape[0] * weight.shape[2])
     else:
         columns = rules.Layout(attrs.weight_layout, "NC").unpack(weight).T
-    return matrix_product(data, columns, attrs.out_dtype)
+    return matrix_product(data, columns, _out_dtype(attrs))
 
 
 class MatmulAttrs(DenseAttrs, type_key="relay.attrs.MatmulAttrs"):
@@ -124,7 +129,7 @@ class BatchMatmulAttrs(Attrs, type_key="relay.attrs.BatchMatmulAttrs"):
 
 
 def _product_type(attrs: MatmulAttrs | BatchMatmulAttrs, a: TensorType, b: TensorType) -> TensorType:
-    dtype = product_dtype(attrs.out_dtype, tensor_a=a, tensor_b=b)
+    dtype = product_dtype(_out_dtype(attrs), tensor_a=a, tensor_b=b)
     rows, across = a.shape[:-3:-1] if attrs.transpose_a else a.shape[-2:]
     down, columns = b.shape[:-3:-1] if attrs.transpose_b else b.shape[-2:]
     rules.same_dim(across, down, "the columns of tensor_a and the rows of tensor_b, after any transposing,")
@@ -134,7 +139,7 @@ def _product_type(attrs: MatmulAttrs | BatchMatmulAttrs, a: TensorType, b: Tenso
 
 
 def _product(attrs: MatmulAttrs | BatchMatmulAttrs, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return matrix_product(a.mT if attrs.transpose_a else a, b.mT if attrs.transpose_b else b, attrs.out_dtype)
+    return matrix_product(a.mT if attrs.transpose_a else a, b.mT if attrs.transpose_b else b, _out_dtype(attrs))
 
 
 def infer_matmul(attrs: MatmulAttrs, tensor_a: TensorType, tensor_b: TensorType) -> TensorType:

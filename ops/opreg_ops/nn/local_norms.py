@@ -41,7 +41,7 @@ def lrn(attrs: LRNAttrs, data: np.ndarray) -> np.ndarray:
     sums *= attrs.alpha / attrs.size
     sums += attrs.bias
     np.divide(wide, np.power(sums, attrs.beta, out=sums), out=sums)
-    return np.moveaxis(sums, 0, attrs.axis).astype(data.dtype, copy=False)
+    return np.asarray(np.moveaxis(sums, 0, attrs.axis), data.dtype)
 
 
 class L2NormalizeAttrs(Attrs, type_key="relay.attrs.L2NormalizeAttrs"):

@@ -24,9 +24,9 @@ def infer_spread(attrs: VarianceAttrs, x: TensorType) -> TensorType:
     return reduced_type(attrs, x)
 
 
-def _variance(attrs: VarianceAttrs, x: np.ndarray) -> np.ndarray:
+def _variance(attrs: StatisticalAttrs, x: np.ndarray, unbiased: bool) -> np.ndarray:
     axes = reduced_axes(attrs.axis, attrs.exclude, x.ndim)
-    _, result = moments(x, axes, correction=attrs.unbiased)
+    _, result = moments(x, axes, correction=unbiased)
     return result if attrs.keepdims else result.squeeze(axes)
 
 
@@ -36,13 +36,13 @@ _SPREAD = ["relax.attrs.StatisticalAttrs", "relay.attrs.VarianceAttrs"]
 @opreg.register_op("variance", attrs=VarianceAttrs, infer=infer_spread, mirrors=["relax.variance", *_SPREAD])
 def variance(attrs: VarianceAttrs, x: np.ndarray) -> np.ndarray:
     """Return the mean squared distance from the mean along axes. Too few elements give NaN."""
-    return _variance(attrs, x).astype(x.dtype, copy=False)
+    return _variance(attrs, x, attrs.unbiased).astype(x.dtype, copy=False)
 
 
 @opreg.register_op("std", attrs=VarianceAttrs, infer=infer_spread, mirrors=["relax.std", *_SPREAD])
 def std(attrs: VarianceAttrs, x: np.ndarray) -> np.ndarray:
     """Return the square root of the variance along axes."""
-    return np.asarray(np.sqrt(_variance(attrs, x)), x.dtype)
+    return np.asarray(np.sqrt(_variance(attrs, x, attrs.unbiased)), x.dtype)
 
 
 def _check_some(x: TensorType, axes: tuple[int, ...]) -> None:

@@ -53,7 +53,7 @@ def _rounding(name: str, doc: str, function: np.ufunc) -> "opreg.Op[[]]":
     def kernel(x: np.ndarray) -> np.ndarray:
         return elementwise(function, x) if opreg.dtype_kind(x.dtype) == "float" else x
 
-    return unary_op(name, f"{doc} Integers stay as they are.", kernel, ("real",), operator.pos)
+    return unary_op(name, f"{doc} Integers stay as they are.", kernel, ("real",), lambda dim: dim)
 
 
 def _test(name: str, doc: str, function: np.ufunc) -> "opreg.Op[[]]":
