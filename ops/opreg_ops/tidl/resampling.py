@@ -1,0 +1,142 @@
+"""The layers that resize images, or crops of them."""
+
+import enum
+from collections.abc import Sequence
+
+import numpy as np
+
+import opreg
+from opreg import Attrs, DimLike, Example, TensorType, field, rules
+from opreg_ops.kernels import resample
+from opreg_ops.kernels.roi_inputs import check_boxes
+from opreg_ops.tidl.common import IMAGES, SAMPLE, check_images
+
+__all__ = ["ResizeLayerParams", "ResizeMode", "RoiPoolingLayerParams", "RoiPoolingType", "resize", "roi_pooling"]
+
+_LINEAR = resample.Filter("linear")
+
+
+class ResizeMode(enum.Enum):
+    """How a resize layer reads between pixels."""
+
+    NEAREST = 0
+    BILINEAR = 1
+
+
+class ResizeLayerParams(Attrs, type_key="tidl.ResizeLayerParams"):
+    """Attributes of a resize layer."""
+
+    mode: ResizeMode = field(default=ResizeMode.NEAREST, doc="How to read between pixels. Nearest sends ties up.")
+    resize_ratio: tuple[float, ...] = field(
+        gt=-(2**31),
+        lt=2**31,
+        doc="The growth of up to six axes, ending with height and width; the others must be 1. "
+        "Each is used as a float32, and a negative whole number is a target size.",
+    )
+
+    def __attrs_post_init__(self) -> None:
+        ratios = self.resize_ratio
+        if not 2 <= len(ratios) <= 6 or set(ratios[:-2]) - {1}:
+            raise opreg.InvalidValueError(f"resize_ratio needs up to four 1s, then height and width, got {ratios}")
+        if not all(ratio > 0 or (ratio < 0 and ratio.is_integer()) for ratio in ratios):
+            raise opreg.InvalidValueError(f"resize_ratio needs positive or negative whole numbers, got {ratios}")
+
+
+def _resized(size: DimLike, ratio: float) -> DimLike:
+    if ratio < 0:
+        return int(-ratio)
+    if isinstance(size, int):
+        return int(np.float32(size) * np.float32(ratio))
+    # Only a short binary fraction is sure to multiply without rounding.
+    numerator, denominator = ratio.as_integer_ratio()
+    return size * numerator // denominator if numerator <= 256 else opreg.unknown_dim()
+
+
+def infer_resize(attrs: ResizeLayerParams, data: TensorType) -> TensorType:
+    check_images(data, "float" if attrs.mode is ResizeMode.BILINEAR else "real")
+    sizes = map(_resized, data.shape[-2:], attrs.resize_ratio[-2:])
+    return TensorType((*data.shape[:-2], *sizes), data.dtype)
+
+
+@opreg.register_op(
+    "tidl.resize",
+    attrs=ResizeLayerParams,
+    infer=infer_resize,
+    arguments={"data": IMAGES},
+    mirrors=["sTIDL_ResizeLayerParams_t"],
+    examples=[Example(SAMPLE, resize_ratio=(2, 0.7)), Example(SAMPLE, resize_ratio=(1, 1, -3, 1.5), mode="BILINEAR")],
+)
+def resize(attrs: ResizeLayerParams, data: np.ndarray) -> np.ndarray:
+    """Resize the height and width to `trunc(size * ratio)`, with half-pixel centres and repeated edges."""
+    positions = {}
+    for axis, ratio in enumerate(attrs.resize_ratio[-2:], data.ndim - 2):
+        size, resized = data.shape[axis], int(_resized(data.shape[axis], ratio))
+        scale = ratio if ratio > 0 else resized / max(size, 1)
+        positions[axis] = resample.source_positions("half_pixel", size, resized, scale=scale)
+    how = _LINEAR if attrs.mode is ResizeMode.BILINEAR else resample.Filter("nearest", "round_prefer_ceil")
+    return resample.resize(data, positions, how).astype(data.dtype, copy=False)
+
+
+class RoiPoolingType(enum.Enum):
+    """The kinds of ROI pooling that TIDL has."""
+
+    FASTER_RCNN = 0
+
+
+class RoiPoolingLayerParams(Attrs, type_key="tidl.RoiPoolingLayerParams"):
+    """Attributes of an ROI pooling layer. TIDL keeps the result's size in the layer, outside this struct."""
+
+    pooling_type: RoiPoolingType = field(default=RoiPoolingType.FASTER_RCNN, doc="The kind of pooling; there is one.")
+    out_width: int = field(ge=1, doc="The columns of each resized crop.")
+    out_height: int = field(ge=1, doc="The rows of each resized crop.")
+
+
+def infer_roi_pooling(attrs: RoiPoolingLayerParams, data: TensorType, boxes: TensorType) -> TensorType:
+    rules.check_dtype(data, "data", "float")
+    rules.check_shape(data, "data", (1, "c", "h", "w"))
+    rules.check_dtype(boxes, "boxes", "float")
+    rules.check_rank(boxes, "boxes", 2)
+    if all(opreg.prove_eq(boxes.shape[1], width) is False for width in (4, 7)):
+        raise opreg.ShapeError(f"boxes needs shape (k, 4) or (k, 7), got {rules.format_shape(boxes.shape)}")
+    for size in data.shape[2:]:
+        rules.require(opreg.prove_le(1, size), "data needs an image with at least one pixel")
+    return TensorType((boxes.shape[0], data.shape[1], attrs.out_height, attrs.out_width), data.dtype)
+
+
+def _crop_resized(image: np.ndarray, first: Sequence[int], stop: Sequence[int], sizes: Sequence[int]) -> np.ndarray:
+    crop = image[:, first[0] : stop[0], first[1] : stop[1]]
+    positions = {
+        axis: resample.source_positions("half_pixel", crop.shape[axis], size) for axis, size in enumerate(sizes, 1)
+    }
+    return resample.resize(crop, positions, _LINEAR)
+
+
+@opreg.register_op(
+    "tidl.roi_pooling",
+    attrs=RoiPoolingLayerParams,
+    infer=infer_roi_pooling,
+    arguments={
+        "data": "One feature map (1, channels, height, width).",
+        "boxes": "Rows (xmin, ymin, xmax, ymax) as fractions of the image, or the rows of `tidl.detect_output`.",
+    },
+    mirrors=["sTIDL_RoiPoolingLayerParams_t"],
+    examples=[
+        Example(TensorType((1, 2, 5, 6), "float32"), TensorType((3, width), "float32"), out_width=3, out_height=2)
+        for width in (4, 7)
+    ],
+)
+def roi_pooling(attrs: RoiPoolingLayerParams, data: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """Crop each box and resize the crop bilinearly. Despite the name, no maximum is taken.
+
+    Corners are truncated and clipped to the last pixel. The far one is left out, but a crop has at least one pixel.
+    An unused row of `tidl.detect_output` gives zeros.
+    """
+    corners = boxes[:, -4:].astype(np.float32)
+    check_boxes("boxes", corners)
+    extent = np.array(data.shape[2:], np.float32)
+    pixels = np.clip(corners.reshape(-1, 2, 2)[..., ::-1] * extent, 0, extent - 1).astype(np.intp)
+    first, stop = pixels[:, 0], np.maximum(pixels[:, 1], pixels[:, 0] + 1)
+    out = np.zeros((len(boxes), data.shape[1], attrs.out_height, attrs.out_width), data.dtype)
+    for row in range(len(boxes)) if boxes.shape[1] == 4 else np.flatnonzero(boxes[:, 0] >= 0).tolist():
+        out[row] = _crop_resized(data[0], first[row], stop[row], out.shape[2:])
+    return out
