@@ -49,6 +49,7 @@ def _edges(first: np.ndarray, last: np.ndarray, bins: int, scale: float) -> roi.
     arguments={"data": "The feature maps, NCHW and float32.", "rois": f"{ROIS} They are uint16."},
     mirrors=["NEROIPoolingLayerKernel", "ROIPoolingLayerInfo"],
     siblings={
+        "tidl.roi_pooling": "resizes a crop bilinearly, and takes no maximum",
         "vision.roi_pool": "rounds both corners and includes the far one; its bins may overlap",
         "onnx.max_roi_pool": "rounds both corners and includes the far one; its bins may overlap",
     },

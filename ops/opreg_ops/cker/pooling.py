@@ -39,6 +39,11 @@ def infer_average_pool(attrs: AveragePoolParams, data: TensorType) -> TensorType
     infer=infer_average_pool,
     arguments={"data": "NHWC images of float32, uint8 or int8."},
     mirrors=[*(f"nnfw::cker::AveragePool{bits}" for bits in ("", 16, 32)), *MIRRORS],
+    siblings={
+        "nn.avg_pool2d": "counts all of the padding or none, and truncates integers",
+        "onnx.average_pool": "counts all of the padding or none, and can derive that padding",
+        "tidl.pooling": "counts only the top and left padding in an average",
+    },
     examples=examples("float32", "uint8", "int8"),
 )
 def average_pool(attrs: AveragePoolParams, data: np.ndarray) -> np.ndarray:
@@ -66,6 +71,7 @@ def average_pool(attrs: AveragePoolParams, data: np.ndarray) -> np.ndarray:
     infer=lambda attrs, data: pooled_type(attrs, data, "float32", "uint8"),
     arguments={"data": "NHWC images of float32 or uint8. cker has no int8 kernel."},
     mirrors=["nnfw::cker::MaxPool", *MIRRORS],
+    siblings={"onnx.max_pool": "is NCHW, and has no clamp"},
     examples=examples("float32", "uint8"),
 )
 def max_pool(attrs: PoolParams, data: np.ndarray) -> np.ndarray:

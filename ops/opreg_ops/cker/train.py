@@ -30,6 +30,7 @@ def infer_max_pool2d(attrs: PoolParams, data: TensorType) -> tuple[TensorType, T
     infer=infer_max_pool2d,
     arguments={"data": "NHWC images of float32."},
     mirrors=["nnfw::cker::train::MaxPool2D", *MIRRORS],
+    siblings={"onnx.max_pool": "counts the channel in its indices"},
     examples=examples("float32"),
 )
 def max_pool2d(attrs: PoolParams, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

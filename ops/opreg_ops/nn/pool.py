@@ -123,6 +123,15 @@ def _avg(attrs: PoolAttrs, data: np.ndarray) -> np.ndarray:
     return kernels.avg_pool(data, pool_window(attrs), count_padding=attrs.count_include_pad)
 
 
+_SIBLINGS = {
+    "nn.avg_pool2d": {
+        "onnx.average_pool": "counts all of the padding or none, and can derive that padding",
+        "cker.average_pool": "never counts padding, rounds integers to nearest, and clamps",
+        "tidl.pooling": "counts only the top and left padding in an average",
+    }
+}
+
+
 def _pool(kind: str, rank: int, schema: Callable[P, Attrs]) -> opreg.Op[P]:
     name, kernel = f"nn.{kind}_pool{rank}d", {"max": _max, "avg": _avg}[kind]
     classes = [f"relax.attrs.Pool{rank}DAttrs", f"relay.attrs.{kind.title()}Pool{rank}DAttrs"]
@@ -133,6 +142,7 @@ def _pool(kind: str, rank: int, schema: Callable[P, Attrs]) -> opreg.Op[P]:
         infer=infer_pool,
         doc=kernel.__doc__,
         mirrors=[f"relax.{name}", f"relay.{name}", *classes],
+        siblings=_SIBLINGS.get(name),
         examples=[Example(TensorType((2, 4, *(6,) * rank), "float32"), pool_size=3, strides=2, padding=1)],
     )
     def compute(attrs: PoolAttrs, data: np.ndarray) -> np.ndarray:

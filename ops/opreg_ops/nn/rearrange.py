@@ -70,6 +70,7 @@ def infer_depth_to_space(attrs: SubPixelAttrs, data: TensorType) -> TensorType:
     attrs=SubPixelAttrs,
     infer=infer_depth_to_space,
     mirrors=["relay.nn.depth_to_space", "relay.attrs.SubPixelAttrs"],
+    siblings={"tidl.depth_to_space": "always uses the CRD order"},
 )
 def depth_to_space(attrs: SubPixelAttrs, data: np.ndarray) -> np.ndarray:
     """Spread each pixel's channels over a square of pixels."""

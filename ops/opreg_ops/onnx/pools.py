@@ -58,7 +58,15 @@ def infer_max_pool(attrs: MaxPoolAttrs, x: TensorType) -> TensorType | tuple[Ten
 
 
 @opreg.register_op(
-    "onnx.max_pool", attrs=MaxPoolAttrs, infer=infer_max_pool, mirrors=["onnx.MaxPool"], examples=_EXAMPLES
+    "onnx.max_pool",
+    attrs=MaxPoolAttrs,
+    infer=infer_max_pool,
+    mirrors=["onnx.MaxPool"],
+    siblings={
+        "cker.max_pool": "is NHWC, skips NaN, and clamps",
+        "cker.train.max_pool2d": "leaves the channel out of its indices",
+    },
+    examples=_EXAMPLES,
 )
 def max_pool(attrs: MaxPoolAttrs, x: np.ndarray) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
     """Return each window's maximum and, if asked, the index of its first occurrence.
@@ -86,7 +94,16 @@ class AveragePoolAttrs(PoolAttrs):
 
 
 @opreg.register_op(
-    "onnx.average_pool", attrs=AveragePoolAttrs, infer=infer_pool, mirrors=["onnx.AveragePool"], examples=_EXAMPLES
+    "onnx.average_pool",
+    attrs=AveragePoolAttrs,
+    infer=infer_pool,
+    mirrors=["onnx.AveragePool"],
+    siblings={
+        "nn.avg_pool2d": "counts all of the padding or none, and truncates integers",
+        "cker.average_pool": "never counts padding, rounds integers to nearest, and clamps",
+        "tidl.pooling": "counts only the top and left padding in an average",
+    },
+    examples=_EXAMPLES,
 )
 def average_pool(attrs: AveragePoolAttrs, x: np.ndarray) -> np.ndarray:
     """Return each window's mean. What `ceil_mode` lets hang over the padding never counts."""

@@ -120,6 +120,7 @@ def infer_max_roi_pool(attrs: MaxRoiPoolAttrs, data: TensorType, rois: TensorTyp
     arguments={"data": "The feature maps, NCHW.", "rois": ROIS},
     mirrors=["onnx.MaxRoiPool"],
     siblings={
+        "tidl.roi_pooling": "resizes a crop bilinearly, and takes no maximum",
         "vision.roi_pool": "rounds a corner at a negative half up, not away from zero",
         "acl.roi_pool": "leaves out the far corner, and its bins never overlap",
     },

@@ -57,6 +57,7 @@ def _examples() -> list[Example]:
     infer=infer_simulated,
     arguments=_ARGUMENTS,
     mirrors=["relay.qnn.simulated_quantize", "relay.attrs.SimulatedQuantizeAttrs"],
+    siblings={"quantize": "rounds ties to even, and returns the stored dtype"},
     examples=_examples,
 )
 def simulated_quantize(

@@ -57,6 +57,10 @@ def infer_conversion(
     infer=infer_conversion,
     arguments={"data": "Real values.", **_PARAMETERS},
     mirrors=["relax.quantize", "relax.attrs.QuantizeAttrs", "relay.qnn.quantize", "relay.attrs.QuantizeAttrs"],
+    siblings={
+        "qnn.simulated_quantize": "rounds ties away from zero, and returns floats",
+        "tidl.data_convert": "multiplies by its scale, and rounds ties away from zero",
+    },
     examples=[Example(TensorType((2, 3), "float32"), TensorType((3,), "float32"), TensorType((), "int8"))],
 )
 def quantize(attrs: QuantizeAttrs, data: np.ndarray, scale: np.ndarray, zero_point: np.ndarray) -> np.ndarray:

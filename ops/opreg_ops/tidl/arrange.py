@@ -189,6 +189,7 @@ def infer_depth_to_space(attrs: DepthToSpaceParams, data: TensorType) -> TensorT
     infer=infer_depth_to_space,
     arguments={"data": IMAGES},
     mirrors=["sTIDL_DepthToSpaceParams_t"],
+    siblings={"nn.depth_to_space": "defaults to the DCR order"},
     examples=[Example(SAMPLE, block_size=2)],
 )
 def depth_to_space(attrs: DepthToSpaceParams, data: np.ndarray) -> np.ndarray:

@@ -120,6 +120,11 @@ def _crop_resized(image: np.ndarray, first: Sequence[int], stop: Sequence[int], 
         "boxes": "Rows (xmin, ymin, xmax, ymax) as fractions of the image, or the rows of `tidl.detect_output`.",
     },
     mirrors=["sTIDL_RoiPoolingLayerParams_t"],
+    siblings={
+        "vision.roi_pool": "takes each bin's maximum",
+        "onnx.max_roi_pool": "takes each bin's maximum",
+        "acl.roi_pool": "takes each bin's maximum",
+    },
     examples=[
         Example(TensorType((1, 2, 5, 6), "float32"), TensorType((3, width), "float32"), out_width=3, out_height=2)
         for width in (4, 7)

@@ -112,6 +112,11 @@ def infer_pooling(attrs: PoolingParams, data: TensorType) -> TensorType:
     infer=infer_pooling,
     arguments={"data": IMAGES},
     mirrors=["sTIDL_PoolingParams_t"],
+    siblings={
+        "nn.avg_pool2d": "counts all of the padding or none, and truncates integers",
+        "onnx.average_pool": "counts all of the padding or none, and can derive that padding",
+        "cker.average_pool": "never counts padding, rounds integers to nearest, and clamps",
+    },
     examples=[Example(SAMPLE, kernel_h=size, kernel_w=size, pooling_type="AVERAGE") for size in (0, 3)],
 )
 def pooling(attrs: PoolingParams, data: np.ndarray) -> np.ndarray:

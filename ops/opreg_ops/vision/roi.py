@@ -92,6 +92,7 @@ def roi_align(attrs: ROIAlignAttrs, data: np.ndarray, rois: np.ndarray) -> np.nd
     arguments=_ARGUMENTS,
     mirrors=["relax.vision.roi_pool", "relax.attrs.ROIPoolAttrs", "relay.attrs.ROIPoolAttrs"],
     siblings={
+        "tidl.roi_pooling": "resizes a crop bilinearly, and takes no maximum",
         "onnx.max_roi_pool": "rounds a corner at a negative half away from zero, not up",
         "acl.roi_pool": "leaves out the far corner, and its bins never overlap",
     },
