@@ -117,6 +117,24 @@ def test_inputs_are_converted_to_out_dtype(name, dtypes, values, expected):
     np.testing.assert_array_equal(result, np.full((1, 3, 1), expected, dtypes[2] or dtypes[0]), strict=True)
 
 
+@pytest.mark.parametrize("height", [0, 1, 2])
+def test_a_window_just_too_long_gives_an_empty_result(height):
+    data, weight, empty = np.ones((1, 1, height, 6)), np.ones((1, 1, 3, 3)), np.ones((1, 1, 0, 2))
+    results = [
+        ops.nn.conv2d(data, weight, strides=3),
+        ops.nn.deformable_conv2d(data, np.ones((1, 18, 0, 2)), weight, strides=3),
+        ops.nn.contrib_conv2d_winograd_without_weight_transform(
+            data, np.ones((4, 4, 1, 1)), tile_size=2, kernel_size=3, strides=3
+        ),
+        ops.image.dilation2d(data, weight[0], strides=3),
+        ops.nn.correlation(data, data, kernel_size=3, max_displacement=0, stride1=3),
+        ops.sliding_window(data, axis=2, window_shape=(3, 3), strides=(3, 3))[..., 0, 0],
+    ]
+    assert {result.shape for result in results} == {empty.shape}
+    gradient = ops.nn.conv2d_backward_weight(empty, data, kernel_size=3, strides=3)
+    np.testing.assert_array_equal(gradient, 0 * weight, strict=True)
+
+
 def test_symbolic_shapes():
     n, h, w = map(Dim, "nhw")
     data, weight = TensorType((n, 4, h, w), "float32"), TensorType((4, 4, 3, 3), "float32")

@@ -84,9 +84,20 @@ def test_symbolic_shapes():
     assert ops.nn.adaptive_avg_pool2d.infer(data, output_size=7, out_layout="NHWC").shape == (n, 7, 7, 4)
 
 
+@pytest.mark.parametrize("height", [0, 1])
+@pytest.mark.parametrize("ceil_mode", [False, True])
+def test_a_window_just_too_long_gives_an_empty_result(height, ceil_mode):
+    data, attrs = np.ones((1, 2, height, 6)), {"pool_size": (height + 2, 2), "strides": 2, "ceil_mode": ceil_mode}
+    for kind in ("max", "avg"):
+        result = opreg.get_op(f"nn.{kind}_pool2d")(data, **attrs)
+        assert result.shape == (1, 2, 0, 3)
+        back = opreg.get_op(f"grad.{kind}_pool2d_backward")(result, data, **attrs)
+        np.testing.assert_array_equal(back, 0 * data, strict=True)
+
+
 def test_refusals():
-    with pytest.raises(opreg.ShapeError, match="window of 4 does not fit in a size of 3"):
-        ops.nn.max_pool1d(np.ones((1, 1, 3)), pool_size=4)
+    with pytest.raises(opreg.ShapeError, match="window of 5 does not fit in a size of 3"):
+        ops.nn.max_pool1d(np.ones((1, 1, 3)), pool_size=5)
     with pytest.raises(opreg.ShapeError, match="at least one cell"):
         ops.nn.global_max_pool2d(np.ones((1, 1, 0, 3)))
     with pytest.raises(opreg.ShapeError, match=r"output_grad needs shape \(1, 1, 2, 2\)"):

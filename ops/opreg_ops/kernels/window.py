@@ -34,8 +34,10 @@ class Slide(NamedTuple):
         return (self.kernel - 1) * self.dilation + 1
 
     def output_size(self, size: Size) -> Size:
-        """Return the number of window positions, or raise ShapeError if the window does not fit."""
-        return rules.window_count(size, *self)
+        """Return the number of window positions, or raise ShapeError if the window is over a stride too long."""
+        # TVM and ONNX give an empty result where their formula comes to 0, as it does for an empty image.
+        excess = self.span - (size + self.begin + self.end) - self.ceil_mode * (self.stride - 1)
+        return 0 if isinstance(excess, int) and 0 < excess <= self.stride else rules.window_count(size, *self)
 
     def transposed_size(self, size: Size) -> Size:
         """Return the smallest input size that has `size` window positions."""

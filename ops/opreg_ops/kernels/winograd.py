@@ -69,6 +69,8 @@ def conv(
     data: np.ndarray, weight: np.ndarray, transforms: Sequence[Transform], window: Window, groups: int, dtype: np.dtype
 ) -> np.ndarray:
     """Convolve `(batch, channels, *spatial)` data with a transformed weight, computing in float64."""
+    if 0 in (sizes := window.output_shape(data.shape[2:])):
+        return np.empty((len(data), weight.shape[-2], *sizes), dtype)
     dense = Window(tuple(slide._replace(stride=1) for slide in window.slides))
     out = np.zeros((len(data), *dense.output_shape(data.shape[2:]), weight.shape[-2]), dtype)
     if out.size and data.size:
