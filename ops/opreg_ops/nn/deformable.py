@@ -60,6 +60,7 @@ def _infer(attrs: DeformableConv2DAttrs, data: TensorType, offset: TensorType, w
     infer=_infer,
     arguments={"offset": "For each output, a shift (y, x) for each deformable group and tap, along the channel axis."},
     mirrors=["relay.nn.deformable_conv2d", DeformableConv2DAttrs.type_key],
+    siblings={"onnx.deform_conv": "interpolates between -1 and 0 too, and takes a mask and a bias"},
     examples=[Example(*(TensorType(shape, "float32") for shape in [(2, 4, 4, 5), (2, 8, 3, 4), (2, 4, 2, 2)]))],
 )
 def deformable_conv2d(

@@ -155,6 +155,7 @@ def infer_deform_conv(
     attrs=DeformConvAttrs,
     infer=infer_deform_conv,
     mirrors=["onnx.DeformConv"],
+    siblings={"nn.deformable_conv2d": "reads 0 at any negative coordinate"},
     arguments={
         "offset": "(batch, offset_group * taps * axes, *output): how far each tap moves along each axis.",
         "mask": "(batch, offset_group * taps, *output): a factor for each tap.",
