@@ -29,6 +29,7 @@ CONTENTS = [
     (lambda: ops.squeeze(ops.split(SHAPE, indices_or_sections=2)[1]), (m,)),
     (lambda: ops.flatten(ops.permute_dims(ops.broadcast_to(SHAPE, shape=(2, 2)))), (n, n, m, m)),
     (lambda: ops.tile(ops.flip(SHAPE, axis=0), repeats=2), (m, n, m, n)),
+    (lambda: ops.nn.pad(N, pad_width=()), (n,)),
     (lambda: ops.repeat(SHAPE, repeats=2), (n, n, m, m)),
     (lambda: ops.nn.pad(SHAPE, pad_width=(1, -1), pad_value=1), (1, n)),
     (lambda: ops.gather_elements(SHAPE, np.array([1, 1])), (m, m)),

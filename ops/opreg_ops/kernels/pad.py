@@ -34,11 +34,13 @@ def padded_shape(shape: Sequence[DimLike], widths: Sequence[Sequence[DimLike]], 
 
 def pad(data: np.ndarray, widths: Sequence[Sequence[Any]], mode: Mode = "constant", value: Any = 0) -> np.ndarray:
     """Add cells before and after each axis. A negative width crops, and does so before any cell is copied."""
+    if data.ndim == 0:
+        return data
     shape = [size + before + after for size, (before, after) in zip(data.shape, widths)]
     kept = data[tuple(slice(max(-b, 0), max(size + min(a, 0), 0)) for size, (b, a) in zip(data.shape, widths))]
     added = [(max(before, 0), max(after, 0)) for before, after in widths]
     if list(kept.shape) == shape:
-        return np.asarray(kept)
+        return kept
     if mode != "constant" and all(shape):
         return np.pad(kept, added, mode)
     result = np.full(shape, value, data.dtype)

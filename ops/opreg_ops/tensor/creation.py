@@ -1,7 +1,8 @@
 """Ops that make a tensor from a shape and a few numbers."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -15,6 +16,8 @@ __all__ = [
     "arange", "full", "full_like", "hamming_window", "one_hot", "ones", "ones_like", "zeros", "zeros_like",
 ]
 # fmt: on
+
+P = ParamSpec("P")
 
 _INIT = ["relax.attrs.InitAttrs", "relay.attrs.InitOpAttrs"]
 _FILL_VALUE = {"fill_value": "A scalar, which is cast to the result's dtype."}
@@ -79,28 +82,29 @@ def full_like(attrs: InitAttrs, x: np.ndarray, fill_value: np.ndarray) -> np.nda
     return np.full(x.shape, fill_value.astype(dtype_or(attrs.dtype, x)))
 
 
-def _constant_op(name: str, value: int) -> Any:
+def _constant_op(name: str, value: int, cls: Callable[P, ZerosAttrs]) -> opreg.Op[P]:
     return opreg.register_op(
         name,
-        attrs=ZerosAttrs,
+        attrs=cls,
         infer=lambda attrs: _filled(attrs.shape, attrs.dtype, value),
         doc=f"Fill a shape with {name}.",
         mirrors=[f"relax.{name}", *_INIT],
     )(lambda attrs: np.full(attrs.shape, value, attrs.dtype))
 
 
-def _constant_like_op(name: str, value: int) -> Any:
+def _constant_like_op(name: str, value: int, cls: Callable[P, InitAttrs]) -> opreg.Op[P]:
     return opreg.register_op(
         f"{name}_like",
-        attrs=InitAttrs,
+        attrs=cls,
         infer=lambda attrs, x: _filled(x.shape, dtype_or(attrs.dtype, x), value),
         doc=f"Fill a tensor's shape with {name}.",
         mirrors=[f"relax.{name}_like", *_INIT],
     )(lambda attrs, x: np.full(x.shape, value, dtype_or(attrs.dtype, x)))
 
 
-zeros, zeros_like = _constant_op("zeros", 0), _constant_like_op("zeros", 0)
-ones, ones_like = _constant_op("ones", 1), _constant_like_op("ones", 1)
+# The classes are arguments so that a type checker learns each op's keywords.
+zeros, zeros_like = _constant_op("zeros", 0, ZerosAttrs), _constant_like_op("zeros", 0, InitAttrs)
+ones, ones_like = _constant_op("ones", 1, ZerosAttrs), _constant_like_op("ones", 1, InitAttrs)
 
 
 def _default_dtype(dtype: np.dtype[Any] | None, *numbers: object) -> np.dtype[Any]:
