@@ -5,7 +5,8 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
 from opreg_ops.kernels.elementwise import along, elementwise
-from opreg_ops.tensor.linalg import matrix_product, product_dtype
+from opreg_ops.spatial import result_dtype
+from opreg_ops.tensor.linalg import matrix_product
 
 # fmt: off
 __all__ = [
@@ -26,7 +27,7 @@ class BiasAddAttrs(Attrs, type_key="relay.attrs.BiasAddAttrs"):
 
 
 def infer_bias_add(attrs: BiasAddAttrs, data: TensorType, bias: TensorType) -> TensorType:
-    product_dtype(None, data=data, bias=bias)
+    result_dtype(None, data=data, bias=bias)
     rules.check_shape(bias, "bias", [data.shape[rules.axis(attrs.axis, data.rank)]])
     return data
 
@@ -56,7 +57,7 @@ def _units(attrs: DenseAttrs, found: DimLike) -> DimLike:
 
 
 def _dense_type(attrs: DenseAttrs, data: TensorType, weight: TensorType, units: DimLike, depth: DimLike) -> TensorType:
-    dtype = product_dtype(attrs.out_dtype, data=data, weight=weight)
+    dtype = result_dtype(attrs.out_dtype, data=data, weight=weight)
     rules.check_rank(data, "data", at_least=1)
     rules.same_dim(data.shape[-1], depth, "the last axis of data and the weight's inputs")
     return TensorType((*data.shape[:-1], _units(attrs, units)), dtype)
@@ -129,7 +130,7 @@ class BatchMatmulAttrs(Attrs, type_key="relay.attrs.BatchMatmulAttrs"):
 
 
 def _product_type(attrs: MatmulAttrs | BatchMatmulAttrs, a: TensorType, b: TensorType) -> TensorType:
-    dtype = product_dtype(_out_dtype(attrs), tensor_a=a, tensor_b=b)
+    dtype = result_dtype(_out_dtype(attrs), tensor_a=a, tensor_b=b)
     rows, across = a.shape[:-3:-1] if attrs.transpose_a else a.shape[-2:]
     down, columns = b.shape[:-3:-1] if attrs.transpose_b else b.shape[-2:]
     rules.same_dim(across, down, "the columns of tensor_a and the rows of tensor_b, after any transposing,")

@@ -10,7 +10,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
 from opreg_ops.kernels.elementwise import widened
-from opreg_ops.tensor.linalg import product_dtype
+from opreg_ops.spatial import result_dtype
 
 __all__ = ["EinsumAttrs", "einsum"]
 
@@ -75,7 +75,7 @@ def _sizes(terms: Sequence[str], shapes: Sequence[Sequence[DimLike]]) -> dict[st
 def infer_einsum(attrs: EinsumAttrs, operands: Sequence[TensorType]) -> TensorType:
     terms, output = _spelled_out(attrs.subscripts, [operand.rank for operand in operands])
     sizes = _sizes(terms, [operand.shape for operand in operands])
-    dtype = product_dtype(None, **{f"operand {index}": operand for index, operand in enumerate(operands)})
+    dtype = result_dtype(None, **{f"operand {index}": operand for index, operand in enumerate(operands)})
     return TensorType([sizes[letter] for letter in output], dtype)
 
 

@@ -6,6 +6,7 @@ import opreg
 from opreg import Attrs, TensorType, field, rules
 from opreg_ops.kernels import matmul as kernel
 from opreg_ops.kernels.elementwise import cast, elementwise, widened, working_dtype
+from opreg_ops.spatial import result_dtype
 
 __all__ = ["MatmulAttrs", "matmul", "outer"]
 
@@ -16,28 +17,18 @@ class MatmulAttrs(Attrs, type_key="relax.attrs.MatmulAttrs"):
     out_dtype: opreg.OptionalDType = field(default=None, doc="The result's dtype, or None for that of the inputs.")
 
 
-def product_dtype(out_dtype: np.dtype | None, **inputs: TensorType) -> np.dtype:
-    """Return the dtype of a sum of products. With an `out_dtype`, the inputs' dtypes may differ."""
-    for name, tensor in inputs.items():
-        rules.check_dtype(tensor, name, "real")
-    if out_dtype is None:
-        return rules.same_dtype(**inputs)
-    rules.check_dtype(TensorType((), out_dtype), "out_dtype", "real")
-    return out_dtype
-
-
 def matrix_product(a: np.ndarray, b: np.ndarray, out_dtype: np.dtype | None) -> np.ndarray:
-    """Return `a @ b` for any dtypes that `product_dtype` accepts."""
+    """Return `a @ b` for any dtypes that `result_dtype` accepts."""
     dtype = a.dtype if out_dtype is None else out_dtype
+    # As in TVM, floats take the result's dtype before they are multiplied.
+    a, b = (cast(x, dtype) if opreg.dtype_kind(x.dtype) == "float" else x for x in (a, b))
     if opreg.dtype_kind(dtype) == "float":
         return kernel.matmul(a, b, dtype)
-    # As in TVM, floats become integers before they are multiplied.
-    a, b = (widened(cast(x, dtype) if opreg.dtype_kind(x.dtype) == "float" else x) for x in (a, b))
-    return kernel.matmul(a, b, working_dtype(dtype)).astype(dtype, copy=False)
+    return kernel.matmul(widened(a), widened(b), working_dtype(dtype)).astype(dtype, copy=False)
 
 
 def infer_matmul(attrs: MatmulAttrs, x1: TensorType, x2: TensorType) -> TensorType:
-    dtype = product_dtype(attrs.out_dtype, x1=x1, x2=x2)
+    dtype = result_dtype(attrs.out_dtype, x1=x1, x2=x2)
     rules.check_rank(x1, "x1", at_least=1)
     rules.check_rank(x2, "x2", at_least=1)
     rules.same_dim(x1.shape[-1], x2.shape[-min(x2.rank, 2)], "the columns of x1 and the rows of x2")
@@ -57,7 +48,7 @@ def matmul(attrs: MatmulAttrs, x1: np.ndarray, x2: np.ndarray) -> np.ndarray:
 def infer_outer(attrs: Attrs, x1: TensorType, x2: TensorType) -> TensorType:
     rules.check_rank(x1, "x1", 1)
     rules.check_rank(x2, "x2", 1)
-    return TensorType(x1.shape + x2.shape, product_dtype(None, x1=x1, x2=x2))
+    return TensorType(x1.shape + x2.shape, result_dtype(None, x1=x1, x2=x2))
 
 
 @opreg.register_op("outer", infer=infer_outer, mirrors=["relax.outer"])
