@@ -1,12 +1,14 @@
 """Attributes without a schema."""
 
+import enum
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Self, final
 
 import numpy as np
 
 from opreg.attrs import kinds
 from opreg.attrs.base import Attrs, classes
+from opreg.attrs.structural import Subgraph
 from opreg.attrs.tensors import TensorKind
 from opreg.errors import ArgumentError, NotFoundError, OpregError, brief, suggest
 from opreg.limit import check_limit
@@ -21,6 +23,7 @@ _TAGGED: dict[str, tuple[type, kinds.Kind]] = {
 }
 
 
+@final
 class DictAttrs(Attrs, type_key="DictAttrs"):
     """Attributes with any keys. Their order takes no part in equality."""
 
@@ -90,6 +93,10 @@ class DictAttrs(Attrs, type_key="DictAttrs"):
         return super().json_schema() | {"additionalProperties": True}
 
 
+# attrs.evolve copies declared fields alone, so it would drop every entry. This makes it refuse; with_attr does the job.
+DictAttrs.__attrs_attrs__ = None  # type: ignore[attr-defined]
+
+
 def _named(key: str, step: Any, value: Any) -> Any:
     try:
         return step(value, 0)
@@ -101,7 +108,7 @@ def _convert(value: Any, depth: int) -> Any:
     check_limit("nesting", depth, "the depth of the value")
     if isinstance(value, np.generic):
         value = value.item()
-    if value is None or type(value) in (bool, int, str) or isinstance(value, Attrs):
+    if value is None or type(value) in (bool, int, str) or isinstance(value, Attrs | enum.Enum | Subgraph):
         return value
     if isinstance(value, tuple | list):
         return tuple(_convert(item, depth + 1) for item in value)
@@ -120,6 +127,10 @@ def _encode(value: Any) -> kinds.Json:
         return [_encode(item) for item in value]
     if isinstance(value, Attrs):
         return {"$attrs": [value.type_key, value.to_dict()]}
+    if isinstance(value, enum.Enum | Subgraph):
+        raise ArgumentError(
+            f"JSON cannot hold {brief(value)} without a schema; declare it as a field of an Attrs class"
+        )
     for tag, (cls, kind) in _TAGGED.items():
         if isinstance(value, cls) and type(data := kind.encode(value)) is not float:
             return {tag: data}

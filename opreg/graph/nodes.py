@@ -37,7 +37,9 @@ def add_node(op: AnyOp, tensors: Sequence[Any], given: Mapping[str, Any], label:
         if [*map(type, tensors)] == [Value] * len(op.inputs) and not op.takes_lists:
             return _make(op, attrs, tuple(tensors), late, label).result
         arguments = arrange(op.inputs, tensors, lambda tensor: tensor if type(tensor) in SCALARS else _as_value(tensor))
-        return with_typed_scalars(arguments, lambda a: _make(op, attrs, map_tensors(_as_value, a), late, label)).result
+        return with_typed_scalars(
+            attrs, arguments, lambda a: _make(op, attrs, map_tensors(_as_value, a), late, label)
+        ).result
     except OpregError as error:
         raise error.at(op.name if label is None else f'{op.name} (node "{label}")') from error.__cause__
 

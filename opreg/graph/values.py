@@ -49,6 +49,10 @@ class Value(Operand):
         return self._type
 
     @property
+    def shape(self) -> tuple[DimLike, ...]:
+        return self._type.shape
+
+    @property
     def dtype(self) -> np.dtype[Any]:
         return self._type.dtype
 

@@ -91,6 +91,9 @@ class Op(Generic[P]):
         """Build the attrs from a call's keywords, where a late field may be given as an array."""
         if not given:
             return self._default_attrs
+        for name in self.inputs:
+            if name in given and name not in self.attrs._fields:
+                raise ArgumentError(f"{name} is a tensor, and tensors go by position ({', '.join(self.inputs)})")
         if self.late_fields:
             arrays = {name: given[name] for name in self.late_fields if isinstance(given.get(name), np.ndarray)}
             given = {**given, **{name: late.late_value(self.late_fields[name], arrays[name]) for name in arrays}}
@@ -131,7 +134,7 @@ class Op(Generic[P]):
         with self._naming_errors():
             attrs = self.make_attrs(given)
             arguments = arrange(self.inputs, tensors, lambda t: t if type(t) in (*SCALARS, TensorType) else as_array(t))
-            return with_typed_scalars(arguments, attempt)
+            return with_typed_scalars(attrs, arguments, attempt)
 
     def configure(self, /, *tensors: Any, **given: Any) -> Configured:
         """Check attributes and concrete input types (or arrays) once, for many runs."""

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from opreg.attrs.base import Attrs
 from opreg.errors import DTypeError, RuleError, brief
 from opreg.ops.signature import Arguments, flatten, map_tensors
 from opreg.shapes.dtypes import dtype_kind
@@ -16,16 +17,18 @@ SCALARS: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float32, c
 _HOLDS = {"bool": (bool,), "int": (int,), "uint": (int,), "float": (int, float), "complex": (int, float, complex)}
 
 
-def with_typed_scalars(arguments: Arguments[Any], attempt: Callable[[Arguments[Any]], T]) -> T:
+def with_typed_scalars(attrs: Attrs, arguments: Arguments[Any], attempt: Callable[[Arguments[Any]], T]) -> T:
     """Call `attempt` with arrays for the Python scalars.
 
-    They take the first dtype that holds them and that `attempt` accepts: another input's, or else their default.
+    They take the first dtype that holds them and that `attempt` accepts: another input's, one that an attribute
+    names, or else their default.
     """
     flat: list[Any] = flatten(arguments)
     scalars = [tensor for tensor in flat if type(tensor) in SCALARS]
     if not scalars:
         return attempt(arguments)
     others = dict.fromkeys(tensor.dtype for tensor in flat if type(tensor) not in SCALARS)
+    others |= dict.fromkeys(value for value in attrs.field_values().values() if isinstance(value, np.dtype))
     errors = []
     for dtype in [*(dtype for dtype in others if any(holds(dtype, scalar) for scalar in scalars)), None]:
         try:

@@ -208,11 +208,11 @@ def substitute_dim(dim: DimLike, values: Mapping[str, DimLike]) -> DimLike:
     return total(factor * product(map(replaced, atoms)) for atoms, factor in dim.terms.items())
 
 
-def evaluate_dim(dim: DimLike, values: Mapping[str, int]) -> int | None:
+def evaluate_dim(dim: DimLike | str, values: Mapping[str, int]) -> int | None:
     """Return a dim's value, or None if it needs more than these names.
 
     >>> evaluate_dim(Dim("n") * 2 + 1, {"n": 3})
     7
     """
-    result = substitute_dim(dim, values)
+    result = substitute_dim(Dim(dim) if isinstance(dim, str) else dim, values)
     return None if isinstance(result, Dim) else result

@@ -187,6 +187,9 @@ class Dim:
     def __rmod__(self, other: "Operand") -> "DimLike":
         return algebra.mod(_plain(other), self) if isinstance(other, _OPERANDS) else NotImplemented
 
+    def __truediv__(self, other: object) -> NoReturn:
+        raise ArgumentError(f"the dim {self} is an integer; divide it with // or opreg.ceil_div")
+
     def __divmod__(self, other: "Operand") -> "tuple[DimLike, DimLike]":
         return self // other, self % other
 

@@ -221,6 +221,10 @@ def test_dict_attrs():
     assert (held.has_nonzero_attr("self"), held.has_nonzero_attr("a")) == (True, False)
     assert DictAttrs.list_field_info() == []
     round_trip(held.with_attr("nested", {"$float": "nan", "type_key": opreg.Dim("n")}))
+    with pytest.raises(attrs.exceptions.NotAnAttrsClassError):
+        attrs.evolve(held, a=1)
+    with pytest.raises(TypeError, match="without a schema"):
+        DictAttrs(mode=Mode.MAX).to_dict()
     with pytest.raises(TypeError, match=r"DictAttrs\.a"):
         DictAttrs(a=object())
 

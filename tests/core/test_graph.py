@@ -49,6 +49,7 @@ def test_operators_and_scalars():
     for scalar in (2.5, 300, -1):
         with pytest.raises(TypeError, match="uint8"):
             small + scalar
+    assert ops.full(0.1, shape=1, dtype="float64").tolist() == [0.1]
     with pytest.raises(TypeError, match="no truth value"):
         bool(x)
 
