@@ -48,13 +48,19 @@ class _Target(NamedTuple):
 
 
 def _by_scale(length: DimLike, scale: float) -> _Target:
+    """Round the float32 product down, as onnxruntime does: 10 * 0.7 is 7, though a float32's 0.7 is a little less."""
     if not rules.known(scale):
         return _Target(opreg.unknown_dim(), None)
     if not 1e-38 < scale < 1e38:
         raise opreg.InvalidValueError(f"scales needs values that a float32 can hold, got {scale}")
     scale = float(np.float32(scale))
-    numerator, denominator = scale.as_integer_ratio()
-    return _Target(length * numerator // denominator, scale)
+    ratio = Fraction(scale).limit_denominator(1024)
+    # A scale this near a plain fraction acts as that fraction: the product's rounding makes up what it lacks.
+    if float(np.float32(ratio)) == scale and scale >= ratio * (1 - 2**-25):
+        return _Target(length * ratio.numerator // ratio.denominator, scale)
+    if not rules.known(length):
+        return _Target(opreg.unknown_dim(), scale)
+    return _Target(int(np.float32(min(int(length) * scale, 1e38))), scale)
 
 
 def _by_sizes(lengths: list[DimLike], sizes: tuple[DimLike, ...], policy: str) -> list[_Target]:
