@@ -40,8 +40,8 @@ def max_roi_pool(x: Value, rois: Value, **given: Any) -> Any:
 
 @register_adapter("GridSample", since=16)
 def grid_sample(x: Value, grid: Value, *, mode: Any, **given: Any) -> Any:
-    # Opset 20 renamed the modes.
-    return ops.onnx.grid_sample(x, grid, mode={"bilinear": "linear", "bicubic": "cubic"}.get(mode, mode), **given)
+    # Opset 20 renamed bilinear and bicubic.
+    return ops.onnx.grid_sample(x, grid, mode=mode.removeprefix("bi"), **given)
 
 
 @register_adapter("AffineGrid", since=20)

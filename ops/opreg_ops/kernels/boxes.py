@@ -83,7 +83,7 @@ def greedy_nms(
 def per_class_nms(
     boxes: np.ndarray, scores: np.ndarray, threshold: float, *, limit: int, above: float | None, inclusive: bool
 ) -> np.ndarray:
-    """Suppress (batch, n, 4) boxes once for each class of (batch, classes, n) scores, whose order they need not have.
+    """Suppress (batch, n, 4) boxes once for each class of (batch, classes, n) scores.
 
     Returns an int64 row of image, class and box for each one kept: by image, then by class, then best first.
     """

@@ -38,7 +38,7 @@ def prepare_rois(attrs: opreg.Attrs, data: np.ndarray, rois: np.ndarray) -> tupl
 
 def scaled(boxes: np.ndarray, spatial_scale: float) -> np.ndarray:
     """Return boxes in pixels of the feature map, computed in their own precision but at least in float32."""
-    return as_float(boxes) * spatial_scale
+    return np.asarray(as_float(boxes) * spatial_scale)
 
 
 def boxes_per_window(channels: DimLike, pooled: tuple[int, int]) -> int:
