@@ -1,3 +1,4 @@
 """Arm Compute Library's ops."""
 
+from opreg_ops.acl import counterparts
 from opreg_ops.acl.roi import *

@@ -2,6 +2,7 @@
 
 from opreg_ops.onnx import shapes
 from opreg_ops.onnx.activations import *
+from opreg_ops.onnx import counterparts
 from opreg_ops.onnx.aliases import *
 from opreg_ops.onnx.casts import *
 from opreg_ops.onnx.control import *

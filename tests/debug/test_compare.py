@@ -1,0 +1,262 @@
+"""What compare concludes. The device is a second graph, or plain NumPy, with a fault planted in it."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pytest
+
+import opreg
+import opreg_ops as ops
+from opreg.debug.alternatives import carried_over
+from opreg.debug.segments import Call
+from support.commands import command, printed, refusal
+from support.small_net import FEEDS, WEIGHT, net, tensors
+
+RANDOM = np.random.default_rng(1)
+MAPS = np.float32(RANDOM.normal(size=(2, 3, 9, 11)))
+ROIS = np.float32([[0, 1, 1, 7, 6], [1, 0, 2, 9, 8]])
+
+
+def statuses(found):
+    return {tensor.name: tensor.status for tensor in found.tensors if tensor.status != "match"}
+
+
+def one_node(op, *arrays, **attrs):
+    inputs = [opreg.input(f"x{index}", array.shape, array.dtype) for index, array in enumerate(arrays)]
+    return opreg.Graph(inputs, {"y": op(*inputs, **attrs)}), {f"x{index}": x for index, x in enumerate(arrays)}
+
+
+def test_the_figures():
+    graph, feeds = one_node(ops.negative, np.float32([[-3, -4, 0], [-0.5, -np.inf, -1]]))
+    [y] = opreg.compare(graph, feeds, {"y": np.float32([[3, 6, 0], [1, np.inf, np.nan]])}).tensors
+    errors = y.accumulated
+    assert (errors.max_abs, errors.max_abs_at, errors.max_rel, errors.max_rel_at) == (2, (0, 1), 1, (1, 0))
+    assert errors.cosine == pytest.approx((9 + 24 + 0.5) / np.sqrt(25.25 * 46))
+    assert (errors.mismatches, errors.mismatch_share) == (3, 0.5)
+    assert (y.nan, y.inf) == ({"reference": 0, "dump": 1}, {"reference": 1, "dump": 1})
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "near", "far"),
+    [
+        ("float64", 1, 1 + 1e-10, 1 + 1e-7),
+        ("float32", 1, 1.00005, 1.001),
+        ("float32", 1e-3, 1.00005e-3, 1.01e-3),
+        ("float16", 1, 1.002, 1.02),
+        ("bfloat16", 1, 1.02, 1.2),
+        ("complex64", 1j, 1.00005j, 1j + 0.001),
+        ("int64", 2**62, 2**62, 2**62 + 1),
+        ("uint8", 0, 0, 255),
+        ("bool", True, True, False),
+        ("float32", np.nan, np.nan, 0),
+        ("float32", np.inf, np.inf, -np.inf),
+    ],
+)
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_tolerances_follow_the_dtype(dtype, value, near, far, shape):
+    dtype = opreg.as_dtype(dtype)
+    graph, feeds = one_node(ops.onnx.identity, np.full(shape, value, dtype))
+    assert opreg.compare(graph, feeds, {"y": np.full(shape, near, dtype)})
+    found = opreg.compare(graph, feeds, {"y": np.full(shape, far, dtype)})
+    assert found.first_divergence == "y"
+    json.dumps(found.to_dict(), allow_nan=False)
+    found.save_html("report.html")
+
+
+def test_given_tolerances_replace_the_defaults():
+    graph, feeds = one_node(ops.negative, np.float32([-100]))
+    assert opreg.compare(graph, feeds, {"y": np.float32([101])}, rtol=0.02)
+    assert not opreg.compare(graph, feeds, {"y": np.float32([100.00001])}, rtol=0, atol=0)
+
+
+def test_a_huge_mask_hides_no_error():
+    graph, feeds = one_node(ops.negative, np.float32([1, 2, 3, 3e38, 3e38, 3e38, 3e38]))
+    assert not opreg.compare(graph, feeds, {"y": -feeds["x0"] + np.float32(1)})
+
+
+def test_round_numbers_are_not_taken_for_a_narrow_dtype():
+    graph, feeds = one_node(ops.negative, np.float32([-0.99, -0.01]))
+    assert not opreg.compare(graph, feeds, {"y": np.float32([1, 0])})
+
+
+def test_empty_tensors_match():
+    graph, feeds = one_node(ops.negative, np.zeros((0, 3), "float32"))
+    assert opreg.compare(graph, feeds, {"y": feeds["x0"]})
+
+
+def test_a_second_fault_is_not_hidden_by_the_first():
+    found = opreg.compare(net(), FEEDS, tensors(net(pool={"count_include_pad": True}, axis=2)))
+    assert statuses(found) == {"net/pool:0": "fault", "up": "inherited", "y": "fault"}
+    assert [[str(e) for e in fault.explanations] for fault in found.faults] == [
+        ["matches with count_include_pad=True"],
+        ["matches with axis=2"],
+    ]
+    assert found.faults[0].explanations[0].attrs == {"count_include_pad": True}
+    assert "border" in found.faults[0].notes[0]
+
+
+def test_drift_is_no_fault():
+    value = x = opreg.input("x", (4,))
+    array, dump = np.float32([1, 2, 3, 4]), {}
+    for step in range(40):
+        value = (-value).named(f"t{step}")
+        array = dump[f"t{step}"] = -array * np.float32(1.00005)
+    found = opreg.compare(opreg.Graph([x], value), {"x": np.float32([1, 2, 3, 4])}, dump)
+    assert found.ok and found.tensors[-1].status == "drift"
+    assert found.tensors[-1].accumulated.max_rel == pytest.approx(40 * found.tensors[-1].own.max_rel, rel=0.02)
+
+
+@pytest.mark.parametrize("stored", ["float16", "float32"])
+def test_rounded_inputs_cause_no_second_fault(stored):
+    def graph(scale):
+        x = opreg.input("x", (50, 64))
+        big = (x * scale + 100).named("big")
+        centred = (big - ops.mean(big, axis=1, keepdims=True)).named("centred")
+        return opreg.Graph([x], {"best": ops.argmax(centred, axis=1), "floor": ops.floor(big)})
+
+    feeds = {"x": np.float32(RANDOM.normal(size=(50, 64)))}
+    for scale, expected in ((1, []), (2, ["big"])):
+        dump = {name: array for name, array in graph(scale).trace(feeds) if name in ("big", "centred", "best", "floor")}
+        dump = {name: array.astype("float16").astype(stored) for name, array in dump.items()}
+        assert [fault.name for fault in opreg.compare(graph(1), feeds, dump).faults] == expected
+
+
+def test_a_fault_between_dumped_tensors_is_found():
+    dump = net(pool={"count_include_pad": True}).run(FEEDS)
+    found = opreg.compare(net(), FEEDS, dump)
+    assert found.explanations == ['matches with count_include_pad=True at nn.avg_pool2d (node "net/pool:0")']
+    short = opreg.compare(net(), FEEDS, dump, budget=3)
+    assert not short.explanations and "budget of 3 node runs ran out" in repr(short) and "one of 5 nodes" in repr(short)
+
+
+def test_two_attributes_at_once():
+    changes = {"method": "nearest_neighbor", "coordinate_transformation_mode": "align_corners"}
+    found = opreg.compare(net(), FEEDS, tensors(net(resize=changes)))
+    assert "matches with method='nearest_neighbor', coordinate_transformation_mode='align_corners'" in found.explanations
+
+
+@pytest.mark.parametrize("form", ["npy", "bin"])
+def test_a_change_of_shape_is_explained(form):
+    opreg.dump(net(pool={"strides": 2, "ceil_mode": True}), FEEDS, "dump", format=form)
+    Path("dump/manifest.json").unlink()
+    found = opreg.compare(net(pool={"strides": 2}), FEEDS, "dump")
+    assert [fault.name for fault in found.faults] == ["net/pool:0"]
+    assert found.explanations == ["matches with ceil_mode=True"]
+
+
+def test_a_size_that_depends_on_data_is_a_difference():
+    graph, feeds = one_node(ops.nonzero, np.float32([0, 1, 2]))
+    assert opreg.compare(graph, feeds, {"y": np.int64([[0, 1, 2]])}).first_divergence == "y"
+
+
+def test_a_wrong_weight_is_placed():
+    weight = WEIGHT.copy()
+    weight[2, 0, 1, 1] += 0.05
+    dump = tensors(net(weight=weight))
+    assert opreg.compare(net(), FEEDS, dump).first_divergence == "weight"
+    del dump["weight"]
+    [fault] = opreg.compare(net(), FEEDS, dump).faults
+    assert (fault.name, fault.explanations) == ("net/conv", [])
+    assert fault.notes[0] == "all mismatches are at index 2 of axis 1"
+
+
+def test_layout_swaps():
+    dump = tensors(net(weight=WEIGHT.transpose(2, 3, 1, 0).reshape(WEIGHT.shape)))
+    del dump["weight"]
+    assert opreg.compare(net(), FEEDS, dump).explanations == ["matches with weight stored in HWIO order"]
+    for reshape in (lambda x: x, np.ravel):
+        dump = tensors(net())
+        dump["relu"] = reshape(dump["relu"].transpose(0, 2, 3, 1))
+        found = opreg.compare(net(), FEEDS, dump)
+        assert statuses(found) == {"relu": "fault"}
+        assert found.explanations == ["matches with the result stored in NHWC order"]
+
+
+def test_a_sibling_with_other_inputs():
+    graph, feeds = one_node(ops.vision.roi_align, MAPS, ROIS, pooled_size=(2, 3), spatial_scale=1, sample_ratio=2)
+    device = ops.onnx.roi_align(MAPS, ROIS[:, 1:], [0, 1], output_height=2, output_width=3, sampling_ratio=2)
+    [text] = opreg.compare(graph, feeds, {"y": device}).explanations
+    assert text.startswith("matches onnx.roi_align (half-pixel shift")
+
+
+WHOLE_BINS = MAPS, np.float32([[1, 0, 0, 40, 40]])
+
+
+@pytest.mark.parametrize(
+    ("name", "sibling", "inputs", "attrs"),
+    [
+        (
+            "onnx.roi_align",
+            "vision.roi_align",
+            (MAPS, ROIS[:, 1:], np.int64([1, 0])),
+            {"coordinate_transformation_mode": "output_half_pixel", "output_width": 3, "sampling_ratio": 3, "spatial_scale": 0.5},
+        ),
+        ("onnx.resize", "image.resize2d", (MAPS,), {"scales": (1, 1, 2, 3), "mode": "cubic", "cubic_coeff_a": -0.5}),
+        ("onnx.resize", "image.resize1d", (MAPS[0],), {"sizes": (3, 9, 4), "nearest_mode": "ceil"}),
+        ("image.resize2d", "onnx.resize", (MAPS,), {"size": (5, 4), "layout": "NHWC"}),
+        ("onnx.grid_sample", "image.grid_sample", (MAPS, MAPS[..., :2]), {"align_corners": 1, "mode": "nearest"}),
+        ("image.grid_sample", "onnx.grid_sample", (MAPS, MAPS[:, :2]), {"padding_mode": "border"}),
+        ("vision.roi_pool", "onnx.max_roi_pool", (MAPS, ROIS), {"pooled_size": (2, 3), "spatial_scale": 1}),
+        ("onnx.max_roi_pool", "vision.roi_pool", (MAPS, ROIS), {"pooled_shape": (2, 3)}),
+        ("vision.roi_pool", "acl.roi_pool", WHOLE_BINS, {"pooled_size": (1, 2), "spatial_scale": 1}),
+    ],
+)
+def test_a_call_carries_over_where_siblings_agree(name, sibling, inputs, attrs):
+    call = Call(opreg.get_op(name), inputs, attrs)
+    there = carried_over(call, opreg.get_op(sibling))
+    np.testing.assert_allclose(there.run(), call.run(), atol=1e-5)
+    assert carried_over(there, call.op).run()[0].shape == call.run()[0].shape
+
+
+def test_a_plugins_op_and_kernel():
+    class HalveAttrs(opreg.Attrs):
+        rounding: Literal["even", "up", "down"] = "even"
+
+    @opreg.register_op("test.halve", attrs=HalveAttrs, infer=lambda attrs, a: a, siblings={"gone.op": "is absent"})
+    def halve(attrs, a):
+        return {"even": np.rint, "up": np.ceil, "down": np.floor}[attrs.rounding](a / 2).astype(a.dtype)
+
+    halve.register_kernel("npu")(lambda attrs, a: a >> 1)
+    graph, feeds = one_node(halve, np.arange(-8, 8))
+    assert opreg.compare(graph, feeds, against="target:npu").explanations == ["matches with rounding='down'"]
+    with pytest.raises(opreg.OpregError, match="no op in this graph has a kernel"):
+        opreg.compare(net(), FEEDS, against="target:npu")
+
+
+def test_a_random_op_is_unchecked_and_the_next_is_checked():
+    noise = opreg.register_op("test.noise", infer=lambda attrs, a: a, stateful=True)(lambda attrs, a: RANDOM.random(3))
+    x = opreg.input("x", (3,), "float64")
+    graph, drawn = opreg.Graph([x], {"y": -noise(x).named("drawn")}), np.array([5.0, 6, 7])
+    assert opreg.compare(graph, {"x": drawn}, {"drawn": drawn, "y": -drawn})
+    assert statuses(opreg.compare(graph, {"x": drawn}, {"drawn": drawn, "y": drawn})) == {"drawn": "unchecked", "y": "fault"}
+
+
+def test_a_node_may_refuse_a_faulty_tensor():
+    x, at = opreg.input("x", (3,)), opreg.input("at", (2,), "int64")
+    graph = opreg.Graph([x, at], {"y": ops.take(x, (at + 1).named("next"), axis=0)})
+    feeds = {"x": np.float32([1, 2, 3]), "at": np.int64([0, 1])}
+    found = opreg.compare(graph, feeds, {"next": np.int64([1, 99]), "y": np.float32([2, 0])})
+    assert statuses(found) == {"next": "fault", "y": "inherited"}
+
+
+def test_the_command():
+    net().save("net.opreg")
+    np.savez("good.npz", **tensors(net()))
+    np.savez("bad.npz", **tensors(net(pool={"count_include_pad": True})), stray=np.ones(1))
+    start = "compare", "net.opreg", "-i", "good.npz", "--against"
+    assert json.loads(printed(*start, "good.npz", "--json"))["first_divergence"] is None
+    assert "gone.npz: No such file" in refusal(*start, "gone.npz")
+    assert "rtol" in refusal(*start, "good.npz", "--rtol", "nan")
+    code, out, _ = command(*start, "bad.npz")
+    assert code == 1 and out.startswith('First divergence at "net/pool:0"') and "Unmatched in the dump: stray" in out
+    code, out, _ = command(*start, "bad.npz", "--json", "--reduce", "bug")
+    report = json.loads(out)
+    assert (code, report["first_divergence"], len(report["tensors"])) == (1, "net/pool:0", 7)
+    assert report["explanations"] == ["matches with count_include_pad=True"]
+
+    assert [node.op.name for node in opreg.load("bug/graph.opreg").nodes] == ["nn.avg_pool2d"]
+    reduced = "compare", "bug/graph.opreg", "-i", "bug/inputs.npz", "--against"
+    printed(*reduced, "bug/expected.npz")
+    assert "count_include_pad=True" in command(*reduced, "bug/actual.npz").out
