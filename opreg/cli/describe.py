@@ -26,7 +26,7 @@ def find(name: str) -> tuple[type[Attrs] | None, list[AnyOp]]:
     if mirroring:
         return None, mirroring
     upstream = [mirror for op in ops for mirror in op.mirrors]
-    hint = suggest(name, [op.name for op in ops]) or suggest(name, [*upstream, *(k.rpartition(".")[2] for k in keys)])
+    hint = suggest(name, [*(op.name for op in ops), *upstream, *(key.rpartition(".")[2] for key in keys)])
     raise NotFoundError(f"no op, attrs class or upstream name is spelt {brief(name)}{hint}")
 
 

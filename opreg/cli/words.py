@@ -14,7 +14,7 @@ from opreg.shapes.types import TensorType, parse_type
 
 _CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
 _INTEGER = re.compile(r"[+-]?[0-9]{1,100}")
-_FLOAT = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|[+-]?inf|nan", re.IGNORECASE)
+_FLOAT = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|[+-]?inf|nan", re.IGNORECASE)
 _QUOTED = re.compile(r"""("[^"]*"|'[^']*')""")
 _ASSIGNMENT = re.compile(r"\w+\s*=")
 

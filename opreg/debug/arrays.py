@@ -18,7 +18,7 @@ from opreg.limit import check_limit
 from opreg.ops.plugins import entry_points
 from opreg.shapes.dtypes import as_dtype, dtype_kind
 
-_CHUNK = 2**24
+_CHUNK = 2**18
 
 
 def load_entry_point(group: str, name: str) -> Any:

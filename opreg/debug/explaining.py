@@ -114,9 +114,10 @@ class Inquiry:
             self.tried += 1
             try:
                 result = self._result(node, alternative)
+                matches = result is not None and self._matches(result)
             except OpregError:
                 continue
-            if result is not None and self._matches(result):
+            if matches:
                 name, op = graph.name_of(node), alternative.call.op
                 where = "" if node is self.segment.output.producer else f' at {node.op.name} (node "{name}")'
                 kinds = {info.name: info.kind for info in op.attrs.list_field_info()}

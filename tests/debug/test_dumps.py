@@ -56,7 +56,9 @@ def test_channels_last(suffix):
     check_both(lambda arrays: folder({k: x.transpose(0, 2, 3, 1) for k, x in arrays.items()}, suffix), layout="NHWC")
 
 
-@pytest.mark.parametrize(("dtype", "suffix"), [("float16", "npy"), ("float16", "bin"), ("bfloat16", "bin"), (">f8", "npy")])
+@pytest.mark.parametrize(
+    ("dtype", "suffix"), [("float16", "npy"), ("float16", "bin"), ("bfloat16", "bin"), (">f8", "npy")]
+)
 def test_other_dtypes(dtype, suffix):
     opreg.as_dtype("bfloat16")
     check_both(lambda arrays: folder({k: x.astype(dtype) for k, x in arrays.items()}, suffix), dtype=np.dtype(dtype))
@@ -161,7 +163,21 @@ def test_damaged_files_give_a_result_or_an_opreg_error(form):
 
 @pytest.mark.parametrize("form", ["npy", "bin"])
 def test_file_names_never_escape_or_collide(form):
-    names = ["../up", "/root", "a/b", "a_b", "A_B", "a:b", "a_b~2", "..", "nul", "manifest", "é\0", "x" * 999, "x" * 998]
+    names = [
+        "../up",
+        "/root",
+        "a/b",
+        "a_b",
+        "A_B",
+        "a:b",
+        "a_b~2",
+        "..",
+        "nul",
+        "manifest",
+        "é\0",
+        "x" * 999,
+        "x" * 998,
+    ]
     x = opreg.input("x", (2,))
     graph = opreg.Graph([x], {name: ops.astype(x + index, dtype="bfloat16") for index, name in enumerate(names)})
     feeds = {"x": np.float32([0, 1])}

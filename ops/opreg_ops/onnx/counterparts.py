@@ -22,7 +22,7 @@ def _roi_align_as_tvm(attrs: Any, data: np.ndarray, rois: np.ndarray, batch_indi
     return Example(
         data,
         np.column_stack([batch_indices.astype(rois.dtype), rois]),
-        pooled_size=size,
+        pooled_size=shape[2:],
         sample_ratio=attrs.sampling_ratio,
     )
 
@@ -35,8 +35,10 @@ def _roi_align_from_tvm(attrs: Any, data: np.ndarray, rois: np.ndarray) -> Examp
     return Example(data, boxes, images, output_height=height, output_width=width, sampling_ratio=samples)
 
 
-def _resize_as_tvm(attrs: Any, data: np.ndarray) -> Example:
-    size = resize.infer(TensorType.of(data), **attrs.field_values()).shape[2:]
+def _resize_as_tvm(attrs: Any, data: np.ndarray) -> Example | None:
+    shape = resize.infer(TensorType.of(data), **attrs.field_values()).shape
+    if shape[:2] != data.shape[:2]:
+        return None
     method, alpha = _RESIZE_METHODS[attrs.mode], attrs.cubic_coeff_a
     rounding = "floor" if attrs.nearest_mode == "simple" else attrs.nearest_mode
     return Example(
