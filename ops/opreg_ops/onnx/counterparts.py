@@ -22,7 +22,7 @@ def _roi_align_as_tvm(attrs: Any, data: np.ndarray, rois: np.ndarray, batch_indi
     return Example(
         data,
         np.column_stack([batch_indices.astype(rois.dtype), rois]),
-        pooled_size=shape[2:],
+        pooled_size=size,
         sample_ratio=attrs.sampling_ratio,
     )
 
@@ -43,7 +43,7 @@ def _resize_as_tvm(attrs: Any, data: np.ndarray) -> Example | None:
     rounding = "floor" if attrs.nearest_mode == "simple" else attrs.nearest_mode
     return Example(
         data,
-        size=size,
+        size=shape[2:],
         roi=None,
         method=method,
         rounding_method=rounding,
