@@ -43,4 +43,4 @@ def scaled(boxes: np.ndarray, spatial_scale: float) -> np.ndarray:
 
 def boxes_per_window(channels: DimLike, pooled: tuple[int, int]) -> int:
     """Return how many boxes give a result of a few megabytes, counting the indices that each bin needs."""
-    return max((6 << 20) // (pooled[0] * pooled[1] * (4 * int(channels) + 64)), 1)
+    return max((4 << 20) // (pooled[0] * pooled[1] * (4 * int(channels) + 64)), 1)
