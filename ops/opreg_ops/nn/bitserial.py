@@ -71,7 +71,7 @@ def _unpacked(words: np.ndarray, pack_axis: int, bit_axis: int) -> np.ndarray:
     """Undo `bitpack`."""
     planes = np.moveaxis(np.moveaxis(words, bit_axis, 0), pack_axis + 1, -1)
     octets = np.ascontiguousarray(planes, words.dtype.newbyteorder(">")).view(np.uint8)
-    return np.moveaxis(np.packbits(np.unpackbits(octets, axis=-1), 0, "little")[0], -1, pack_axis)
+    return np.moveaxis(np.packbits(np.unpackbits(octets, axis=-1), 0, "little").squeeze(0), -1, pack_axis)
 
 
 def _low_bits(values: np.ndarray, bits: int, *, unipolar: bool = False) -> np.ndarray:

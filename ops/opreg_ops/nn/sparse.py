@@ -167,8 +167,8 @@ def sparse_conv2d(
     images = layout.unpack(dense_data)
     window = Window.of(attrs.kernel_size, padding=[size // 2 for size in attrs.kernel_size] * 2)
     patches = np.zeros((*images.shape[:3], *attrs.kernel_size, images.shape[3]), images.dtype)
-    for tap, outputs, cells in window.taps(images.shape[1:3]):
-        patches[:, *outputs, *tap] = images[:, *cells]
+    for (row, column), (down, across), cells in window.taps(images.shape[1:3]):
+        patches[:, down, across, row, column] = images[:, *cells]
     if attrs.layout == "NCHW":
         patches = np.moveaxis(patches, -1, 3)
     rows = patches.reshape(math.prod(patches.shape[:3]), math.prod(patches.shape[3:]))

@@ -37,7 +37,7 @@ def check_key(key: TensorType) -> None:
 def _encrypt(key: np.ndarray, counter: np.ndarray, blocks: int) -> np.ndarray:
     """Return four words for each block, whose number is added to every word of the counter."""
     schedule = np.append(key, np.bitwise_xor.reduce(key) ^ _PARITY)
-    words = counter[:, None] + np.arange(blocks, dtype=np.uint64)
+    words: np.ndarray = counter[:, None] + np.arange(blocks, dtype=np.uint64)
     for step in range(20):
         if step % 4 == 0:
             words += np.roll(schedule, -(step // 4))[:4, None]

@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import attrs
 import numpy as np
 
 import opreg
@@ -77,7 +76,9 @@ def from_layers(layers: Sequence[Layer | Mapping[str, Any]]) -> opreg.Graph:
         raise opreg.FormatError(f"a network is a list of at least one layer, got {opreg.brief(layers)}")
     ops = {op.attrs: op for op in map(opreg.get_op, opreg.list_ops("tidl"))}
     values: dict[str, Value] = {}
-    inputs, marked, read = [], [], set()
+    inputs: list[Value] = []
+    marked: list[str] = []
+    read: set[str] = set()
     for index, entry in enumerate(layers):
         place = f"layer {index}"
         try:
@@ -108,7 +109,9 @@ def _decoded(entry: Mapping[str, Any]) -> Layer:
     """Do `Layer.from_dict`, but also take a weight as nested lists of numbers."""
     if not isinstance(entry, Mapping) or not isinstance(weights := entry.get("weights"), list):
         return Layer.from_dict(entry)
-    return Layer(**Layer.decode_fields({**entry, "weights": []}) | {"weights": list(map(_weight, weights))})
+    fields = Layer.decode_fields({**entry, "weights": []})
+    fields["weights"] = list(map(_weight, weights))
+    return Layer(**fields)
 
 
 def _weight(given: Any) -> np.ndarray:
@@ -140,15 +143,16 @@ def _input(layer: Layer) -> Value:
 
 
 def _results(layer: Layer, op: opreg.AnyOp, inputs: list[Value]) -> dict[str, Value]:
-    params, after = layer.params, None
+    params, keywords, after = layer.params, layer.params.field_values(), None
     if isinstance(params, windows.ConvParams):
         # TIDL activates a convolution's sums before it pools or spreads them.
-        params, after = attrs.evolve(params, enable_pooling=False, enable_depth_to_space=False), params.fused_step()
+        after = params.fused_step()
+        keywords = keywords | {"enable_pooling": False, "enable_depth_to_space": False}
     if isinstance(params, detection.DetectOutputParams):
         arguments: Sequence[Any] = [inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :], *layer.weights]
     else:
         arguments = user.arguments_for(op, [*inputs, *layer.weights])
-    made = op.node(*arguments, **params.field_values())
+    made = op.node(*arguments, **keywords)
     results = [activated(layer.act_params, value) for value in (made if isinstance(made, tuple) else (made,))]
     if after is not None:
         results = [after[0](results[0], **after[1])]

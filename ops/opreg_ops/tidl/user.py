@@ -45,13 +45,28 @@ def infer_custom(attrs: CustomParams, tensors: Sequence[TensorType]) -> Any:
     return op.infer(*arguments_for(op, tensors), **attrs.op_attrs.field_values())
 
 
+_EXAMPLES = [
+    Example([SAMPLE], custom_layer_type="tidl.shuffle", op_attrs={"num_groups": 2}),
+    Example([SAMPLE], custom_layer_type="tidl.slice", op_attrs={"slice_points": (0, 1, 3)}),
+    Example([SAMPLE, SAMPLE], custom_layer_type="tidl.concat"),
+]
+
+
+def _calls() -> Any:
+    from hypothesis import strategies
+
+    # A name drawn at random is never that of an op.
+    return strategies.sampled_from(_EXAMPLES)
+
+
 @opreg.register_op(
     "tidl.custom",
     attrs=CustomParams,
     infer=infer_custom,
     arguments={"tensors": "The inputs of the op, in order."},
     mirrors=["sTIDL_CustomParams_t"],
-    examples=[Example([SAMPLE], custom_layer_type="tidl.shuffle", op_attrs={"num_groups": 2})],
+    examples=_EXAMPLES,
+    strategy=_calls,
 )
 def custom(attrs: CustomParams, tensors: Sequence[np.ndarray]) -> Any:
     """Run any registered op, as TIDL runs a user's code."""
