@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from opreg.errors import FileError, FormatError, MissingFileError, OpregError
+from opreg.errors import FileError, FormatError, MemoryLimitError, MissingFileError, OpregError
 from opreg.limit import check_limit
 
 _LFS_POINTER = b"version https://git-lfs"
@@ -16,11 +16,13 @@ _LFS_POINTER = b"version https://git-lfs"
 
 @contextmanager
 def about_file(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Put a file's name in front of the errors of the `with` block, and make an OSError an OpregError."""
+    """Put a file's name in front of the errors of the `with` block, and make the system's errors OpregErrors."""
     try:
         yield Path(path)
     except OpregError as error:
         raise error.at(os.fspath(path)) from error.__cause__
+    except MemoryError:
+        raise MemoryLimitError(f"{os.fspath(path)}: ran out of memory") from None
     except OSError as error:
         kind = MissingFileError if isinstance(error, FileNotFoundError) else FileError
         raise kind(f"{os.fspath(path)}: {error.strerror or error}") from None

@@ -24,11 +24,13 @@ class Limits:
     text_size: int = 2**28
     """A JSON document, such as a graph's description. Parsing takes many times its size in memory."""
     nesting: int = 64
-    """The depth of a dim expression, of JSON values, and of subgraphs."""
+    """The depth of a dim expression, of JSON values, and of calls to a model's functions."""
+    subgraph_depth: int = 32
+    """The depth of subgraphs. Each level takes about 20 of Python's stack frames."""
     dim_size: int = 10_000
     """The names, numbers and operators in one dim expression."""
     loop_count: int = 1_000_000
-    """The iterations of one loop op."""
+    """The iterations of one loop op, and the samples or taps behind one element of a result."""
     nodes: int = 1_000_000
     """The nodes of an imported model, with its functions expanded."""
     outputs: int = 100_000

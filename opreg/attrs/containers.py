@@ -8,6 +8,7 @@ import numpy as np
 from opreg.attrs.kinds import Json, Kind
 from opreg.attrs.structural import Subgraph
 from opreg.errors import ArgumentError, InvalidValueError, OpregError, brief, suggest
+from opreg.limit import check_limit
 
 _SEQUENCES = (tuple, list, range)
 
@@ -203,6 +204,7 @@ class GraphKind(Kind):
     def convert(self, value: Any) -> Subgraph:
         if not isinstance(value, self.cls):
             raise self.refuse(value)
+        check_limit("subgraph_depth", value.depth() + 1, "the depth of subgraphs")
         return value
 
     def encode(self, value: Subgraph) -> Json:

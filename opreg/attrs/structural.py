@@ -18,6 +18,9 @@ from opreg.shapes.dims import Dim
 class Subgraph(Protocol):
     """What attributes know of a graph."""
 
+    def depth(self) -> int:
+        """Return how many levels of subgraphs it holds."""
+
     def structure(self) -> dict[str, Any]: ...
 
     def positional_structure(self) -> dict[str, Any]:

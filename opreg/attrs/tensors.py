@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from opreg.attrs.kinds import Json, Kind
-from opreg.errors import FormatError, brief
+from opreg.errors import FormatError, LimitError, brief
 from opreg.frozen import freeze
 from opreg.shapes import dtypes
 from opreg.shapes.arrays import as_array
@@ -66,6 +66,8 @@ class TensorKind(Kind):
             else:
                 raw = store.get(data[place], math.prod(shape) * dtype.itemsize)
             array = raw.view(dtype.newbyteorder("<")).reshape(shape)
+        except LimitError:
+            raise
         except ValueError as error:
             raise FormatError(
                 f"the bytes of a {dtype.name} tensor of shape {brief(shape)} are wrong: {error}"

@@ -45,10 +45,14 @@ class _Zip:
     def __init__(self, archive: "ZipFile") -> None:
         self.archive = archive
         self.read: dict[str, np.ndarray] = {}
+        self.total = 0
 
     def get(self, name: str, size: int) -> np.ndarray:
         if (stored := self.archive.getinfo(name).file_size) != size:
             raise FormatError(f"{brief(name)} has {stored} bytes")
+        # An entry counts each time that it is named, since hashing, saving or running the graph copies each.
+        self.total += size
+        check_limit("unpacked_size", self.total, "the unpacked size of the tensors")
         if name not in self.read:
             with self.archive.open(name) as file:
                 self.read[name] = np.frombuffer(file.read(size), np.uint8)
@@ -96,6 +100,8 @@ def read(path: Path) -> Parts:
             entries = archive.infolist()
             if any(entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for entry in entries):
                 raise FormatError("the file is damaged, or packed by a method other than deflate")
+            if sum(entry.compress_size for entry in entries) > path.stat().st_size:
+                raise FormatError("the file is damaged: its entries claim more bytes than it has")
             check_limit("unpacked_size", sum(entry.file_size for entry in entries), "the unpacked size")
             check_limit("text_size", size := archive.getinfo("graph.json").file_size, "the size of graph.json")
             with archive.open("graph.json") as file:

@@ -83,7 +83,7 @@ def decode(data: Any) -> tuple[list[Value], dict[str, Value]]:
 def _nested() -> Iterator[None]:
     token = _depth.set(_depth.get() + 1)
     try:
-        check_limit("nesting", _depth.get(), "the depth of subgraphs")
+        check_limit("subgraph_depth", _depth.get() - 1, "the depth of subgraphs")
         yield
     finally:
         _depth.reset(token)

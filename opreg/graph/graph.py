@@ -72,6 +72,15 @@ class Graph:
         return {name: value.type for name, value in self.tensors.items()}
 
     @cached_property
+    def _depth(self) -> int:
+        values = (value for node in self.nodes for value in node.fixed_attrs.values())
+        return max((value.depth() + 1 for value in values if isinstance(value, Graph)), default=0)
+
+    def depth(self) -> int:
+        """Return how many levels of subgraphs it holds."""
+        return self._depth
+
+    @cached_property
     def _program(self) -> Program:
         return Program(self)
 

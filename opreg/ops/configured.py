@@ -48,6 +48,11 @@ class Configured:
         self.output_types: tuple[TensorType, ...] = as_tuple(inferred)
         self.nbytes = sum(math.prod(shape) * t.dtype.itemsize for t in self.output_types if (shape := t.static_shape))
         self.check_memory(0)
+        for tensor in (*flatten(types), *self.output_types):
+            if tensor.has_rank and 0 in tensor.shape:
+                # It takes no memory itself, but a compute makes indices and sums along its other axes.
+                extent = math.prod(size for size in tensor.shape if type(size) is int and size)
+                check_limit("memory", extent * tensor.dtype.itemsize, f"the size of {tensor} without its empty axes")
         self.windows = [slice(None)]
         """Slices of the outputs' split axis. An op that declares no split has one window, of everything."""
         if (split := op.split) is not None and self.nbytes:

@@ -1,15 +1,17 @@
 """Applies an op's shape rule, also where a rank or a late attribute is unknown."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from opreg.attrs.base import Attrs
 from opreg.errors import ComputeError, DTypeError, OpregError, RuleError, ShapeError, UndecidedError, brief
 from opreg.limit import check_limit
-from opreg.ops.late import UnknownLength, stand_ins
+from opreg.ops.late import UnknownLength, known, stand_ins
 from opreg.ops.signature import Arguments, flatten, map_tensors
-from opreg.shapes.dims import unknown_dim
+from opreg.shapes.dims import DimLike, is_unknown, unknown_dim
 from opreg.shapes.types import TensorType
 
 if TYPE_CHECKING:
@@ -27,6 +29,9 @@ def infer_types(op: "AnyOp", attrs: Attrs, types: Arguments[TensorType]) -> Infe
     """Return the output types. Their dims may be fresh, and their ranks unknown."""
     unknowns = 0 if op.unknown_rank else [given.has_rank for given in flatten(types)].count(False)
     lengths = [name for name in op.late_fields if type(getattr(attrs, name)) is UnknownLength] if op.late_fields else []
+    if unknowns and known(*(getattr(attrs, name) for name in op.late_fields)):
+        contents = tuple(given.contents for given in flatten(types))
+        return _with_fresh_dims(_remembered(op, attrs, types, contents, unknowns))
     if unknowns or lengths:
         return _try_ranks(op, attrs, types, unknowns, lengths)
     return _apply_or_guess(op, attrs, types)
@@ -66,6 +71,24 @@ def _apply_or_guess(op: "AnyOp", attrs: Attrs, types: Arguments[TensorType]) -> 
             except OpregError:
                 continue
         raise
+
+
+@lru_cache(maxsize=256)
+def _remembered(op: "AnyOp", attrs: Attrs, types: Arguments[TensorType], contents: object, unknowns: int) -> Inferred:
+    """Try ranks once for like nodes, of which a graph without ranks has many. `==` on types leaves out `contents`."""
+    return _try_ranks(op, attrs, types, unknowns, [])
+
+
+def _with_fresh_dims(outputs: Inferred) -> Inferred:
+    """Replace the unknown dims, which no two nodes may share."""
+    fresh: dict[DimLike, DimLike] = defaultdict(unknown_dim)
+    renewed = tuple(
+        TensorType([fresh[dim] if is_unknown(dim) else dim for dim in t.shape], t.dtype, t.contents)
+        if t.has_rank
+        else t
+        for t in as_tuple(outputs)
+    )
+    return renewed if isinstance(outputs, tuple) else renewed[0]
 
 
 def _try_ranks(op: "AnyOp", attrs: Attrs, types: Arguments[TensorType], unknowns: int, lengths: list[str]) -> Inferred:

@@ -48,7 +48,7 @@ class TensorType:
         if shape is not None:
             if isinstance(shape, str) or not isinstance(shape, tuple | Iterable):
                 raise ArgumentError(f"a shape is a sequence of dims, got {brief(shape)}")
-            shape = tuple([dim if type(dim) is int and dim >= 0 else _size(dim) for dim in shape])
+            shape = tuple([dim if type(dim) is int and 0 <= dim < 2**64 else _size(dim) for dim in shape])
             if len(shape) > MAX_RANK:
                 raise ShapeError(f"a tensor has at most {MAX_RANK} axes, got {len(shape)}")
         fill = object.__setattr__
@@ -138,6 +138,8 @@ def _size(dim: object) -> DimLike:
         raise ArgumentError(f"a dim is an int, a name or a Dim, got {brief(dim)}")
     if not isinstance(dim, Dim) and dim < 0:
         raise ShapeError(f"a size is at least 0, got {brief(dim)}")
+    if not isinstance(dim, Dim) and int(dim) >= 2**64:
+        raise ShapeError(f"a size must fit in 64 bits, got {brief(dim)}")
     return dim if isinstance(dim, Dim) else int(dim)
 
 

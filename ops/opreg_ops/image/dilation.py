@@ -49,7 +49,8 @@ def dilation2d(attrs: Dilation2DAttrs, data: np.ndarray, weight: np.ndarray) -> 
     layout, dtype = layout_of(attrs.data_layout), data.dtype if attrs.out_dtype is None else attrs.out_dtype
     weight = layout_of(attrs.kernel_layout, "I").unpack(weight).astype(dtype)
     window = Window.of(weight.shape[1:], attrs.strides, attrs.dilations, attrs.padding)
-    patches = window.view(window.pad(layout.unpack(data), 2, dtype), 2)
+    data, window = window.compact(layout.unpack(data), 2)
+    patches = window.view(window.pad(data, 2, dtype), 2)
     out = np.full(patches.shape[:4], lowest(dtype), dtype)
     for y, x in np.ndindex(weight.shape[1:]):
         np.maximum(out, patches[..., y, x] + weight[:, y, x, None, None], out=out)

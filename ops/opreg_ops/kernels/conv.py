@@ -42,6 +42,7 @@ def conv(
     outputs = window.output_shape(data.shape[2:])
     out = np.empty((len(data), *outputs, len(weight)), data.dtype if dtype is None else dtype)
     if out.size and weight.size and data.size:
+        data, window = window.compact(data, 2)
         wide = accumulator(data, weight, weight.size // len(weight), out.dtype)
         kernel = _depthwise if groups > 1 and weight.shape[1] == 1 else _dense
         kernel(channels_last(data), weight, window, groups, bias, wide, out)
@@ -70,15 +71,15 @@ def conv_transpose(
     # Outputs a stride apart are reached by the same taps, so each such phase is an ordinary convolution.
     def work(phase: Sequence[tuple[slice, range, Slide]]) -> None:
         outputs, taps, slides = zip(*phase)
-        if all(taps):
-            mirrored = opreg.packed(_mirror, weight, groups, taps)
-            result = conv(data, mirrored, Window(slides), groups=groups, bias=bias, dtype=out.dtype)
-            out[:, *outputs] = channels_last(result)
-        else:
-            out[:, *outputs] = 0 if bias is None else bias
+        mirrored = opreg.packed(_mirror, weight, groups, taps)
+        result = conv(data, mirrored, Window(slides), groups=groups, bias=bias, dtype=out.dtype)
+        out[:, *outputs] = channels_last(result)
 
     data = channels_first(np.ascontiguousarray(channels_last(data)))
-    opreg.parallel(work, list(itertools.product(*map(_phases, window.slides, data.shape[2:], sizes))))
+    phases = list(itertools.product(*map(_phases, window.slides, data.shape[2:], sizes)))
+    if len(phases) < math.prod(min(slide.stride, size) for slide, size in zip(window.slides, sizes)):
+        out[...] = 0 if bias is None else bias
+    opreg.parallel(work, phases)
     return channels_first(out)
 
 
@@ -203,13 +204,13 @@ def _repeated(values: np.ndarray, count: int, dtype: np.dtype) -> np.ndarray:
 
 
 def _phases(slide: Slide, size: int, length: int) -> list[tuple[slice, range, Slide]]:
-    """List, for each set of outputs a stride apart, the taps that reach it (last first) and their slide."""
+    """List, for each set of outputs a stride apart that taps reach, those taps (last first) and their slide."""
     common = math.gcd(slide.stride, slide.dilation)
     period, dilation = slide.stride // common, slide.dilation // common
     last_taps = {(tap * slide.dilation - slide.begin) % slide.stride: tap for tap in range(slide.kernel)}
     phases = []
-    for first in range(min(slide.stride, length)):
-        taps = range(last_taps.get(first, -1), -1, -period)
+    for first in sorted(first for first in last_taps if first < length):
+        taps = range(last_taps[first], -1, -period)
         begin = (taps.start * slide.dilation - slide.begin - first) // slide.stride
         end = len(range(first, length, slide.stride)) + (len(taps) - 1) * dilation - size - begin
         phases.append((slice(first, None, slide.stride), taps, Slide(len(taps), 1, dilation, begin, end)))

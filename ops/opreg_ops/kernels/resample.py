@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import opreg
+from opreg_ops.kernels.elementwise import cast
 
 Method = Literal["nearest", "linear", "cubic"]
 Rounding = Literal["round", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
@@ -163,13 +164,8 @@ def resize(
 
 
 def saturate(values: np.ndarray, dtype: np.dtype | str) -> np.ndarray:
-    """Cast interpolated values. An integer dtype drops the fraction and stops at its limits."""
-    dtype = np.dtype(dtype)
-    if dtype.kind in "iu" and values.dtype.kind == "f":
-        limits = np.iinfo(dtype)
-        # The largest 64-bit integers round up as floats, and would then wrap.
-        values = values.astype(np.float64).clip(limits.min, np.nextafter(limits.max + 1.0, 0))
-    return values.astype(dtype, copy=False)
+    """Cast interpolated values. An integer dtype drops the fraction and stops at its limits, with 0 for NaN."""
+    return cast(values, np.dtype(dtype))
 
 
 def _indices(cells: np.ndarray) -> np.ndarray:

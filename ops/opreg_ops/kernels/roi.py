@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+import opreg
 from opreg_ops.kernels.resample import as_float
 
 # Temporaries of about this size are used again while they are still in the cache.
@@ -37,6 +38,9 @@ def roi_align(
     weighted terms of any sample.
     """
     _, channels, height, width = data.shape
+    count = max(samples, 0)
+    opreg.check_limit("loop_count", count**2, f"the number of samples in a bin, at a sampling ratio of {samples},")
+    opreg.check_limit("memory", 16 * len(boxes) * sum(pooled) * count, "the size of the samples' positions, in bytes,")
     rows = _samples(boxes[:, 1], boxes[:, 3], pooled[0], height, samples, min_size)
     columns = _samples(boxes[:, 0], boxes[:, 2], pooled[1], width, samples, min_size)
     pixels = as_float(_pixel_rows(data))

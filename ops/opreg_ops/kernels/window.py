@@ -7,11 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import opreg
 from opreg import rules
 from opreg_ops.kernels.blockwise import Box
 
 # An int or, in a shape rule, a symbolic dim.
 Size = Any
+
+# Sums of a few distances below this one stay within int64.
+_FAR = 2**61
 
 
 class Slide(NamedTuple):
@@ -35,6 +39,8 @@ class Slide(NamedTuple):
 
     def output_size(self, size: Size) -> Size:
         """Return the number of window positions, or raise ShapeError if the window is over a stride too long."""
+        if any(isinstance(length, int) and length > _FAR for length in (self.span, self.begin, self.end)):
+            raise opreg.ShapeError(f"a window of {self.span} with padding {self.begin} and {self.end} is too long")
         # TVM and ONNX give an empty result where their formula comes to 0, as it does for an empty image.
         excess = self.span - (size + self.begin + self.end) - self.ceil_mode * (self.stride - 1)
         return 0 if isinstance(excess, int) and 0 < excess <= self.stride else rules.window_count(size, *self)
@@ -46,7 +52,13 @@ class Slide(NamedTuple):
     def taps(self, size: int) -> Iterator[tuple[int, slice, slice]]:
         """Yield each tap that meets the data, with the outputs at which it does and the cells that it reads there."""
         count = self.output_size(size)
-        for tap in range(self.kernel):
+        tried: Sequence[int] = range(self.kernel)
+        if self.kernel > count * size:
+            # Most taps only ever read padding.
+            starts = (output * self.stride - self.begin for output in range(count))
+            runs = (tried[max(-(at // self.dilation), 0) : max(-((at - size) // self.dilation), 0)] for at in starts)
+            tried = sorted(set().union(*runs))
+        for tap in tried:
             offset = tap * self.dilation - self.begin
             first, stop = max(-(offset // self.stride), 0), min((size - 1 - offset) // self.stride + 1, count)
             if first < stop:
@@ -55,10 +67,12 @@ class Slide(NamedTuple):
 
     def taps_between(self, size: int, low: int, high: int) -> tuple[np.ndarray, np.ndarray]:
         """Return, for each output, the first cell in `range(low, high)` that it reads and how many of them it reads."""
-        starts = np.arange(self.output_size(size)) * self.stride - self.begin
-        first = np.maximum(-((starts - low) // self.dilation), 0)
-        stop = np.minimum(-((starts - high) // self.dilation), self.kernel)
-        return starts + first * self.dilation, np.maximum(stop - first, 0)
+        # A step that is cut here is never taken.
+        stride, dilation = min(self.stride, 3 * _FAR), min(self.dilation, 3 * _FAR)
+        starts = np.arange(self.output_size(size)) * stride - self.begin
+        first = np.maximum(-((starts - low) // dilation), 0)
+        stop = np.minimum(-((starts - high) // dilation), self.kernel)
+        return starts + first * dilation, np.maximum(stop - first, 0)
 
     def part(self, size: int, outputs: slice) -> tuple[slice, "Slide"]:
         """Return the cells that a run of outputs reads, and the slide that gives just those outputs from them."""
@@ -144,12 +158,27 @@ class Window(NamedTuple):
             slide.taps_between(size, -slide.begin * begin, size + slide.end * end)[1]
             for slide, size in zip(self.slides, sizes, strict=True)
         ]
+        if math.prod(int(counts.max(initial=0)) for counts in along) > _FAR:
+            raise opreg.ShapeError(f"a window of {self.kernel} has too many cells to count")
         return np.asarray(math.prod(np.ix_(*along)))
 
     def part(self, sizes: Sequence[int], outputs: Box) -> tuple[Box, "Window"]:
         """Return the cells that a box of outputs reads, and the window that gives just those outputs from them."""
         cells, slides = zip(*map(Slide.part, self.slides, sizes, outputs))
         return cells, Window(slides)
+
+    def compact(self, data: np.ndarray, axis: int) -> tuple[np.ndarray, "Window"]:
+        """Return data and a window that read the same values, without vast padding that the window steps over."""
+        slides = list(self.slides)
+        for index, slide in enumerate(self.slides, axis):
+            size, padding = data.shape[index], max(slide.begin, 0) + max(slide.end, 0)
+            if padding > size and padding > size + (length := slide.output_size(size) * slide.kernel):
+                before, source = (slice(None),) * index, data
+                data = _zeros([*data.shape[:index], length, *data.shape[index + 1 :]], data.dtype)
+                for tap, outputs, cells in slide.taps(size):
+                    data[*before, tap :: slide.kernel][*before, outputs] = source[*before, cells]
+                slides[index - axis] = Slide(slide.kernel, slide.kernel)
+        return data, Window(tuple(slides))
 
     def pad(self, data: np.ndarray, axis: int, dtype: np.dtype) -> np.ndarray:
         """Return row-major data of `dtype`, its spatial axes (from `axis` on) padded with zeros. Nothing is cropped."""
@@ -159,7 +188,7 @@ class Window(NamedTuple):
         for index, slide in enumerate(self.slides, axis):
             inside[index] = slice(slide.begin, slide.begin + shape[index])
             shape[index] += slide.begin + slide.end
-        padded = np.zeros(shape, dtype)
+        padded = _zeros(shape, dtype)
         padded[tuple(inside)] = data
         return padded
 
@@ -168,11 +197,17 @@ class Window(NamedTuple):
         shape, steps, stop = list(padded.shape), list(padded.strides), axis + len(self.slides)
         for index, slide in enumerate(self.slides, axis):
             shape.insert(stop, slide.kernel)
-            steps.insert(stop, steps[index] * slide.dilation)
+            # A step past the data is never taken, and might not fit in 64 bits.
+            steps.insert(stop, steps[index] * min(slide.dilation, shape[index]))
+            steps[index] *= min(slide.stride, shape[index])
             shape[index] = (shape[index] - slide.span) // slide.stride + 1
-            steps[index] *= slide.stride
             stop += 1
         return np.ndarray(shape, padded.dtype, padded, strides=steps) if padded.size else np.empty(shape, padded.dtype)
+
+
+def _zeros(shape: list[int], dtype: np.dtype) -> np.ndarray:
+    opreg.check_limit("memory", math.prod(shape) * dtype.itemsize, "the size of the padded data, in bytes,")
+    return np.zeros(shape, dtype)
 
 
 def channels_last(data: np.ndarray) -> np.ndarray:

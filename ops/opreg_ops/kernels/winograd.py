@@ -72,11 +72,13 @@ def conv(
     if 0 in (sizes := window.output_shape(data.shape[2:])):
         return np.empty((len(data), weight.shape[-2], *sizes), dtype)
     dense = Window(tuple(slide._replace(stride=1) for slide in window.slides))
-    out = np.zeros((len(data), *dense.output_shape(data.shape[2:]), weight.shape[-2]), dtype)
+    shape = (len(data), *dense.output_shape(data.shape[2:]), weight.shape[-2])
+    opreg.check_limit("memory", math.prod(shape) * dtype.itemsize, "the size of the result at stride 1, in bytes,")
+    out = np.zeros(shape, dtype)
     if out.size and data.size:
         padded = window.pad(channels_last(data), 1, data.dtype)
         # The algorithm knows only neighbouring taps. With dilation, the cells that far apart make an image each.
-        for phase in itertools.product(*(range(slide.dilation) for slide in window.slides)):
+        for phase in itertools.product(*(range(min(s.dilation, size)) for s, size in zip(window.slides, shape[1:]))):
             cells = (slice(None), *(slice(start, None, s.dilation) for start, s in zip(phase, window.slides)))
             _tiles(padded[cells], weight, transforms, groups, out[cells])
     return channels_first(out[:, *(slice(None, None, slide.stride) for slide in window.slides)])

@@ -166,6 +166,8 @@ def sparse_conv2d(
     layout = rules.Layout(attrs.layout, "NHWC")
     images = layout.unpack(dense_data)
     window = Window.of(attrs.kernel_size, padding=[size // 2 for size in attrs.kernel_size] * 2)
+    nbytes = max(images.nbytes, images.itemsize) * math.prod(attrs.kernel_size)
+    opreg.check_limit("memory", nbytes, f"the size of the patches for kernel_size {attrs.kernel_size}, in bytes,")
     patches = np.zeros((*images.shape[:3], *attrs.kernel_size, images.shape[3]), images.dtype)
     for (row, column), (down, across), cells in window.taps(images.shape[1:3]):
         patches[:, down, across, row, column] = images[:, *cells]

@@ -1,8 +1,7 @@
 """The ONNX operators whose conventions no other op has."""
 
-from opreg_ops.onnx import shapes
+from opreg_ops.onnx import counterparts, shapes
 from opreg_ops.onnx.activations import *
-from opreg_ops.onnx import counterparts
 from opreg_ops.onnx.aliases import *
 from opreg_ops.onnx.casts import *
 from opreg_ops.onnx.control import *

@@ -8,7 +8,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, TensorType, field, rules
-from opreg_ops.kernels.elementwise import elementwise, sloped
+from opreg_ops.kernels.elementwise import cast, elementwise, sloped
 from opreg_ops.kernels.order import comparable
 
 # fmt: off
@@ -95,7 +95,7 @@ def _mish(x: np.ndarray, out: np.ndarray) -> None:
 
 
 def _shrink(x: np.ndarray, out: np.ndarray, bias: float, lambd: float) -> None:
-    out[...] = np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0))
+    out[...] = cast(np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0)), out.dtype)
 
 
 def _softsign(x: np.ndarray, out: np.ndarray) -> None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -15,6 +16,11 @@ CANNOT_RUN = (opreg.ShapeError, opreg.InvalidValueError)
 
 # A subgraph's own dims may be named like those around it, which are marked with this while they are inside.
 _OUTER = "outer:"
+
+# Each round of a loop's inference infers the loops inside it. Past this depth they go by their bodies' declared types,
+# or the time would be exponential.
+_MOST_LOOPS = 3
+_loops = ContextVar("loops", default=0)
 
 
 def map_dims(tensor: TensorType, convert: Callable[[Dim], DimLike]) -> TensorType:
@@ -87,17 +93,20 @@ def repeated_types(body: Graph, before: Types, carried: Types, after: Types, ski
     """
     results: list[TensorType] = []
     fixed = [_inward(tensor) for tensor in after]
+    declared = [map_dims(value.type, lambda dim: opreg.unknown_dim()) for value in body.outputs.values()]
 
     def step(types: Types) -> Types:
-        results[:] = _inferred(body, [*before, *types, *fixed])
+        results[:] = _inferred(body, [*before, *types, *fixed]) if _loops.get() <= _MOST_LOOPS else declared
         return results[skip:]
 
+    token = _loops.set(_loops.get() + 1)
     try:
         final = settle([_inward(tensor) for tensor in carried], step)
     except CANNOT_RUN:
         # A run can still succeed, with no iteration.
-        declared = [map_dims(value.type, lambda dim: opreg.unknown_dim()) for value in body.outputs.values()]
         return _outward([_inward(TensorType(tensor.shape, tensor.dtype)) for tensor in carried]), declared
+    finally:
+        _loops.reset(token)
     return _outward(final), _outward(results)
 
 
