@@ -141,7 +141,7 @@ def dim_broadcast(*dims: DimLike) -> DimLike:
     (n, 3, broadcast(m, n))
     """
     sizes = [dim for dim in _flatten("broadcast", dims) if dim != 1]
-    sizes = [dim for dim in sizes if not any(_caps(dim, other) for other in sizes)]
+    sizes = [dim for dim in sizes if not any(_yields_to(dim, other) for other in sizes)]
     if len(sizes) <= 1:
         return sizes[0] if sizes else 1
     # A size that is never 1 cannot stretch, so it is the result.
@@ -154,12 +154,14 @@ def dim_broadcast(*dims: DimLike) -> DimLike:
     return from_atom(Atom("broadcast", tuple(sizes), max(lows) if min(lows) >= 1 else 0, max(highs)))
 
 
-def _caps(dim: DimLike, size: DimLike) -> bool:
-    """Say whether `dim` is a size held to limits of at least 1. Broadcasting the two then gives that size."""
+def _yields_to(dim: DimLike, size: DimLike) -> bool:
+    """Say whether `dim` is `size or other`, or `min(size, limit)` with a limit above 0. Both broadcast to `size`."""
     atom = dim.atom if isinstance(dim, Dim) else None
-    if atom is None or atom.kind != "min" or not isinstance(size, Dim) or size not in atom.args:
+    if atom is None or not isinstance(size, Dim) or size not in atom.args:
         return False
-    return all(arg == size or prove_le(1, arg) for arg in atom.args)
+    if atom.kind == "or":
+        return atom.args[0] == size
+    return atom.kind == "min" and all(arg == size or prove_le(1, arg) for arg in atom.args)
 
 
 def _vanishes_with(b: DimLike, a: Dim) -> bool:

@@ -65,6 +65,9 @@ def infer_reshape(attrs: ReshapeAttrs, x: TensorType) -> TensorType:
 
 def _either_size(entry: DimLike, total: DimLike, rest: DimLike, free: int) -> DimLike:
     """Return the size for an entry that may turn out -1, where the other sizes may be 0."""
+    if opreg.prove_le(-1, entry) and opreg.dim_or(entry + 1, total) == entry + 1:
+        # The entry is -1 only where there are no elements.
+        return opreg.dim_max(entry, 0)
     if free > 1:
         return opreg.unknown_dim()
     return opreg.dim_max(entry, total // opreg.dim_max(rest, 1))
