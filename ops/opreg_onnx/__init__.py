@@ -1,7 +1,9 @@
 """Converts models to and from ONNX. Importing this package does not need onnx; converting does."""
 
 import os
+from importlib import import_module
 from importlib.util import find_spec
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 import opreg
@@ -32,3 +34,10 @@ def read(path: str | os.PathLike[str], shapes: Shapes | None = None) -> opreg.Gr
     from opreg_onnx.model import convert_file
 
     return convert_file(path, shapes)
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name != "backend":
+        raise AttributeError(f"opreg_onnx has no attribute {name!r}")
+    _require_onnx()
+    return import_module(f"{__name__}.backend")

@@ -1,6 +1,7 @@
 """Checks one node against its operator's schema, and hands it to an adapter or to a function body."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,7 @@ def check_against_schema(schema: OpSchema, node: onnx.NodeProto, attributes: Att
             raise FormatError(f"needs the input {formal.name}")
 
 
+@lru_cache(1024)
 def defaults_of(schema: OpSchema) -> dict[str, onnx.AttributeProto]:
     return {name: entry.default_value for name, entry in schema.attributes.items() if entry.default_value.type}
 

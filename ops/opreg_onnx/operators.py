@@ -1,7 +1,7 @@
 """Decides how each operator of a model is converted, and reports at once all that cannot be."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 
 import onnx
 from onnx.defs import OpSchema
@@ -26,6 +26,7 @@ def _schema_names() -> frozenset[tuple[str, str]]:
     return frozenset((schema.domain, schema.name) for schema in onnx.defs.get_all_schemas())
 
 
+@lru_cache(1024)
 def find_schema(domain: str, op_type: str, opset: int) -> OpSchema | None:
     """Return ONNX's definition of an operator at an opset, if it has one."""
     known = (domain, op_type) in _schema_names() and 0 < opset < 2**31 and onnx.defs.has(op_type, opset, domain)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import opreg
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 Shapes = Mapping[str, Sequence[opreg.DimLike | str | None]]
 
 
@@ -95,3 +96,10 @@ def find_adapter(domain: str, op_type: str, opset: int) -> Adapter | None:
     _load_own()
     versions = _adapters.get((domain, op_type), {})
     return versions.get(max((since for since in versions if since <= opset), default=-1))
+
+
+def chosen(name: str, value: object, options: Mapping[Any, T]) -> T:
+    """Return what an attribute's value stands for, or raise an error that lists the values it can have."""
+    if value not in options:
+        raise opreg.InvalidValueError(f"{name} must be {' or '.join(map(repr, options))}, got {opreg.brief(value)}")
+    return options[value]

@@ -171,9 +171,9 @@ class Subgraph:
         own = self.scope.dims
 
         def renamed(dim: Dim) -> Dim:
-            if all(Dim(name) in own for name in dim.names):
+            if all(own.get(Dim(name)) == Dim(name) for name in dim.names):
                 return dim
-            return own.setdefault(dim, Dim(f"size.{len(own)}"))
+            return own.setdefault(dim, Dim(f"outer_size.{len(own)}"))
 
         return map_dims(TensorType(tensor.shape, tensor.dtype), renamed)
 

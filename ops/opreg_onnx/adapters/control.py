@@ -37,7 +37,7 @@ def _settled(body: Subgraph, before: Types, carried: Types, after: Types, skip: 
         graphs.append(body.build([*before, *types, *after]))
         return [value.type for value in graphs[-1].outputs.values()][skip:]
 
-    settle([body.declared(tensor) for tensor in carried], step, f"carried{body.scope.depth}")
+    settle([body.declared(tensor) for tensor in carried], step)
     return graphs[-1]
 
 

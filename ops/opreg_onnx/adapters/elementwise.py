@@ -11,6 +11,7 @@ import opreg
 import opreg_ops as ops
 from opreg import Value
 from opreg_onnx import NodeInfo, register_adapter
+from opreg_onnx.registry import chosen
 
 # fmt: off
 _SAME_NAME = [
@@ -84,7 +85,7 @@ def erf(x: Value) -> Any:
 
 @register_adapter("Mod")
 def mod(a: Value, b: Value, *, fmod: int) -> Any:
-    return {0: ops.floor_mod, 1: ops.mod}[fmod](a, b)
+    return chosen("fmod", fmod, {0: ops.floor_mod, 1: ops.mod})(a, b)
 
 
 @register_adapter("Pow")
@@ -125,4 +126,4 @@ def softplus(x: Value) -> Any:
 
 @register_adapter("Gelu")
 def gelu(x: Value, *, approximate: str) -> Any:
-    return {"none": ops.nn.gelu, "tanh": ops.nn.gelu_tanh}[approximate](x)
+    return chosen("approximate", approximate, {"none": ops.nn.gelu, "tanh": ops.nn.gelu_tanh})(x)

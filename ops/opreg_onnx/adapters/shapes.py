@@ -11,6 +11,7 @@ import opreg
 import opreg_ops as ops
 from opreg import Value
 from opreg_onnx import NodeInfo, register_adapter
+from opreg_onnx.registry import chosen
 
 
 def _is_empty(entries: Value | tuple[int, ...] | None) -> bool:
@@ -106,7 +107,7 @@ def depth_to_space(x: Value, *, blocksize: int, mode: Any = "DCR") -> Any:
 @register_adapter("SpaceToDepth")
 def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Any:
     moved = ops.nn.space_to_depth(x, block_size=blocksize)
-    if not {"DCR": False, "CRD": True}[mode]:
+    if chosen("mode", mode, {"DCR": True, "CRD": False}):
         return moved
     channels = ops.arange(start=ops.take(ops.shape_of(moved), np.array(1)), dtype="int64")
     order = ops.permute_dims(ops.reshape(channels, shape=(blocksize**2, -1)))

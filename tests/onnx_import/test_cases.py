@@ -1,0 +1,30 @@
+"""The small models in tests/data/onnx, each of which stands for a kind of fault."""
+
+from pathlib import Path
+
+import onnx
+import pytest
+
+import opreg
+from support.onnx_models import assert_same, check_types
+
+FOLDERS = sorted(path.parent for path in (Path(__file__).parents[1] / "data" / "onnx").glob("*/model.onnx"))
+
+
+def tensors(folder, kind):
+    paths = sorted(folder.glob(f"{kind}_*.pb"), key=lambda path: int(path.stem.rpartition("_")[2]))
+    return [onnx.numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_case(folder, tmp_path):
+    graph = opreg.load(folder / "model.onnx")
+    graph.save(tmp_path / "model.opreg")
+    assert (again := opreg.load(tmp_path / "model.opreg")) == graph
+    data_sets = list(folder.glob("test_data_set_*"))
+    assert data_sets
+    for data in data_sets:
+        feeds = dict(zip(graph.inputs, tensors(data, "input"), strict=True))
+        for version in (graph, again):
+            assert_same(list(version.run(feeds).values()), tensors(data, "output"), rtol=1e-4, atol=1e-4)
+        check_types(graph, feeds)
