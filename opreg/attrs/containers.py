@@ -130,6 +130,8 @@ class UnionKind(Kind):
                 return self.convert(data)
         except OpregError:
             pass
+        if data in ("inf", "-inf", "nan") and any(member.name == "float" for member in self.members):
+            return self.convert(float(data))
         return self._first(lambda member: member.convert(member.decode(data)), data)
 
     def schema(self) -> dict[str, Any]:

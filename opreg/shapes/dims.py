@@ -35,7 +35,7 @@ class Atom:
         self.size: int = 1 + sum(map(size_of, args))
         self.depth: int = 1 + max((arg.depth for arg in args if isinstance(arg, Dim)), default=0)
         if kind == "name":
-            plain = PLAIN_NAME.fullmatch(name) and name != "or"
+            plain = PLAIN_NAME.fullmatch(name) and name not in ("or", "inf", "nan")
             self.text = name if plain else json.dumps(name, ensure_ascii=not name.isprintable())
             return
         check_limit("dim_size", self.size, "the size of a dim expression")

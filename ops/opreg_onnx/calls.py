@@ -1,5 +1,6 @@
 """Checks one node against its operator's schema, and hands it to an adapter or to a function body."""
 
+import copy
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -59,7 +60,8 @@ def function_body(
         return onnx.FunctionProto.FromString(
             schema.get_function_with_opset_version(nearest(schema.function_opset_versions))
         )
-    resolved = onnx.NodeProto(op_type=node.op_type, domain=node.domain, input=node.input, output=node.output)
+    resolved = copy.deepcopy(node)
+    resolved.ClearField("attribute")
     for name, attribute in attributes.items():
         resolved.attribute.append(attribute)
         resolved.attribute[-1].name = name

@@ -20,7 +20,8 @@ def tensors(folder, kind):
 def test_case(folder, tmp_path):
     graph = opreg.load(folder / "model.onnx")
     graph.save(tmp_path / "model.opreg")
-    assert (again := opreg.load(tmp_path / "model.opreg")) == graph
+    again = opreg.load(tmp_path / "model.opreg")
+    assert again == graph
     data_sets = list(folder.glob("test_data_set_*"))
     assert data_sets
     for data in data_sets:

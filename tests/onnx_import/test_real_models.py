@@ -70,5 +70,6 @@ def test_silero_with_fixed_shapes_that_suit_one_branch_alone(samples, rate, tmp_
     feeds = audio(1, samples, rate)(np.random.default_rng(0))
     graph = opreg.load(model_path("silero-vad"), shapes={name: array.shape for name, array in feeds.items()})
     graph.save(tmp_path / "vad.opreg")
-    assert (again := opreg.load(tmp_path / "vad.opreg")) == graph
+    again = opreg.load(tmp_path / "vad.opreg")
+    assert again == graph
     assert_same(list(again.run(feeds).values()), run_onnxruntime(model_path("silero-vad"), feeds), 1e-3, 1e-4)

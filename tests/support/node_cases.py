@@ -43,12 +43,26 @@ def _array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
 
 
-def run_case(case):
-    """Require the expected outputs, within the case's own tolerances, and the inferred types."""
-    model = onnx.ModelProto.FromString(case.model)
-    graph = opreg_onnx.from_onnx(model)
+def _redeclared(model, feeds, form):
+    """Import a model with its inputs in another form, and return the graph and the feeds that it still needs."""
+    shapes = {}
+    if form == "constant":
+        for name in list(feeds)[1:]:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(name), name))
+    elif form != "declared":
+        shapes = {name: [None] * array.ndim if form == "symbolic" else None for name, array in feeds.items()}
+    return opreg_onnx.from_onnx(model, shapes), feeds
+
+
+def run_case(case, form="declared"):
+    """Require the expected outputs, within the case's own tolerances, and the inferred types.
+
+    The inputs are as "declared", or "symbolic" in every dim, or "unranked", or "constant" but for the first.
+    """
     for inputs, outputs in case.data_sets:
-        feeds = {info.name: _array(value) for info, value in zip(model.graph.input, inputs)}
+        model = onnx.ModelProto.FromString(case.model)
+        tensors = [(i.name, x) for i, x in zip(model.graph.input, inputs) if i.type.HasField("tensor_type")]
+        graph, feeds = _redeclared(model, {name: _array(value) for name, value in tensors}, form)
         expected = [_array(value) for value in outputs]
         # ONNX's own runner allows bfloat16 two units in the last place.
         rtol = max(case.rtol, 2**-6) if any(array.dtype.name == "bfloat16" for array in expected) else case.rtol
@@ -56,12 +70,12 @@ def run_case(case):
         check_types(graph, feeds)
 
 
-def main(pattern=""):
+def main(pattern="", form="declared"):
     chosen = {name: case for name, case in load_cases().items() if re.search(pattern, name)}
     passed = 0
     for name, case in chosen.items():
         try:
-            run_case(case)
+            run_case(case, form)
             passed += 1
         except Exception as error:
             print(f"{name}: {type(error).__name__}: {' '.join(str(error).split())[:260]}")

@@ -69,4 +69,6 @@ def top_k(x: Value, k: Any, *, axis: int, largest: int = 1, sorted: int = 1) -> 
 
 @register_adapter("Unique")
 def unique(x: Value, *, sorted: int, axis: int | None = None) -> Any:
+    if axis is None and len(x.type.shape or ()) != 1:
+        x = ops.flatten(x)
     return ops.unique(x, sorted=bool(sorted), return_index=True, return_inverse=True, return_counts=True, axis=axis)
