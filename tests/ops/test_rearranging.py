@@ -62,7 +62,47 @@ def test_worked_case(call, wanted):
     assert call().tolist() == wanted
 
 
+@pytest.mark.parametrize(
+    ("codes", "wanted"),
+    [
+        ((4, 0, 2), (4, 3, 2)),
+        ((-2, 1, 1), (2, 3, 4, 1, 1)),
+        ((2, -2), (2, 3, 4)),
+        ((0, -3), (2, 12)),
+        ((-3, -2), (6, 4)),
+        ((-4, 1, 2, -2), (1, 2, 3, 4)),
+        ((-1, 0, -4, -1, 2), (2, 3, 2, 2)),
+    ],
+)
+def test_relays_reshape_codes(codes, wanted):
+    x = counting(2, 3, 4)
+    np.testing.assert_array_equal(ops.reshape(x, shape=codes, allowzero=False, codes=True), counting(*wanted))
+    mirrored = ops.contrib_reverse_reshape(counting(4, 3, 2), newshape=codes[::-1])
+    np.testing.assert_array_equal(mirrored, counting(*wanted[::-1]))
+
+
+def test_reshape_codes_keep_symbolic_sizes():
+    n = opreg.Dim("n")
+    x = opreg.TensorType((n, 3, 4 * n), "int8")
+    assert ops.reshape.infer(x, shape=(-3, -4, -1, 2), codes=True).shape == (3 * n, 2 * n, 2)
+    assert ops.contrib_reverse_reshape.infer(x, newshape=(-1, 0)).shape == (3 * n, 4 * n)
+
+
+def test_a_layout_may_cut_an_axis_twice():
+    layouts = {"src_layout": "OI", "dst_layout": "OI2i2o3i"}
+    x = counting(4, 12)
+    wanted = built((2, 2, 2, 2, 3), lambda o, i, a, b, c: x[2 * o + b, 6 * i + 3 * a + c])
+    np.testing.assert_array_equal(ops.layout_transform(x, **layouts), wanted)
+    np.testing.assert_array_equal(ops.layout_transform(wanted, src_layout="OI2i2o3i", dst_layout="OI"), x)
+    np.testing.assert_array_equal(opreg.rules.Layout("OI2i2o3i", "OI").pack(x), wanted)
+    assert ops.layout_transform(M[:1, :2], **layouts).shape == (1, 1, 2, 2, 3)
+
+
 REFUSED = [
+    (lambda: ops.reshape(M, shape=(-2,)), "unless codes is set"),
+    (lambda: ops.reshape(M, shape=(2, -3), codes=True), "-3 finds too few axes"),
+    (lambda: ops.reshape(M, shape=(2, -4, 2, -1), codes=True), "-4 cannot split 3"),
+    (lambda: ops.reshape(M, shape=(2, -4, -1, -1), codes=True), "two sizes after it"),
     (lambda: ops.squeeze(M, axis=0), "axis 0 of x needs size 1, got 2"),
     (lambda: ops.reshape(M, shape=(4, -1)), r"\(2, 3\) cannot become \(4, -1\)"),
     (lambda: ops.reshape(M, shape=(0, -1)), "allowzero=False"),

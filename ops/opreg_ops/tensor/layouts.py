@@ -45,10 +45,12 @@ def _plan(attrs: LayoutTransformAttrs) -> tuple[rules.Layout | None, IndexMap]:
     if not (axes := "".join(dict.fromkeys(re.findall("[A-Z]", source)))):
         raise opreg.InvalidValueError(f"src_layout needs a capital letter for each axis, got {opreg.brief(source)}")
     packed = rules.Layout(target, axes)
-    terms = {axis: axis for axis in axes}
-    for axis, block in packed.blocks.items():
-        terms |= {axis: f"{axis} // {block}", axis.lower(): f"{axis} % {block}"}
-    text = f"lambda {', '.join(axes)}: [{', '.join(terms[letter] for letter in packed.letters)}]"
+    terms = []
+    for at, (letter, block) in enumerate(packed.parts):
+        inner = math.prod(size for other, size in packed.parts[at + 1 if block else 0 :] if other == letter.lower())
+        term = letter.upper() if inner == 1 else f"{letter.upper()} // {inner}"
+        terms.append(f"{term} % {block}" if block else term)
+    text = f"lambda {', '.join(axes)}: [{', '.join(terms)}]"
     return rules.Layout(source, axes), parse_index_map(text)
 
 

@@ -10,8 +10,8 @@ from opreg_ops.kernels.index import INDEX_DTYPES, check_holds
 
 # fmt: off
 __all__ = [
-    "ExpandDimsAttrs", "ReshapeAttrs", "ReshapeLikeAttrs", "ShapeOfAttrs", "SqueezeAttrs",
-    "expand_dims", "flatten", "reshape", "reshape_like", "shape_of", "size", "squeeze",
+    "ExpandDimsAttrs", "ReshapeAttrs", "ReshapeLikeAttrs", "ReverseReshapeAttrs", "ShapeOfAttrs", "SqueezeAttrs",
+    "contrib_reverse_reshape", "expand_dims", "flatten", "reshape", "reshape_like", "shape_of", "size", "squeeze",
 ]
 # fmt: on
 
@@ -27,14 +27,58 @@ def _check_fits(x: TensorType, shape: Sequence[DimLike], given: Sequence[DimLike
         raise opreg.ShapeError(f"shape {rules.format_shape(x.shape)} cannot become {rules.format_shape(given)}")
 
 
+_CODES = (
+    "-2 copies all the input's remaining axes, -3 merges its next two, and -4 splits its next one into the two sizes "
+    "that follow, of which one may be -1"
+)
+_ALLOWZERO = "A 0 is a size. If false, it copies the input's size on that axis."
+
+
 class ReshapeAttrs(Attrs):
     """Attributes of reshape."""
 
-    shape: Late[Shape] = field(ge=-1, doc="The new shape. One entry may be -1, for the size that is left.")
-    allowzero: bool = field(default=True, doc="A 0 is a size. If false, it copies the input's size on that axis.")
+    shape: Late[Shape] = field(ge=-4, doc="The new shape. One entry may be -1, for the size that is left.")
+    allowzero: bool = field(default=True, doc=_ALLOWZERO)
+    codes: bool = field(default=False, doc=f"Read Relay's codes in shape: {_CODES}.")
+
+    def __attrs_post_init__(self) -> None:
+        if not self.codes and any(isinstance(n, int) and n < -1 for n in self.shape):
+            raise opreg.InvalidValueError(
+                f"shape needs entries of at least -1 unless codes is set, got {rules.format_shape(self.shape)}"
+            )
+
+
+def _halves(size: DimLike, given: Sequence[DimLike]) -> list[DimLike]:
+    """Return the two sizes that follow a -4."""
+    if len(given) < 2 or min(given) < -1 or (-1 in given and max(given) < 1):
+        raise opreg.InvalidValueError(f"a -4 needs two sizes after it, or a size and -1, got {tuple(given)}")
+    halves = [size // max(given) if n == -1 else n for n in given]
+    rules.require(opreg.prove_eq(halves[0] * halves[1], size), f"-4 cannot split {size} into {tuple(given)}")
+    return halves
+
+
+def _decoded(entries: Sequence[DimLike], old: Sequence[DimLike], allowzero: bool) -> list[DimLike]:
+    """Spell out Relay's codes, each of which uses up some of the old axes. A -1 stays."""
+    todo, left, shape = list(entries), list(old), list[DimLike]()
+    while todo:
+        entry, used = todo.pop(0), 1
+        if entry >= -1 and (allowzero or entry > 0 or entry < 0):
+            shape.append(entry)
+        else:
+            used = {0: 1, -2: len(left), -3: 2, -4: 1}[int(entry)]
+            rules.require(used <= len(left), f"a {entry} finds too few axes left of {rules.format_shape(old)}")
+            if entry == -4:
+                shape += _halves(left[0], todo[:2])
+                del todo[:2]
+            else:
+                shape += [left[0] * left[1]] if entry == -3 else left[:used]
+        del left[:used]
+    return shape
 
 
 def _target(attrs: ReshapeAttrs, old: Sequence[DimLike]) -> list[DimLike]:
+    if attrs.codes:
+        return _decoded(attrs.shape, old, attrs.allowzero)
     if attrs.allowzero:
         return list(attrs.shape)
     rules.require(0 not in attrs.shape[len(old) :], f"a 0 in shape has no axis to copy, as x has rank {len(old)}")
@@ -83,6 +127,35 @@ def _either_size(entry: DimLike, total: DimLike, rest: DimLike, free: int) -> Di
 def reshape(attrs: ReshapeAttrs, x: np.ndarray) -> np.ndarray:
     """Give a tensor another shape with as many elements. By default a 0 in the shape is a size like any other."""
     return x.reshape([int(n) for n in _target(attrs, x.shape)])
+
+
+class ReverseReshapeAttrs(Attrs, type_key="relay.attrs.ReshapeAttrs"):
+    """Attributes of contrib_reverse_reshape."""
+
+    newshape: Several[int] = field(
+        ge=-4, doc=f"The new shape, read from its end. One entry may be -1, for the size that is left; {_CODES}."
+    )
+    allowzero: bool = field(default=False, doc=_ALLOWZERO)
+
+
+def _forward(attrs: ReverseReshapeAttrs, old: Sequence[DimLike]) -> ReshapeAttrs:
+    return ReshapeAttrs(shape=_decoded(attrs.newshape[::-1], old[::-1], attrs.allowzero)[::-1])
+
+
+def infer_reverse_reshape(attrs: ReverseReshapeAttrs, data: TensorType) -> TensorType:
+    return infer_reshape(_forward(attrs, data.shape), data)
+
+
+@opreg.register_op(
+    "contrib_reverse_reshape",
+    attrs=ReverseReshapeAttrs,
+    infer=infer_reverse_reshape,
+    mirrors=["relay.contrib_reverse_reshape", "relay.attrs.ReshapeAttrs"],
+    examples=[Example(TensorType((2, 3, 2), "int64"), newshape=(-1, 0))],
+)
+def contrib_reverse_reshape(attrs: ReverseReshapeAttrs, data: np.ndarray) -> np.ndarray:
+    """Reshape with Relay's codes, matching them to the data's axes from the last to the first."""
+    return np.asarray(reshape.compute(_forward(attrs, data.shape), data))
 
 
 class ReshapeLikeAttrs(Attrs, type_key="relay.attrs.ReshapeLikeAttrs"):
