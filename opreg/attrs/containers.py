@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opreg.attrs.kinds import Json, Kind
+from opreg.attrs.kinds import DTypeKind, Json, Kind
 from opreg.attrs.structural import Subgraph
 from opreg.errors import ArgumentError, InvalidValueError, OpregError, brief, suggest
 from opreg.limit import check_limit
@@ -89,7 +89,9 @@ class OptionalKind(Kind):
         self.choices = None if inner.choices is None else (*inner.choices, None)
 
     def convert(self, value: Any) -> Any:
-        return None if value is None else self.inner.convert(value)
+        # TVM writes the absence of a dtype as one of these names.
+        void = isinstance(value, str) and value in ("", "void") and isinstance(self.inner, DTypeKind)
+        return None if value is None or void else self.inner.convert(value)
 
     def encode(self, value: Any) -> Json:
         return None if value is None else self.inner.encode(value)

@@ -84,3 +84,10 @@ def test_relay_class_without_a_successor_keeps_its_fields(entry):
 @pytest.mark.parametrize("entry", RELAY, ids=lambda entry: entry["class"])
 def test_relay_type_key_is_found(entry):
     assert issubclass(opreg.get_attrs(entry["type_key"]), opreg.Attrs)
+
+
+@pytest.mark.parametrize("void", ["", "void", None])
+def test_tvms_void_dtype_is_none(void):
+    assert opreg.get_attrs("relay.attrs.DensePackAttrs")(out_dtype=void).out_dtype is None
+    with pytest.raises(opreg.OpregError, match="dtype"):
+        opreg.get_attrs("relay.attrs.SearchSortedAttrs")(dtype=void)

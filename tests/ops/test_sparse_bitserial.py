@@ -109,8 +109,9 @@ def test_bitserial(bits, unipolar):
     for form in weight, packed:
         assert_equal(ops.nn.bitserial_conv2d(data, form, **given), expected)
         images, taps = data.transpose(0, 2, 3, 1), np.moveaxis(form, (0, 1), (3, 2))
-        result = ops.nn.bitserial_conv2d(images, taps, data_layout="NHWC", kernel_layout="HWIO", **given)
-        assert_equal(result.transpose(0, 3, 1, 2), expected)
+        for layout in {"kernel_layout": "HWIO"}, {}:
+            result = ops.nn.bitserial_conv2d(images, taps, data_layout="NHWC", **layout, **given)
+            assert_equal(result.transpose(0, 3, 1, 2), expected)
     data, weight = data[..., 0, 0], weight[..., 0, 0]
     expected = by_planes(np.inner, data, weight, bits, unipolar)
     for form in weight, ops.nn.bitpack(weight, bits=bits[1], bit_axis=1, pack_type="uint16"):

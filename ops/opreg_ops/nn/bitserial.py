@@ -105,7 +105,9 @@ class BinaryConv2DAttrs(Attrs, type_key="relay.attrs.BinaryConv2DAttrs"):
     activation_bits: int = field(default=1, ge=1, le=8, doc="How many of each input's lowest bits count.")
     weight_bits: int = field(default=1, ge=1, le=8, doc="How many of each weight's lowest bits count.")
     data_layout: Literal["NCHW", "NHWC"] = field(default="NCHW", doc="The layout of the data and the result.")
-    kernel_layout: Literal["OIHW", "HWIO", "OHWI", "HWOI"] = field(default="OIHW", doc="The layout of the weight.")
+    kernel_layout: Literal["OIHW", "HWIO", "OHWI", "HWOI"] = field(
+        default="OIHW", doc="The layout of the weight. Beside NHWC data the default stands for HWIO, as in TVM."
+    )
     pack_dtype: opreg.OptionalDType = field(default=None, dtypes=_WORDS, doc=_PACK_DTYPE)
     out_dtype: opreg.OptionalDType = field(
         default=None, dtypes=_SUMS, doc="The dtype of the sums, which wrap. None is int16."
@@ -165,8 +167,12 @@ def _sum_dtype(attrs: BinaryConv2DAttrs) -> np.dtype:
     return np.dtype(np.int16) if attrs.out_dtype is None else attrs.out_dtype
 
 
+def _kernel_layout(attrs: BinaryConv2DAttrs) -> str:
+    return "HWIO" if (attrs.data_layout, attrs.kernel_layout) == ("NHWC", "OIHW") else attrs.kernel_layout
+
+
 def infer_bitserial_conv2d(attrs: BinaryConv2DAttrs, data: TensorType, weight: TensorType) -> TensorType:
-    layout, order = rules.Layout(attrs.data_layout, "NCHW"), attrs.kernel_layout
+    layout, order = rules.Layout(attrs.data_layout, "NCHW"), _kernel_layout(attrs)
     batch, channels, *sizes = layout.unpack_shape(data.shape)
     plain = ("channels" if attrs.channels is None else attrs.channels, channels, *attrs.kernel_size)
     _check_operands(attrs, data, weight, [plain["OIHW".index(axis)] for axis in order], order.index("I"), 4)
@@ -192,12 +198,12 @@ def infer_bitserial_conv2d(attrs: BinaryConv2DAttrs, data: TensorType, weight: T
 def bitserial_conv2d(attrs: BinaryConv2DAttrs, data: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Convolve over the lowest bits of the data and the weight."""
     if weight.ndim > 4:
-        weight = _unpacked(weight, attrs.kernel_layout.index("I"), 4)
+        weight = _unpacked(weight, _kernel_layout(attrs).index("I"), 4)
     weight = _low_bits(weight, attrs.weight_bits, unipolar=attrs.unipolar)
     layout = rules.Layout(attrs.data_layout, "NCHW")
     data, weight = (
         _low_bits(layout.unpack(data), attrs.activation_bits),
-        rules.Layout(attrs.kernel_layout, "OIHW").unpack(weight),
+        rules.Layout(_kernel_layout(attrs), "OIHW").unpack(weight),
     )
     window = Window.of(attrs.kernel_size, attrs.strides, padding=attrs.padding)
     return layout.pack(conv(data, weight, window, dtype=_sum_dtype(attrs)))
