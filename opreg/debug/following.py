@@ -12,7 +12,7 @@ import numpy as np
 
 from opreg.debug.encodings import Decoded, Dumped, Reader, epsilon
 from opreg.debug.explaining import Inquiry
-from opreg.debug.measures import Difference, Errors, Tolerance, confinement
+from opreg.debug.measures import Errors, Tolerance, confinement, measure
 from opreg.debug.results import TensorResult
 from opreg.debug.segments import Call, Held, Segment, fresh_sizes
 from opreg.errors import OpregError, ShapeError
@@ -24,6 +24,7 @@ from opreg.ops.late import dim_names
 from opreg.text import counted
 
 MOST_EXPLAINED = 10
+_NHWC_HINT = "if the whole dump has channels last, pass --layout NHWC"
 
 
 class Follower:
@@ -130,12 +131,11 @@ class Follower:
         )
 
     def _measured(self, name: str, held: Held, own: np.ndarray, reference: np.ndarray, dumped: Dumped) -> TensorResult:
-        def errors(expected: np.ndarray, got: Decoded) -> Errors | None:
-            fits = got.array.shape == expected.shape
-            return Difference(expected, got, self.tolerance, held.depth).errors() if fits else None
+        def errors(expected: np.ndarray) -> Errors | None:
+            return measure(expected, dumped.decoded(expected), self.tolerance, held.depth)
 
         got, node = dumped.decoded(reference), held.value.producer
-        accumulated = errors(reference, got)
+        accumulated = errors(reference)
         both = {"reference": reference, "dump": got.array}
         return TensorResult(
             name=name,
@@ -148,7 +148,7 @@ class Follower:
             nan={key: int(np.count_nonzero(np.isnan(array))) for key, array in both.items()},
             inf={key: int(np.count_nonzero(np.isinf(array))) for key, array in both.items()},
             accumulated=accumulated,
-            own=None if not held.comparable else accumulated if own is reference else errors(own, dumped.decoded(own)),
+            own=None if not held.comparable else accumulated if own is reference else errors(own),
         )
 
     def _look_into(self, result: TensorResult, inquiry: Inquiry) -> None:
@@ -163,6 +163,8 @@ class Follower:
             self._refuse_size(result, inquiry)
         if difference is not None and (place := confinement(difference.wrong(inquiry.noise))):
             result.notes.append(place)
+        if self.faults == 1 and any("result stored in NHWC" in found.text for found in inquiry.explanations):
+            result.notes.append(_NHWC_HINT)
         if len(result.suspects) > 1 and not inquiry.explanations:
             result.notes.append(
                 f'the cause is in one of {len(result.suspects)} nodes from "{result.suspects[0]}" on, '
@@ -186,6 +188,7 @@ class Follower:
             raise ShapeError(
                 f'{inquiry.dumped.place}: has {found}, but "{result.name}" ({result.op}) has shape {own.shape}'
                 + f", which is {needed}" * raw
+                + f"; {_NHWC_HINT}" * (own.ndim == 4 and _permuted(array.shape, own.shape))
             )
 
 

@@ -38,7 +38,11 @@ def _typical(array: np.ndarray) -> float:
     sample = np.abs(widened(array.flat[:: array.size // 4093 | 1]))
     sample = sample[np.isfinite(sample) & (sample > 0)]
     # The cap keeps an attention mask's huge entries from hiding every other error.
-    return min(float(np.sqrt(np.mean(sample**2))), 1000 * float(np.quantile(sample, 0.1))) if sample.size else 0.0
+    return (
+        min(float(np.sqrt(np.mean(sample**2))), 1000 * float(np.sort(sample)[sample.size // 10]))
+        if sample.size
+        else 0.0
+    )
 
 
 def widened(array: np.ndarray) -> np.ndarray:
@@ -74,7 +78,10 @@ class Difference:
             self.expected = np.asarray(np.clip(self.expected, *got.bounds))
         self.distance = np.asarray(np.abs(self.got - self.expected))
         """Infinite where one side is NaN or infinite and the other is not the same."""
-        if not np.isfinite(self.distance).all():
+        self.magnitude = np.asarray(np.abs(self.expected))
+        self.all_finite = math.isfinite(self.distance.max(initial=0))
+        if not self.all_finite:
+            self.magnitude = np.nan_to_num(self.magnitude, posinf=0)
             same = (self.got == self.expected) | (np.isnan(self.got) & np.isnan(self.expected))
             self.distance = np.where(same, 0, np.where(np.isnan(self.distance), np.inf, self.distance))
         if epsilon(got.precision) > epsilon(expected.dtype):
@@ -84,30 +91,42 @@ class Difference:
         elif not epsilon(expected.dtype):
             # float64 does not tell all 64-bit integers apart.
             self.distance[(self.distance == 0) & (expected != got.array)] = 1
-        magnitude = np.nan_to_num(np.abs(self.expected), posinf=0)
         step = 0 if got.step is None or tolerance.atol is not None else got.step
-        self.allowed = np.asarray(self.atol + self.rtol * magnitude + step)
+        self.allowed = np.asarray(self.atol + step + self.rtol * self.magnitude)
 
     def wrong(self, noise: np.ndarray | float = 0) -> np.ndarray:
         """Mark the elements that are beyond the tolerance, widened by `noise`."""
         return np.asarray(self.distance > self.allowed + noise)
 
     def errors(self) -> Errors:
-        finite = np.isfinite(self.expected) & np.isfinite(self.got)
-        distance = np.where(finite, self.distance, 0)
-        relative = np.where(finite & (self.expected != 0), distance / np.abs(self.expected), 0)
-        excess = float(np.where(self.distance > 0, self.distance / self.allowed, 0).max(initial=0))
+        distance, expected, got = self.distance, self.expected, self.got
+        if not self.all_finite:
+            finite = np.isfinite(expected) & np.isfinite(got)
+            distance, expected, got = (np.where(finite, array, 0) for array in (distance, expected, got))
+        relative = np.divide(distance, self.magnitude, out=np.zeros(distance.shape), where=self.magnitude > 0)
+        # fmax passes over the 0/0 of an exact match under a tolerance of 0.
+        excess = float(np.fmax.reduce(self.distance / self.allowed, axis=None, initial=0))
         count = int(np.count_nonzero(self.wrong()))
         return Errors(
             *_largest(distance),
             *_largest(relative),
-            _cosine(self.expected[finite], self.got[finite]),
+            _cosine(expected, got),
             count,
             count / max(distance.size, 1),
             excess if math.isfinite(excess) else None,
             self.rtol,
             self.atol,
         )
+
+
+def measure(expected: np.ndarray, got: Decoded, tolerance: Tolerance, depth: int) -> Errors | None:
+    """Return the errors, or None if the shapes differ."""
+    if got.array.shape != expected.shape:
+        return None
+    # Weights are large and mostly equal, and a Difference takes ten times their memory.
+    if got.array.dtype == expected.dtype and np.array_equal(got.array, expected):
+        return Errors(0.0, None, 0.0, None, 1.0, 0, 0.0, 0.0, *tolerance.settled(expected, got, depth))
+    return Difference(expected, got, tolerance, depth).errors()
 
 
 def _largest(errors: np.ndarray) -> tuple[float, tuple[int, ...] | None]:

@@ -163,8 +163,9 @@ class Comparison:
         files = {"inputs.npz": feeds, "expected.npz": {name: own}, "actual.npz": {name: actual}}
         with about_file(folder) as path:
             path.mkdir(parents=True, exist_ok=True)
-            if not (path / "graph.opreg").exists() and any((path / file).exists() for file in files):
-                raise FileError(f"already holds one of {', '.join(files)}; name a new folder")
+            there = [file for file in ("graph.opreg", *files) if (path / file).exists()]
+            if 0 < len(there) <= len(files):
+                raise FileError(f"holds {there[0]}, which is no part of an earlier report; name a new folder")
         graph.save(path / "graph.opreg")
         for file, arrays in files.items():
             with writing_npz(path / file) as add:

@@ -267,6 +267,8 @@ def test_the_command():
     assert (code, report["first_divergence"], len(report["tensors"])) == (1, "net/pool:0", 7)
     assert report["explanations"] == ["matches with count_include_pad=True"]
 
+    net().save("graph.opreg")
+    assert "no part of an earlier report" in refusal(*start, "bad.npz", "--reduce", ".")
     assert [node.op.name for node in opreg.load("bug/graph.opreg").nodes] == ["nn.avg_pool2d"]
     reduced = "compare", "bug/graph.opreg", "-i", "bug/inputs.npz", "--against"
     printed(*reduced, "bug/expected.npz")

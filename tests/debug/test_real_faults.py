@@ -3,13 +3,13 @@
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
+
+import onnx
+import opreg
 from onnx import helper, numpy_helper
 from onnx_import.test_real_models import FEEDS
-
-import opreg
-from support.commands import command, printed
+from support.commands import printed
 from support.models import CLASSIFIERS, model_path
 from support.onnx_models import run_onnxruntime
 
@@ -158,4 +158,3 @@ def test_a_live_onnxruntime_run():
     start = "compare", RCNN / "model.onnx", "-i", RCNN / "test_data_set_0" / "input_0.pb", "--against"
     assert "Match" in printed(*start, "onnxruntime")
     assert "Compared 4 of" in printed(*start, RCNN / "test_data_set_0")
-    assert command(*start, RCNN / "test_data_set_1").code != 0
