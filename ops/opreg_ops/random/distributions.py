@@ -67,10 +67,9 @@ def uniform(attrs: UniformAttrs, key: np.ndarray, low: np.ndarray, high: np.ndar
     mirrors=["relay.random.normal", "relay.attrs.NormalAttrs"],
     examples=[Example(KEY, _SCALAR, _SCALAR, out_shape=(2, 3))],
 )
-def normal(attrs: NormalAttrs, key: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def normal(attrs: UniformAttrs, key: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the next key, and normally distributed values from the sine half of the Box-Muller transform."""
-    shape: tuple[int, ...] = attrs.out_shape
-    key, (radial, angular) = _fractions(key, (2, *shape), _dtype(attrs))
+    key, (radial, angular) = _fractions(key, (2, *attrs.out_shape), _dtype(attrs))
     standard = np.sqrt(-2 * np.log(1 - radial)) * np.sin(2 * np.pi * angular)
     return key, standard * scale.astype(standard.dtype) + mean.astype(standard.dtype)
 

@@ -61,14 +61,14 @@ def activated(act: ActParams, x: Value) -> Value:
     """Add the node for an activation, if there is one."""
     if act.act_type is ActType.NO_ACT:
         return x
-    result: Value
     if act.slope is not None:
         rules.check_dtype(x.type, "the result of a layer with PRELU", "float")
-        if len(act.slope) == 1:
-            result = ops.nn.leakyrelu(x, alpha=act.slope[0])
-        else:
-            result = ops.nn.prelu(x, np.array(act.slope, x.type.dtype), axis=Axis.NUMCH.of(x.type.rank))
-        return result
+        sloped: Value = (
+            ops.nn.leakyrelu(x, alpha=act.slope[0])
+            if len(act.slope) == 1
+            else ops.nn.prelu(x, np.array(act.slope, x.type.dtype), axis=Axis.NUMCH.of(x.type.rank))
+        )
+        return sloped
     calls: dict[ActType, tuple[str, dict[str, float | None]]] = {
         ActType.RELU: ("nn.relu", {}),
         ActType.RELU6: ("clip", {"min": 0, "max": 6}),
@@ -80,5 +80,5 @@ def activated(act: ActParams, x: Value) -> Value:
         ActType.GELU: ("nn.gelu", {}),
     }
     name, keywords = calls[act.act_type]
-    result = opreg.get_op(name)(x, **{key: value for key, value in keywords.items() if value is not None})
+    result: Value = opreg.get_op(name)(x, **{key: value for key, value in keywords.items() if value is not None})
     return result
