@@ -6,9 +6,9 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import onnx
 from onnx.defs import OpSchema
 
+import onnx
 import opreg
 from opreg import FormatError, Value, brief
 from opreg_onnx.protos import text_of
@@ -74,7 +74,7 @@ def function_body(
     except Exception as error:
         raise FormatError(f"ONNX gives no function body for this node: {error}") from None
     if not body:
-        raise FormatError("ONNX gives no function body for these attributes and inputs")
+        raise FormatError("ONNX gives no function body for these attributes and input types; it may need fixed sizes")
     return onnx.FunctionProto.FromString(body)
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, lru_cache
 
-import onnx
 from onnx.defs import OpSchema
 
+import onnx
 import opreg
 from opreg_onnx.protos import text_of
 from opreg_onnx.registry import Adapter, find_adapter, plain_domain
@@ -37,6 +37,8 @@ def refusal(domain: str, op_type: str) -> str | None:
     """Return the kind of operator that is out of scope, if this is one."""
     if domain or op_type == "ReverseSequence":
         return _REFUSED_DOMAINS.get(domain)
+    if op_type.startswith("Optional"):
+        return "optional types"
     return next((kind for word, kind in _REFUSED_WORDS.items() if word in op_type), None)
 
 

@@ -2,15 +2,16 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
-from onnx import helper, numpy_helper
 
+import onnx
 import opreg
 import opreg_onnx
-from opreg_onnx import from_onnx, register_adapter
+from onnx import helper, numpy_helper
+from opreg_onnx import coverage, from_onnx, register_adapter
 from support.onnx_models import assert_same, check_model, make_model, one_node
 
 X = np.arange(6, dtype="float32").reshape(2, 3)
@@ -203,3 +204,9 @@ def test_backend():
     assert_same([*results, *backend.run_node(model.graph.node[0], [X, X[0]])], [X - X[0]] * 4)
     assert backend.is_compatible(model) and not backend.is_compatible(one_node("SequenceConstruct", [X], 13)[0])
     assert backend.supports_device("CPU") and not backend.supports_device("CUDA")
+
+
+def test_the_table_of_operators_is_fresh_and_complete():
+    page = coverage.page()
+    assert page == (Path(__file__).parents[2] / "docs" / "onnx-operators.md").read_text()
+    assert "not supported" not in page

@@ -23,6 +23,12 @@ def tokens(*shape):
     return feeds
 
 
+def phonemes(count):
+    # With no noise the speech is the same in every run.
+    scales = np.array([0, 1, 0], "float32")
+    return lambda rng: {"input": rng.integers(1, 100, (1, count)), "input_lengths": np.array([count]), "scales": scales}
+
+
 def file_bytes(batch):
     return lambda rng: {"bytes": rng.integers(0, 257, (batch, 2048), "int32")}
 
@@ -52,8 +58,15 @@ def test_one_import_runs_at_two_sizes(name):
         feeds = make(np.random.default_rng(0))
         expected = run_onnxruntime(model_path(name), feeds)
         assert_same(list(graph.run(feeds).values()), expected, rtol=1e-3, atol=1e-4)
-        unresolved = check_types(graph, feeds)
-        assert not unresolved or name == "silero-vad"
+        assert check_types(graph, feeds) == []
+
+
+def test_speech_whose_length_depends_on_data():
+    graph = opreg.load(model_path("piper"))
+    for count in (3, 25):
+        feeds = phonemes(count)(np.random.default_rng(0))
+        assert_same(list(graph.run(feeds).values()), run_onnxruntime(model_path("piper"), feeds), 1e-3, 1e-3)
+        assert "output" in check_types(graph, feeds)
 
 
 @pytest.mark.parametrize("name", CLASSIFIERS)

@@ -19,7 +19,10 @@ _IN_WHEELS = {
     "magika": ("magika==1.0.3", "magika/models/standard_v3_3/model.onnx"),
     "silero-vad": ("silero-vad==6.3", "silero_vad/data/silero_vad.onnx"),
 }
-_ON_HUB = {"minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")}
+_ON_HUB = {
+    "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+}
 _LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
 CLASSIFIERS = sorted(path.stem.removeprefix("light_") for path in _LIGHT.glob("*.onnx"))
 

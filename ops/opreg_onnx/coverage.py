@@ -1,0 +1,43 @@
+"""Lists the operators that the importer supports. `python -m opreg_onnx.coverage` prints the manual's page."""
+
+from collections import defaultdict
+
+import onnx
+from opreg_onnx.operators import find_conversion, refusal
+from opreg_onnx.registry import Adapter
+
+OLDEST = 7
+"""The first opset that is supported in full."""
+
+_HEAD = f"""# ONNX operators
+
+The default domain, from opset {OLDEST} on. `python -m opreg_onnx.coverage` writes this page.
+[ONNX](onnx.md) describes the importer.
+
+| operator | versions | imported by |
+|---|---|---|
+"""
+
+
+def _route(name: str, version: int) -> str:
+    if conversion := find_conversion("", name, version):
+        return "adapter" if isinstance(conversion, Adapter) else "function body"
+    return f"out of scope: {kind}" if (kind := refusal("", name)) else "not supported"
+
+
+def page() -> str:
+    """Return a Markdown table of every version of every operator, with how it is imported."""
+    versions = defaultdict(list)
+    for schema in onnx.defs.get_all_schemas_with_history():
+        if not schema.domain:
+            versions[schema.name].append(schema.since_version)
+    rows = defaultdict(list)
+    for name, numbers in sorted(versions.items()):
+        first = max((number for number in numbers if number <= OLDEST), default=0)
+        for number in sorted(number for number in numbers if number >= first):
+            rows[name, _route(name, max(number, OLDEST))].append(str(number))
+    return _HEAD + "".join(f"| {name} | {', '.join(numbers)} | {route} |\n" for (name, route), numbers in rows.items())
+
+
+if __name__ == "__main__":
+    print(page(), end="")

@@ -1,0 +1,49 @@
+"""ONNX's node cases pass, but for those in expected_failures.toml."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import opreg
+from support.node_cases import load_cases, run_case
+
+GROUPS = tomllib.loads(Path(__file__).with_name("expected_failures.toml").read_text())["group"]
+EXPECTED = {name: group for group in GROUPS for name in group["cases"]}
+SHARDS = 8
+
+
+def failures(shard, form, skipped=()):
+    found = {}
+    for name in sorted(load_cases().keys() - EXPECTED.keys())[shard::SHARDS]:
+        try:
+            if not name.startswith(skipped):
+                run_case(load_cases()[name], form)
+        except (AssertionError, opreg.OpregError) as error:
+            found[name] = str(error)
+    return found
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_no_pass_is_lost(shard):
+    assert failures(shard, "declared") == {}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.parametrize("form", ["symbolic", "constant"])
+def test_with_inputs_declared_otherwise(form, shard):
+    # ONNX writes this operator's function body only for weights of a fixed shape.
+    assert failures(shard, form, ("test_causal_conv_with_state",) if form == "symbolic" else ()) == {}
+
+
+# A random case can match by chance.
+@pytest.mark.parametrize("name", [name for name in EXPECTED if "bernoulli" not in name])
+def test_expected_failure(name):
+    with pytest.raises(opreg.UnsupportedError if EXPECTED[name]["refused"] else AssertionError):
+        run_case(load_cases()[name])
+
+
+def test_the_manual_gives_the_score():
+    total = len(load_cases())
+    assert f"{total - len(EXPECTED):,} of {total:,}" in (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
