@@ -12,7 +12,7 @@ from opreg_onnx.registry import NodeInfo, Shapes, register_adapter
 if TYPE_CHECKING:
     import onnx
 
-__all__ = ["NodeInfo", "from_onnx", "read", "register_adapter"]
+__all__ = ["NodeInfo", "from_onnx", "read", "register_adapter", "to_onnx"]
 
 
 def _require_onnx() -> None:
@@ -34,6 +34,16 @@ def read(path: str | os.PathLike[str], shapes: Shapes | None = None) -> opreg.Gr
     from opreg_onnx.model import convert_file
 
     return convert_file(path, shapes)
+
+
+def to_onnx(graph: opreg.Graph) -> "onnx.ModelProto":
+    """Convert a graph to a model. One UnsupportedError names all the ops and attributes with no exact counterpart."""
+    _require_onnx()
+    from opreg_onnx.export import write_model
+
+    if not isinstance(graph, opreg.Graph):
+        raise opreg.ArgumentError(f"to_onnx needs a Graph, got {opreg.brief(graph)}")
+    return write_model(graph)
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -26,12 +26,8 @@ def _as_in_tvm(attrs: SlidingAttrs, x: TensorType, kernel: Sequence[opreg.DimLik
     """Return TVM's keywords for a window, if it has up to three axes and the padding is known now."""
     if not x.has_rank or not 1 <= len(kernel) == x.rank - 2 <= 3:
         return None
-    window = attrs.window(kernel)
-    if attrs.same:
-        sizes = [1 if slide.stride == 1 else size for slide, size in zip(window.slides, x.shape[2:])]
-        if not rules.known(*sizes, *kernel):
-            return None
-        window = attrs.placed(kernel, [int(size) for size in sizes])
+    if (window := attrs.fixed_window(kernel, x.shape[2:])) is None:
+        return None
     _, strides, dilation, begin, end, _ = zip(*window.slides)
     return {"strides": strides, "dilation": dilation, "padding": begin + end}
 

@@ -65,11 +65,17 @@ class RNNAttrs(Attrs):
         """The number of passes over the sequence."""
         return 2 if self.direction == "bidirectional" else 1
 
-    def functions(self) -> list[Activation]:
-        """Return the activations of all directions, with their parameters."""
+    def _entries(self) -> list[tuple[Callable[..., np.ndarray], tuple[float, ...]]]:
+        return [_ACTIVATIONS[name] for name in self.activations or self.usual * self.directions]
+
+    def parameters(self) -> list[tuple[float, ...]]:
+        """Return the alpha and beta of each activation, as far as it takes them."""
         given = iter(self.activation_alpha), iter(self.activation_beta)
-        entries = (_ACTIVATIONS[name] for name in self.activations or self.usual * self.directions)
-        return [partial(function, *map(next, given, defaults)) for function, defaults in entries]
+        return [tuple(map(next, given, defaults)) for _, defaults in self._entries()]
+
+    def functions(self) -> list[Activation]:
+        """Return the activations of all directions."""
+        return [partial(function, *given) for (function, _), given in zip(self._entries(), self.parameters())]
 
     def clipped(self, gate: np.ndarray) -> np.ndarray:
         """Apply `clip`."""

@@ -58,6 +58,14 @@ class SlidingAttrs(DilatedAttrs):
         window = self.window(kernel)
         return window.same(sizes, lower=self.auto_pad == "SAME_LOWER") if self.same else window
 
+    def fixed_window(self, kernel: Sizes, sizes: Sizes) -> Window | None:
+        """Return what `placed` will, if that is known before the run."""
+        window = self.window(kernel)
+        if not self.same:
+            return window
+        deciding = [1 if slide.stride == 1 else size for slide, size in zip(window.slides, sizes)]
+        return self.placed(kernel, [int(size) for size in deciding]) if rules.known(*deciding, *kernel) else None
+
     def output_sizes(self, kernel: Sizes, sizes: Sizes) -> tuple[DimLike, ...]:
         """Return the number of window positions along each axis."""
         window = self.window(kernel)

@@ -1,0 +1,112 @@
+"""Converters for convolutions and pools. ONNX has its channels first, so other layouts are transposed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import opreg
+from opreg import UnsupportedError, rules
+from opreg_onnx.export.builder import Tensor
+from opreg_onnx.export.writer import Call, converts
+from opreg_ops.kernels.window import Window
+from opreg_ops.nn.pool import pool_window
+from opreg_ops.spatial import layout_of
+
+
+def _orders(c: Call, field: str, leading: str) -> tuple[str, str]:
+    layout = layout_of(getattr(c.attrs, field), leading)
+    if layout.blocks:
+        raise c.refusal(field)
+    return layout.text, layout.plain
+
+
+def unpacked(c: Call, x: Tensor, field: str = "layout", leading: str = "NC") -> Tensor:
+    """Transpose a tensor from the layout that a field names to the plain one."""
+    given, plain = _orders(c, field, leading)
+    return x.transposed(map(given.index, plain))
+
+
+def packed(c: Call, x: Tensor, field: str = "layout") -> Tensor:
+    """Transpose a plain result to the op's `out_layout`, or else to the layout that a field names."""
+    wanted, plain = _orders(c, "out_layout" if getattr(c.attrs, "out_layout", None) else field, "NC")
+    return x.transposed(map(plain.index, wanted))
+
+
+def _names(pattern: str) -> list[str]:
+    return [pattern.format(rank) for rank in (1, 2, 3)]
+
+
+def _window_attributes(attrs: Any) -> dict[str, Any]:
+    """Return ONNX's attributes for one of TVM's windows."""
+    return {"strides": attrs.strides, "pads": attrs.padding, "dilations": attrs.dilation}
+
+
+@converts(*_names("nn.conv{}d"), *_names("nn.conv{}d_transpose"))
+def conv(c: Call, data: Tensor, weight: Tensor) -> Tensor:
+    transposed, given = c.name.endswith("transpose"), _window_attributes(c.attrs) | {"group": c.attrs.groups}
+    x, w = unpacked(c, data, "data_layout"), unpacked(c, weight, "kernel_layout", "IO" if transposed else "OI")
+    if transposed:
+        y = c.op("ConvTranspose", x.astype(c.dtype), w.astype(c.dtype), output_padding=c.attrs.output_padding, **given)
+    elif {x.dtype.name, w.dtype.name} <= {"int8", "uint8"} and c.dtype.kind in "iu" and c.dtype.itemsize <= 4:
+        y = c.op("ConvInteger", x, w, **given)
+    else:
+        y = c.op("Conv", x.astype(c.dtype), w.astype(c.dtype), **given)
+    return packed(c, y, "data_layout")
+
+
+def check_pool(c: Call, window: Window, sizes: Sequence[opreg.DimLike]) -> None:
+    """Refuse a pool that onnxruntime would, given its result's spatial sizes, and choose an opset for it."""
+    if 0 in sizes:
+        raise UnsupportedError("the window is larger than the padded input")
+    for slide in window.slides:
+        if max(slide.begin, slide.end) >= slide.kernel:
+            raise UnsupportedError(f"padding must be shorter than the kernel {window.kernel}")
+        if slide.ceil_mode and slide.end + slide.stride > slide.span:
+            # Earlier opsets keep a last window that begins in the padding.
+            c.builder.model.require(22)
+
+
+@converts(*_names("nn.max_pool{}d"), *_names("nn.avg_pool{}d"))
+def pool(c: Call, data: Tensor) -> Tensor:
+    attrs, x = c.attrs, unpacked(c, data)
+    window = pool_window(attrs)
+    check_pool(c, window, window.output_shape(x.shape[2:]) if x.type.has_rank else ())
+    given = _window_attributes(attrs) | {"kernel_shape": attrs.pool_size, "ceil_mode": attrs.ceil_mode}
+    if "max" in c.name:
+        return packed(c, x.to("MaxPool", **given))
+    return packed(c, x.to("AveragePool", count_include_pad=attrs.count_include_pad, **given))
+
+
+@converts(*_names("nn.adaptive_avg_pool{}d"), *_names("nn.adaptive_max_pool{}d"))
+@converts("nn.global_avg_pool2d", "nn.global_max_pool2d")
+def adaptive_pool(c: Call, data: Tensor) -> Tensor:
+    x, bins, op_type = unpacked(c, data), c.attrs.output_size, "MaxPool" if "max" in c.name else "AveragePool"
+    if not bins:
+        return packed(c, x)
+    if set(bins) == {1}:
+        return packed(c, x.to(f"Global{op_type}"))
+    sizes = x.shape[2:]
+    if not rules.known(*sizes) or any(size % count for size, count in zip(sizes, bins)):
+        raise UnsupportedError(f"output_size={bins} must divide the sizes {rules.format_shape(sizes)} before the run")
+    kernel = [size // count for size, count in zip(sizes, bins)]
+    return packed(c, x.to(op_type, kernel_shape=kernel, strides=kernel))
+
+
+@converts("nn.depth_to_space")
+def depth_to_space(c: Call, data: Tensor) -> Tensor:
+    return packed(c, unpacked(c, data).to("DepthToSpace", blocksize=c.attrs.block_size, mode=c.attrs.mode))
+
+
+@converts("nn.space_to_depth")
+def space_to_depth(c: Call, data: Tensor) -> Tensor:
+    x, cells = unpacked(c, data), c.attrs.block_size**2
+    y = x.to("SpaceToDepth", blocksize=c.attrs.block_size)
+    if c.attrs.mode == "CRD":
+        y = y.to("Gather", y.size(1).counted().to("Reshape", [cells, -1]).transposed([1, 0]).reshaped([-1]), axis=1)
+    return packed(c, y)
+
+
+@converts("nn.pixel_shuffle")
+def pixel_shuffle(c: Call, x: Tensor) -> Tensor:
+    images = x if x.rank == 4 else x.reshaped([opreg.dim_product(x.shape[:-3]), *x.shape[-3:]])
+    y = images.to("DepthToSpace", blocksize=c.attrs.upscale_factor, mode="CRD")
+    return y if x.rank == 4 else y.reshaped(c.node.outputs[0].type.shape)
