@@ -117,7 +117,8 @@ def carried_over(call: Call, sibling: AnyOp) -> Call | None:
     """Return the nearest call of a sibling, or None if there is none.
 
     Attributes go by name. Either op may hold a function that says what else to do, under the op attribute
-    "as:<sibling>" or "from:<op>". It takes the attrs and the input arrays, and returns an Example or None.
+    "as:<sibling>" or "from:<op>". It takes the attrs and the input arrays, and returns None, an Example, or an
+    Example and a function to apply to the sibling's result.
     """
     attrs = call.op.make_attrs(call.keywords)
     values, keywords = attrs.field_values(), {}
@@ -126,10 +127,14 @@ def carried_over(call: Call, sibling: AnyOp) -> Call | None:
             with suppress(OpregError):
                 keywords[info.name] = info.kind.convert(values[info.name])
     inputs: list[Any] = list(call.inputs)
+    finish: list[Any] = []
     if adapt := call.op.get_attr(f"as:{sibling.name}") or sibling.get_attr(f"from:{call.op.name}"):
         if (example := adapt(attrs, *inputs)) is None:
             return None
+        example, *finish = example if isinstance(example, tuple) else (example,)
         inputs, keywords = list(example.inputs), keywords | example.attrs
     while inputs and inputs[-1] is None:
         inputs.pop()
-    return Call(sibling, arrange(sibling.inputs, inputs, as_array), sibling.make_attrs(keywords).field_values())
+    return Call(
+        sibling, arrange(sibling.inputs, inputs, as_array), sibling.make_attrs(keywords).field_values(), *finish
+    )

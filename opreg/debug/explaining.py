@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from opreg.errors import OpregError
 from opreg.graph.graph import Graph
 from opreg.graph.values import Node, Value
 from opreg.shapes.dtypes import dtype_kind
+from opreg.shapes.types import MAX_CONTENTS
 
 # Rounding is off by 0.29 of a gap on average. Nudges are several times that, as a few must stand for its worst case.
 _NUDGE, _TRIALS = 1.5, 5
@@ -62,9 +64,9 @@ class Inquiry:
         return Difference(result, got, self.tolerance, self.depth) if got.array.shape == result.shape else None
 
     def within_rounding(self) -> bool:
-        """Say whether the dump's own rounding of the segment's inputs accounts for the difference."""
+        """Say whether the rounding of dumped inputs, or of the tensors inside the segment, accounts for the error."""
         rounded = [(value, held.grain) for value, held in self.segment.given.items() if held.grain is not None]
-        if not rounded:
+        if not rounded and len(self.segment.suspects) < 2:
             return False
         random, own, difference = np.random.default_rng(0), widened(self.own), self.difference(self.own)
         moved = np.zeros(own.shape)
@@ -75,11 +77,13 @@ class Inquiry:
             for sign in (1, -1):
                 try:
                     changes = {v: np.asarray(arrays[v] + sign * by).astype(v.dtype) for v, by in nudges.items()}
-                    result = self.segment.run(changes)[self.segment.output]
+                    result = self.segment.run(changes, partial(_rounded_otherwise, random))[self.segment.output]
                 except OpregError:
                     continue
                 if result.shape != own.shape:
-                    return True
+                    if rounded or difference is None:
+                        return True
+                    continue
                 same = (result == own) | (np.isnan(own) & np.isnan(widened(result)))
                 moved = np.maximum(moved, np.where(same, 0, np.nan_to_num(np.abs(widened(result) - own), nan=np.inf)))
         if epsilon(self.own.dtype):
@@ -147,3 +151,15 @@ class Inquiry:
         difference = self.difference(result)
         noise = self.noise if np.shape(self.noise) == result.shape else float(np.median(self.noise))
         return difference is not None and not difference.wrong(noise).any()
+
+
+def _rounded_otherwise(random: np.random.Generator, array: np.ndarray) -> np.ndarray:
+    """Move a computed tensor's last bits, as another order of summation would."""
+    # Small tensors tend to be shape arithmetic, and round numbers to be exact. Both are the same on any device.
+    if dtype_kind(array.dtype) != "float" or array.size <= MAX_CONTENTS:
+        return array
+    values = array if array.itemsize > 2 else array.astype(np.float32)
+    digits = np.frexp(values)[0] / (epsilon(array.dtype) * 2**7)
+    nudges = random.standard_normal(array.shape, np.float32) * (_NUDGE * epsilon(array.dtype))
+    moved = (values + values * nudges).astype(array.dtype)
+    return np.where((digits == np.rint(digits)) | ~np.isfinite(moved), array, moved)

@@ -21,6 +21,8 @@ class Call(NamedTuple):
     op: AnyOp
     inputs: Arguments[np.ndarray]
     keywords: Mapping[str, Any]
+    finish: Callable[[np.ndarray], np.ndarray] = np.asarray
+    """What turns a sibling's first result into the form of the op that it stands in for."""
 
     @classmethod
     def of(cls, node: Node, array_of: Callable[[Value], Any], dims: Mapping[str, int]) -> "Call":
@@ -29,7 +31,8 @@ class Call(NamedTuple):
         return cls(node.op, map_tensors(array_of, node.inputs), fixed | late)
 
     def run(self) -> Sequence[np.ndarray]:
-        return as_tuple(self.op(*self.inputs, **self.keywords))
+        first, *rest = as_tuple(self.op(*self.inputs, **self.keywords))
+        return [self.finish(first), *rest]
 
 
 def fresh_sizes(node: Node, results: Sequence[Any]) -> dict[str, int]:
@@ -83,21 +86,30 @@ class Segment:
         """Those that do more than prepare constants."""
         self.arrays: dict[Value, Any] = {value: held.array for value, held in self.given.items()}
         self.runs = 0
-        self.arrays = self.run({}, everything=True)
+        self.arrays = self.run({}, fresh=True)
 
     def call(self, node: Node) -> Call:
         return Call.of(node, self.arrays.__getitem__, self.dims)
 
-    def run(self, changes: Mapping[Value, np.ndarray], everything: bool = False) -> dict[Value, np.ndarray]:
-        """Return the segment's tensors once some are changed. Only the nodes that a change reaches run again."""
+    def run(
+        self,
+        changes: Mapping[Value, np.ndarray],
+        disturb: Callable[[np.ndarray], np.ndarray] | None = None,
+        fresh: bool = False,
+    ) -> dict[Value, np.ndarray]:
+        """Return the segment's tensors once some are changed, and `disturb` has had those between its suspects.
+
+        Only the nodes that a change reaches run again.
+        """
         arrays, changed = self.arrays | dict(changes), set(changes)
-        dims = self.dims if everything else dict(self.dims)
+        dims = self.dims if fresh else dict(self.dims)
+        disturbed = set(self.suspects[:-1] if disturb else ())
         for node in self.nodes:
-            if everything or not changed.isdisjoint(node.operands):
+            if fresh or node in disturbed or not changed.isdisjoint(node.operands):
                 self.runs += 1
                 results = zip(node.outputs, Call.of(node, arrays.__getitem__, dims).run())
                 made = {value: array for value, array in results if value not in self.given}
-                arrays |= made
+                arrays |= {v: disturb(array) for v, array in made.items()} if disturb and node in disturbed else made
                 changed.update(made)
             if all(value in arrays for value in node.outputs):
                 dims |= fresh_sizes(node, [arrays[value] for value in node.outputs])

@@ -183,6 +183,27 @@ def test_a_sibling_with_other_inputs():
     assert text.startswith("matches onnx.roi_align (half-pixel shift")
 
 
+def test_another_runtimes_rounding():
+    data = np.arange(-32, 32, dtype="int8").reshape(1, 1, 8, 8)
+    means = data.reshape(1, 1, 4, 2, 4, 2).mean((3, 5))
+    graph, feeds = one_node(ops.nn.avg_pool2d, data, pool_size=2, strides=2)
+    [text] = opreg.compare(graph, feeds, {"y": np.int8(np.trunc(means + np.copysign(0.5, means)))}).explanations
+    assert text.startswith("matches cker.average_pool (")
+
+    x, halves = opreg.input("x", (200,)), np.arange(-100, 100) / 2
+    graph = opreg.Graph([x], {"y": ops.onnx.quantize_linear(x * 0.125, np.float32(0.25), np.int8(0))})
+    found = opreg.compare(graph, {"x": np.float32(2 * halves)}, {"y": np.int8(halves + np.copysign(0.5, halves))})
+    assert found.explanations[0].startswith("matches tidl.data_convert (")
+
+
+def test_an_ill_conditioned_result_is_no_fault():
+    x = opreg.input("x", (1, 200))
+    graph, feeds = opreg.Graph([x], {"y": ops.nn.softmax(x * 1.1e10)}), {"x": np.full((1, 200), 1.3, "float32")}
+    last_bits_differ = np.float32(np.arange(200) % 2 / 100).reshape(1, 200)
+    assert statuses(opreg.compare(graph, feeds, {"y": last_bits_differ})) == {"y": "drift"}
+    assert not opreg.compare(graph, feeds, {"y": last_bits_differ + 2})
+
+
 ARM_BINS = {"pooled_height": 1, "pooled_width": 2, "spatial_scale": 1}
 WHOLE_BINS = MAPS, np.float32([[1, 0, 0, 40, 40]])
 
@@ -208,6 +229,11 @@ WHOLE_BINS = MAPS, np.float32([[1, 0, 0, 40, 40]])
         ("image.grid_sample", "onnx.grid_sample", (MAPS, MAPS[:, :2]), {"padding_mode": "border"}),
         ("vision.roi_pool", "onnx.max_roi_pool", (MAPS, ROIS), {"pooled_size": (2, 3), "spatial_scale": 1}),
         ("onnx.max_roi_pool", "vision.roi_pool", (MAPS, ROIS), {"pooled_shape": (2, 3)}),
+        ("onnx.max_pool", "cker.max_pool", (MAPS,), {"kernel_shape": (2, 3), "auto_pad": "SAME_UPPER"}),
+        ("onnx.average_pool", "cker.average_pool", (MAPS,), {"kernel_shape": (2, 3), "pads": (0, 1, 0, 1)}),
+        ("cker.average_pool", "nn.avg_pool2d", (MAPS,), {"filter_height": 2, "filter_width": 4, "padding": "same"}),
+        ("nn.avg_pool2d", "tidl.pooling", (MAPS,), {"pool_size": (2, 3), "strides": (1, 2), "layout": "NHWC"}),
+        ("quantize", "tidl.data_convert", (MAPS, np.array(0.03, "float32"), np.array(3, "int8")), {}),
         ("acl.roi_pool", "onnx.max_roi_pool", (MAPS, np.uint16(WHOLE_BINS[1])), ARM_BINS),
         ("vision.roi_pool", "acl.roi_pool", WHOLE_BINS, {"pooled_size": (1, 2), "spatial_scale": 1}),
     ],

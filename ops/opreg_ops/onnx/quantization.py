@@ -120,6 +120,7 @@ def _examples(x: str) -> list[Example]:
     attrs=QuantizeLinearAttrs,
     infer=infer_quantize,
     mirrors=["onnx.QuantizeLinear"],
+    siblings={"tidl.data_convert": "multiplies by its scale, and rounds ties away from zero"},
     examples=_examples("float32"),
 )
 def quantize_linear(

@@ -14,6 +14,6 @@ from opreg_ops.tidl.user import *
 from opreg_ops.tidl.windows import *
 
 # isort: split
-from opreg_ops.tidl import arrange
+from opreg_ops.tidl import arrange, counterparts
 
 slice = arrange.slice_  # noqa: A001

@@ -53,7 +53,7 @@ def infer_data_convert(attrs: DataConvertParams, data: TensorType) -> TensorType
     attrs=DataConvertParams,
     infer=infer_data_convert,
     mirrors=["sTIDL_dataConvertParams_t"],
-    siblings={"quantize": "divides by its scale, and rounds ties to even"},
+    siblings=dict.fromkeys(["quantize", "onnx.quantize_linear"], "divides by its scale, and rounds ties to even"),
 )
 def data_convert(attrs: DataConvertParams, data: np.ndarray) -> np.ndarray:
     """Return `(data - in_zero_point) * out_scale / in_scale + out_zero_point` in another layout and dtype.
