@@ -2,7 +2,7 @@
 
 import ast
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NoReturn
 
@@ -103,6 +103,11 @@ class IndexMap:
             raise opreg.ShapeError(f"index_map takes {len(self.names)} axes, got shape {rules.format_shape(shape)}")
         return [opreg.dim_max(self._range(term, dict(zip(self.names, shape)))[1] + 1, 0) for term in self.terms]
 
+    def map_indices(self, indices: Iterable[Any]) -> list[Any]:
+        """Return the new coordinates for old ones of any kind that has integer arithmetic."""
+        axes = dict(zip(self.names, indices))
+        return [_evaluate(term, axes) for term in self.terms]
+
     def apply(self, data: np.ndarray, fill: np.ndarray) -> np.ndarray:
         """Move each element to its new place. Places that none reaches hold `fill`."""
         shape = [int(size) for size in self.map_shape(data.shape)]
@@ -111,8 +116,7 @@ class IndexMap:
         result = np.full(shape, fill)
         if data.size == 0:
             return result
-        axes: dict[str, np.ndarray] = dict(zip(self.names, np.indices(data.shape, sparse=True)))
-        coordinates = [np.asarray(_evaluate(term, axes)) for term in self.terms]
+        coordinates = [np.asarray(index) for index in self.map_indices(np.indices(data.shape, sparse=True))]
         if any(coordinate.min() < 0 for coordinate in coordinates):
             self._refuse(f"gives a negative index for shape {data.shape}")
         positions = flat_positions(coordinates, shape, data.shape)
@@ -124,7 +128,7 @@ class IndexMap:
         return result
 
 
-def _evaluate(term: Term, axes: dict[str, np.ndarray]) -> Any:
+def _evaluate(term: Term, axes: dict[str, Any]) -> Any:
     if isinstance(term, tuple):
         return _OPERATORS[term[0]](_evaluate(term[1], axes), _evaluate(term[2], axes))
     return axes[term] if isinstance(term, str) else term

@@ -32,10 +32,10 @@ class LayoutTransformAttrs(Attrs, type_key="relax.attrs.LayoutTransformAttrs"):
     dst_layout: str | None = field(default=None, doc="The result's layout, such as NHWC or NCHW4c.")
 
     def __attrs_post_init__(self) -> None:
-        _plan(self)
+        transform_plan(self)
 
 
-def _plan(attrs: LayoutTransformAttrs) -> tuple[rules.Layout | None, IndexMap]:
+def transform_plan(attrs: LayoutTransformAttrs) -> tuple[rules.Layout | None, IndexMap]:
     """Return the layout to unpack first, if any, and the map to apply then."""
     source, target = attrs.src_layout, attrs.dst_layout
     if attrs.index_map is not None and source is None and target is None:
@@ -55,7 +55,7 @@ def _plan(attrs: LayoutTransformAttrs) -> tuple[rules.Layout | None, IndexMap]:
 
 
 def infer_layout_transform(attrs: LayoutTransformAttrs, x: TensorType) -> TensorType:
-    source, index_map = _plan(attrs)
+    source, index_map = transform_plan(attrs)
     return TensorType(index_map.map_shape(source.unpack_shape(x.shape, "x") if source else x.shape), x.dtype)
 
 
@@ -68,7 +68,7 @@ def infer_layout_transform(attrs: LayoutTransformAttrs, x: TensorType) -> Tensor
 )
 def layout_transform(attrs: LayoutTransformAttrs, x: np.ndarray) -> np.ndarray:
     """Move each element to the place that an index map, or a pair of layouts, gives it. A short block is padded."""
-    source, index_map = _plan(attrs)
+    source, index_map = transform_plan(attrs)
     return index_map.apply(source.unpack(x) if source else x, fill_value(attrs.pad_value or 0, x.dtype, "pad_value"))
 
 

@@ -1,0 +1,146 @@
+"""Converts one call between a node and Relax, by the op's fields and the signature of Relax's Python function."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, reduce
+from typing import Any
+
+import numpy as np
+import tvm
+import tvm_ffi
+from tvm import relax, tirx
+
+import opreg
+from opreg import Dim, Node
+from opreg_ops.kernels.index_map import parse_index_map
+from opreg_tvm.dims import from_prim, to_prim
+
+OUTPUT_NAMES = "output_names"
+"""The attribute of a function that names its results, since TVM changes the names of variables."""
+
+# Where a call's arguments are not in the order of the function's parameters.
+_ARGUMENTS = {
+    "nn.attention_var_len": ["queries", "keys", "values", "seqstart_q", "seqstart_k", "max_seqlen_q", "max_seqlen_k"]
+}
+
+
+def relax_name(op: opreg.AnyOp) -> str | None:
+    """Return the name, less `relax.`, of the Relax op that an op mirrors."""
+    names = (name.removeprefix("relax.") for name in op.mirrors if name.startswith("relax."))
+    return next((name for name in names if not name.startswith("attrs.")), None)
+
+
+def mirror_of(name: str) -> opreg.AnyOp | None:
+    """Return the op that mirrors a Relax op."""
+    try:
+        op = opreg.get_op(name)
+    except opreg.NotFoundError:
+        return None
+    return op if relax_name(op) == name else None
+
+
+def relax_function(name: str) -> Any:
+    """Return the Python function that makes calls of a Relax op."""
+    return reduce(getattr, name.split("."), relax.op)
+
+
+@cache
+def parameters(name: str) -> list[str]:
+    """List the parameters of a Relax op's Python function."""
+    return list(inspect.signature(relax_function(name)).parameters)
+
+
+def attrs_fields(attrs: Any) -> dict[str, Any]:
+    """Return the fields of a Relax call's attrs."""
+    fields = () if attrs is None else type(attrs).__tvm_ffi_type_info__.fields
+    return {field.name: getattr(attrs, field.name) for field in fields}
+
+
+def _other_weight(given: dict[str, Any]) -> None:
+    """Turn batch_norm's momentum around, since TVM's kernel gives it to the batch and not to the moving statistic."""
+    if given["training"]:
+        given["momentum"] = round(1 - given["momentum"], 15)
+
+
+def _typed(number: Any, dtype: np.dtype[Any]) -> Any:
+    return tirx.const(dtype.type(number).item(), dtype.name)
+
+
+def write_call(node: Node, name: str, tensors: Sequence[Any], symbols: Mapping[str, Any]) -> Any:
+    """Return the Relax call for a node whose attributes are all known, on the expressions for its inputs."""
+    fields = node.attrs.field_values()
+    if extra := {key: value for key, value in node.attrs.non_default_values().items() if key not in parameters(name)}:
+        raise opreg.UnsupportedError(f"Relax has no {', '.join(f'{key}={value!r}' for key, value in extra.items())}")
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return [convert(entry) for entry in value]
+        return value.name if isinstance(value, np.dtype) else to_prim(value, symbols) if type(value) is Dim else value
+
+    given = {key: convert(fields[key]) for key in parameters(name) if key in fields}
+    given |= zip([key for key in parameters(name) if key not in fields], tensors)
+    if "out_layout" in given:
+        given["out_layout"] = given["out_layout"] or None
+    result = node.outputs[0].type
+    match name:
+        case "reshape":
+            # In a list, TVM would read a 0 as the input's size.
+            given["shape"] = relax.ShapeExpr(convert(result.shape))
+        case "nn.batch_norm":
+            _other_weight(given)
+        case "one_hot":
+            given |= {key: _typed(given[key], result.dtype) for key in ("on_value", "off_value")}
+        case "layout_transform":
+            given["index_map"] = _write_index_map(given["index_map"])
+            if given["pad_value"] is not None:
+                given["pad_value"] = _typed(given["pad_value"], result.dtype)
+    return relax_function(name)(**given)
+
+
+def read_call(call: Any, op: opreg.AnyOp, evaluate: Callable[[Any], Any]) -> tuple[list[Any], dict[str, Any]]:
+    """Return a Relax call's input expressions, and its attributes as the op's keywords."""
+    name = call.op.name.removeprefix("relax.")
+    fields = {info.name for info in op.attrs.list_field_info()}
+    stored = attrs_fields(call.attrs)
+    arguments = dict(zip(_ARGUMENTS.get(name) or [key for key in parameters(name) if key not in stored], call.args))
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, tvm.ir.Array):
+            return tuple(convert(entry) for entry in value)
+        if isinstance(value, tirx.IndexMap):
+            return _read_index_map(value)
+        if isinstance(value, str | tvm_ffi.dtype | tvm.ir.PrimType):
+            return f"{value}"
+        return evaluate(value) if isinstance(value, tvm.ir.Expr) else value
+
+    given = {key: convert(value) for key, value in (stored | arguments).items() if key in fields or key in stored}
+    # TVM's Python functions spell out some values that a None stands for.
+    if "out_layout" in given and given["out_layout"] == given.get("layout", given.get("data_layout")):
+        del given["out_layout"]
+    if "roi" in given and not any(given["roi"]) and given["coordinate_transformation_mode"] != "tf_crop_and_resize":
+        del given["roi"]
+    match name:
+        case "nn.batch_norm":
+            _other_weight(given)
+        case "one_hot":
+            given["dtype"] = str(arguments["on_value"].ty)
+        case "grad.take_backward":
+            given["mode"] = given["mode"] or "fast"
+        case "unique":
+            given |= {key: bool(value) for key, value in given.items() if key != "axis"}
+        case "hamming_window":
+            given["periodic"] = bool(given["periodic"])
+    return [arguments.get(key) for key in parameters(name) if key not in fields], given
+
+
+def _write_index_map(text: str) -> Any:
+    index_map = parse_index_map(text)
+    indices = [tirx.Var(name, "int64") for name in index_map.names]
+    final = [to_prim(index, {}) if type(index) is int else index for index in index_map.map_indices(indices)]
+    return tirx.IndexMap(indices, final, None)
+
+
+def _read_index_map(index_map: Any) -> str:
+    names = {variable: Dim(f"i{axis}") for axis, variable in enumerate(index_map.initial_indices)}
+    final = [from_prim(index, names.__getitem__) for index in index_map.final_indices]
+    return f"lambda {', '.join(map(str, names.values()))}: [{', '.join(map(str, final))}]"

@@ -1,0 +1,123 @@
+"""Graphs of several nodes, compiled by TVM."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import opreg
+import opreg_ops as ops
+from opreg import Dim
+from opreg_tvm import to_relax
+from support.models import model_path
+from support.tvm_peer import assert_close, check_bridge, run_module
+
+full = pytest.mark.full
+n, m = Dim("n"), Dim("m")
+
+
+def floats(*shape):
+    return np.random.default_rng(len(shape)).standard_normal(shape).astype("float32")
+
+
+def test_only_converting_needs_tvm():
+    code = "import sys; sys.modules['tvm'] = None; import opreg_tvm; print('imported'); opreg_tvm.to_relax(None)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout == "imported\n"
+    assert "PluginError" in done.stderr and "opreg[tvm]" in done.stderr
+
+
+@full
+def test_a_network_with_symbolic_dims_comes_back_equal():
+    data, rois = opreg.input("in/data", ("n", 3, "h", "w")), opreg.input("rois", ("k", 5))
+    features = ops.nn.relu(ops.nn.conv2d(data, floats(4, 3, 3, 3), strides=2, padding=1))
+    pooled = ops.vision.roi_align(ops.nn.max_pool2d(features, pool_size=2), rois, pooled_size=2, spatial_scale=0.5)
+    graph = opreg.Graph([data, rois], {"head.y": pooled * 2, "features": features, "same": data})
+    boxes = np.array([[1, 0, 0, 6, 5], [0, 1, 2, 7, 7]], "float32")
+    assert check_bridge(graph, {"in/data": floats(2, 3, 9, 12), "rois": boxes}) == graph
+
+
+@full
+def test_one_output_is_a_tensor_and_several_are_a_tuple():
+    from tvm import relax
+
+    x = opreg.input("x", ("n", 4))
+    assert isinstance(to_relax(opreg.Graph([x], -x))["main"].ret_ty, relax.TensorType)
+    assert isinstance(to_relax(opreg.Graph([x], [-x, x]))["main"].ret_ty, relax.TupleType)
+
+
+@full
+@pytest.mark.parametrize("count", [0, 1, 5])
+def test_sizes_that_depend_on_data(count):
+    x = opreg.input("x", ("n",))
+    places = ops.reshape(ops.nonzero(x).named("places"), shape=(-1,))
+    kept = ops.take(x, places, axis=0)
+    blank = ops.ones(shape=ops.shape_of(ops.concat([kept, x])), dtype="int32")
+    graph = opreg.Graph([x], {"kept": ops.exp(kept), "blank": blank})
+    back = check_bridge(graph, {"x": (np.arange(6) < count).astype("float32")})
+    assert [value.type for value in back.outputs.values()] == [value.type for value in graph.outputs.values()]
+
+
+@full
+def test_dim_expressions_survive():
+    x = opreg.input("x", ("n", "m"))
+    outputs = {
+        "flat": ops.reshape(x, shape=(n * m,)),
+        "slice": ops.strided_slice(x, axes=(0, 1), begin=(1, -2), end=(10**9, m), strides=(2, 1)),
+        "made": ops.zeros.node(shape=((n + 1) // 2, m % 3 + 1, opreg.dim_max(n, m)), dtype="int8"),
+        "range": ops.arange.node(start=n, end=0, step=-2),
+    }
+    graph = opreg.Graph([x], outputs)
+    for shape in (5, 4), (1, 1):
+        back = check_bridge(graph, {"x": floats(*shape)})
+    assert [value.type for value in back.outputs.values()] == [value.type for value in outputs.values()]
+
+
+@full
+@pytest.mark.parametrize(("left", "right"), [(1, 3), (3, 1), (3, 3)])
+def test_a_dim_that_turns_out_to_be_1_broadcasts(left, right):
+    a, b = opreg.input("a", ("n", 2, 2)), opreg.input("b", ("m", 2, 2))
+    check_bridge(opreg.Graph([a, b], [a + b, a @ b]), {"a": floats(left, 2, 2), "b": floats(right, 2, 2) + 1})
+
+
+@full
+def test_attributes_that_a_run_computes():
+    x, shape, limit = opreg.input("x", ("n", 6)), opreg.input("shape", (3,), "int64"), opreg.input("limit", ())
+    outputs = [
+        ops.reshape(x, shape=shape, allowzero=False) * 2,
+        ops.ones(shape=ops.abs(shape) + 1, dtype="float32"),
+        ops.clip(x, min=-1, max=limit),
+        ops.arange(start=limit, end=4, step=0.75),
+    ]
+    feeds = {"x": floats(4, 6), "shape": np.array([0, -1, 2]), "limit": np.array(0.5, "float32")}
+    check_bridge(opreg.Graph([x, shape, limit], outputs), feeds)
+
+
+@full
+def test_values_on_which_tvms_kernels_fail():
+    x, at = opreg.input("x", (2, 2)), opreg.input("at", (2, 2), "int32")
+    outputs = [ops.log_add_exp(x, x + 1), ops.take(x, at, axis=1), ops.gather_elements(x, at), ops.gather_nd(x, at)]
+    feeds = {"x": np.array([[100, -200], [-np.inf, 3]], "float32"), "at": np.array([[-1, 0], [-2, 1]], "int32")}
+    check_bridge(opreg.Graph([x, at], outputs), feeds)
+
+
+@full
+def test_one_error_names_everything_without_a_counterpart():
+    x, k = opreg.input("x", (1, 4, 4, 4)), opreg.input("k", (), "int64")
+    first = ops.vision.yolo_reorg(ops.nn.lrn(x).named("norm"), stride=2)
+    outputs = [ops.take(first, np.array([[0]]), axis=1, batch_dims=1), ops.tril(x, k=k)]
+    with pytest.raises(opreg.UnsupportedError) as raised:
+        to_relax(opreg.Graph([x, k], outputs))
+    for part in "nn.lrn", "'norm'", "vision.yolo_reorg", "batch_dims=1", "tril: Relax needs k":
+        assert part in str(raised.value)
+
+
+@full
+@pytest.mark.parametrize(("name", "shape"), [("resnet50", (1, 3, 224, 224)), ("ocr-det", (1, 3, 64, 96))])
+def test_real_models_agree_with_onnxruntime(name, shape):
+    import onnxruntime
+
+    graph, image = opreg.load(model_path(name)), floats(*shape)
+    expected = onnxruntime.InferenceSession(model_path(name)).run(None, dict.fromkeys(graph.inputs, image))
+    assert_close(run_module(to_relax(graph), image), expected)

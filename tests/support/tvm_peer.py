@@ -1,0 +1,102 @@
+"""Compares opreg with live TVM through the bridge. TVM may crash, so that happens in a process of its own."""
+
+import multiprocessing
+from typing import NamedTuple
+
+import numpy as np
+
+import opreg
+import opreg_tvm
+
+
+class Outcome(NamedTuple):
+    verdict: str
+    """One of agrees, refused, differs and crashed."""
+    detail: str = ""
+
+
+def run_module(module, *arguments, function="main"):
+    """Compile a module, run it on arrays, and return its results as a flat list of arrays."""
+    import tvm
+    from tvm import relax
+
+    def flat(result):
+        if isinstance(result, tvm.runtime.Tensor):
+            return [result.numpy()]
+        if isinstance(result, tvm.ir.Array):
+            return [array for part in result for array in flat(part)]
+        return [] if result is None else [np.array(result, "int64")]
+
+    machine = relax.VirtualMachine(tvm.compile(module, target="llvm"), tvm.cpu())
+    tensors = [tvm.runtime.tensor(np.array(x, order="C")) if isinstance(x, np.ndarray) else x for x in arguments]
+    return flat(machine[function](*tensors))
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    """Compare lists of arrays: types and integers exactly, and floats within a share of the largest."""
+    assert [(a.shape, a.dtype) for a in actual] == [(e.shape, e.dtype) for e in expected]
+    for ours, theirs in zip(actual, expected):
+        if opreg.dtype_kind(ours.dtype) != "float":
+            np.testing.assert_array_equal(ours, theirs)
+            continue
+        ours, theirs = ours.astype("float64"), theirs.astype("float64")
+        largest = np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * largest)
+
+
+def check_bridge(graph, feeds):
+    """Check that TVM, and the graph that comes back from it, give a graph's types and results."""
+    expected = list(graph.run(feeds).values())
+    module = opreg_tvm.to_relax(graph)
+    # TVM sums float16 in float16.
+    tolerance = 2e-2 if any(value.dtype == np.float16 for value in graph.tensors.values()) else 1e-4
+    assert_close(run_module(module, *(feeds[name] for name in graph.inputs)), expected, tolerance)
+    back = opreg_tvm.from_relax(module)
+    assert {name: x.type for name, x in back.inputs.items()} == {name: x.type for name, x in graph.inputs.items()}
+    assert list(back.outputs) == list(graph.outputs)
+    assert_close(list(back.run(feeds).values()), expected, tolerance)
+    return back
+
+
+def _serve(connection):
+    while True:
+        graph, feeds = connection.recv()
+        try:
+            check_bridge(graph, feeds)
+            connection.send(Outcome("agrees"))
+        except opreg.UnsupportedError as error:
+            connection.send(Outcome("refused", str(error).partition("\n")[2].strip() or str(error)))
+        except Exception as error:
+            connection.send(Outcome("differs", f"{type(error).__name__}: {error}"))
+
+
+class Peer:
+    """A process that runs `check_bridge`, and is replaced when it dies or hangs."""
+
+    def __init__(self):
+        self.context, self.process = multiprocessing.get_context("forkserver"), None
+        self.context.set_forkserver_preload(
+            ["tvm.relax", "opreg_tvm.writer", "opreg_tvm.reader", "opreg_ops.nn", "scipy.special"]
+        )
+
+    def compare(self, graph, feeds):
+        if self.process is None:
+            self.connection, theirs = self.context.Pipe()
+            self.process = self.context.Process(target=_serve, args=[theirs], daemon=True)
+            self.process.start()
+            theirs.close()
+        try:
+            self.connection.send((graph, feeds))
+            outcome = self.connection.recv() if self.connection.poll(60) else Outcome("crashed", "no answer")
+        except (EOFError, OSError):
+            outcome = Outcome("crashed")
+        # A kernel that went wrong may have written outside its tensors.
+        if outcome.verdict in ("differs", "crashed"):
+            self.close()
+        return outcome
+
+    def close(self):
+        if self.process is not None:
+            self.process.kill()
+            self.process.join()
+            self.process = None
