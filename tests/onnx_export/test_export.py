@@ -131,6 +131,15 @@ def test_clip_without_a_bound_keeps_infinity():
     exported([x], ops.clip(x, min=0, max=np.inf), [np.float32([-np.inf, 1, np.inf])])
 
 
+@pytest.mark.parametrize(("groups", "shape"), [(1, (6, 4, 3, 3)), (2, (6, 2, 3, 3)), (4, (4, 2, 3, 3))])
+def test_a_quantised_convolution_uses_the_quantised_operators(groups, shape):
+    x, scale = opreg.input("x", ("n", 4, 5, 5)), np.float32(0.05)
+    stored, weight = ops.quantize(x, scale, np.int32(120), out_dtype="uint8"), (floats(*shape) * 15).astype("int8")
+    sums = ops.qnn.conv2d(stored, weight, np.int32(120), np.int32(-2), scale, scale, padding=1, groups=groups)
+    model = exported([x], [sums, ops.dequantize(stored, scale, np.int32(120))], [floats(2, 4, 5, 5)])
+    assert {"QuantizeLinear", "ConvInteger", "DequantizeLinear"} <= set(op_types(model))
+
+
 def test_suppression_and_mel_filters():
     boxes, scores = opreg.input("boxes", (1, "k", 4)), opreg.input("scores", (1, 2, "k"))
     kept = ops.onnx.non_max_suppression(boxes, scores, max_output_boxes_per_class=9, iou_threshold=0.1)

@@ -17,8 +17,8 @@ from support.onnx_models import assert_same, run_onnxruntime
 DTYPES = ("float32", "int64", "int32", "bool", "uint8", "float16")
 
 # Drawn calls do not suit these, whose numbers are random or whose arguments must make sense. test_export.py has them.
-APART = {"fresh_seed", "random_normal", "random_uniform", "multinomial", "dropout"}
-APART |= {"mel_weight_matrix", "non_max_suppression"}
+APART = {"onnx.fresh_seed", "onnx.random_normal", "onnx.random_uniform", "onnx.multinomial", "onnx.dropout"}
+APART |= {"onnx.mel_weight_matrix", "onnx.non_max_suppression", "qnn.conv2d"}
 # onnxruntime does not know the opset of these yet, so they are read back instead.
 TOO_NEW = "Opset 29 is under development"
 # What onnxruntime says of valid models that it cannot run.
@@ -88,7 +88,7 @@ def compare(op, example, form):
     return True
 
 
-@pytest.mark.parametrize("name", sorted(set(CONVERTERS) - {f"onnx.{name}" for name in APART}))
+@pytest.mark.parametrize("name", sorted(set(CONVERTERS) - APART))
 def test_drawn_calls(name):
     op, compared = opreg.get_op(name), []
 

@@ -21,6 +21,10 @@ _ORDERED = {
     "less": "Less", "less_equal": "LessOrEqual", "greater": "Greater", "greater_equal": "GreaterOrEqual",
     "maximum": "Max", "minimum": "Min",
 }
+_MARKERS = [
+    "annotation.cast_hint", "annotation.compiler_begin", "annotation.compiler_end", "annotation.on_device",
+    "device_copy", "on_device",
+]
 # fmt: on
 
 
@@ -49,6 +53,7 @@ CONVERTERS |= {name: _ordered(op_type) for name, op_type in _ORDERED.items()}
 CONVERTERS |= {f"logical_{name}": _logical(name.title()) for name in ("and", "or", "xor", "not")}
 CONVERTERS |= {f"bitwise_{name}": _bitwise(name.title()) for name in ("and", "or", "xor", "not")}
 CONVERTERS |= {name: _rounding(name.title()) for name in ("ceil", "floor", "round")}
+CONVERTERS |= dict.fromkeys(_MARKERS, lambda c, x: x)
 CONVERTERS |= {
     "astype": lambda c, x: x.astype(c.dtype),
     "reinterpret": lambda c, x: x.to("BitCast", to=c.dtype),

@@ -7,7 +7,7 @@ import numpy as np
 from opreg import UnsupportedError, rules
 from opreg_onnx.export.builder import Tensor
 from opreg_onnx.export.layers import swapped
-from opreg_onnx.export.windows import check_pool
+from opreg_onnx.export.windows import check_pool, same_padding
 from opreg_onnx.export.writer import CONVERTERS, Call, Converter, converts, direct
 from opreg_ops.kernels.window import Window
 
@@ -49,27 +49,15 @@ CONVERTERS |= {
 }
 
 
-def _explicit(c: Call, x: Tensor, kernel: Any) -> dict[str, Any]:
-    """Spell out SAME padding where it is known, as onnxruntime works it out wrongly for some windows."""
-    window = c.attrs.fixed_window(kernel, x.shape[2:]) if c.attrs.same and x.type.has_rank and kernel else None
-    if window is None:
-        slides = c.attrs.window(kernel).slides if c.attrs.same and kernel and rules.known(kernel) else ()
-        if any(slide.dilation > 1 or slide.stride > slide.span + 1 for slide in slides):
-            raise c.refusal("auto_pad", "for this window on sizes that only a run knows")
-        return {"pads": None} if c.attrs.auto_pad != "NOTSET" else {}
-    pads = (*(slide.begin for slide in window.slides), *(slide.end for slide in window.slides))
-    return {"auto_pad": None, "pads": pads}
-
-
 @converts(*_CONVOLUTIONS)
 def conv(c: Call, *inputs: Any) -> list[Tensor]:
     weight = inputs[3 if c.name == "onnx.qlinear_conv" else 1]
-    return c.same(_CONVOLUTIONS[c.name], *inputs, **_explicit(c, inputs[0], (weight.type.shape or ())[2:]))
+    return c.same(_CONVOLUTIONS[c.name], *inputs, **same_padding(c, "auto_pad", c.attrs, inputs[0], (weight.type.shape or ())[2:]))
 
 
 @converts(*_POOLS)
 def pool(c: Call, x: Tensor) -> list[Tensor]:
-    given = _explicit(c, x, c.attrs.kernel_shape) | {"ceil_mode": c.attrs.ceil_mode and not c.attrs.same}
+    given = same_padding(c, "auto_pad", c.attrs, x, c.attrs.kernel_shape) | {"ceil_mode": c.attrs.ceil_mode and not c.attrs.same}
     window = Window.of(
         c.attrs.kernel_shape, c.attrs.strides, c.attrs.dilations, given.get("pads", c.attrs.pads), given["ceil_mode"]
     )

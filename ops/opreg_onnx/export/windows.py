@@ -9,6 +9,7 @@ from opreg_onnx.export.builder import Tensor
 from opreg_onnx.export.writer import Call, converts
 from opreg_ops.kernels.window import Window
 from opreg_ops.nn.pool import pool_window
+from opreg_ops.onnx.sliding import SlidingAttrs
 from opreg_ops.spatial import layout_of
 
 
@@ -35,14 +36,14 @@ def _names(pattern: str) -> list[str]:
     return [pattern.format(rank) for rank in (1, 2, 3)]
 
 
-def _window_attributes(attrs: Any) -> dict[str, Any]:
+def window_attributes(attrs: Any) -> dict[str, Any]:
     """Return ONNX's attributes for one of TVM's windows."""
     return {"strides": attrs.strides, "pads": attrs.padding, "dilations": attrs.dilation}
 
 
 @converts(*_names("nn.conv{}d"), *_names("nn.conv{}d_transpose"))
 def conv(c: Call, data: Tensor, weight: Tensor) -> Tensor:
-    transposed, given = c.name.endswith("transpose"), _window_attributes(c.attrs) | {"group": c.attrs.groups}
+    transposed, given = c.name.endswith("transpose"), window_attributes(c.attrs) | {"group": c.attrs.groups}
     x, w = unpacked(c, data, "data_layout"), unpacked(c, weight, "kernel_layout", "IO" if transposed else "OI")
     if transposed:
         y = c.op("ConvTranspose", x.astype(c.dtype), w.astype(c.dtype), output_padding=c.attrs.output_padding, **given)
@@ -51,6 +52,18 @@ def conv(c: Call, data: Tensor, weight: Tensor) -> Tensor:
     else:
         y = c.op("Conv", x.astype(c.dtype), w.astype(c.dtype), **given)
     return packed(c, y, "data_layout")
+
+
+def same_padding(c: Call, field: str, attrs: SlidingAttrs, x: Tensor, kernel: Any) -> dict[str, Any]:
+    """Return the attributes for SAME padding, spelled out if possible: onnxruntime gets it wrong for some windows."""
+    if not attrs.same or not kernel or not rules.known(kernel):
+        return {} if attrs.auto_pad == "NOTSET" else {"auto_pad": attrs.auto_pad, "pads": None}
+    if x.type.has_rank and (window := attrs.fixed_window(kernel, x.shape[2:])):
+        pads = (*(slide.begin for slide in window.slides), *(slide.end for slide in window.slides))
+        return {"auto_pad": None, "pads": pads}
+    if any(slide.dilation > 1 or slide.stride > slide.span + 1 for slide in attrs.window(kernel).slides):
+        raise c.refusal(field, "for this window on sizes that only a run knows")
+    return {"auto_pad": attrs.auto_pad, "pads": None}
 
 
 def check_pool(c: Call, window: Window, sizes: Sequence[opreg.DimLike]) -> None:
@@ -70,7 +83,7 @@ def pool(c: Call, data: Tensor) -> Tensor:
     attrs, x = c.attrs, unpacked(c, data)
     window = pool_window(attrs)
     check_pool(c, window, window.output_shape(x.shape[2:]) if x.type.has_rank else ())
-    given = _window_attributes(attrs) | {"kernel_shape": attrs.pool_size, "ceil_mode": attrs.ceil_mode}
+    given = window_attributes(attrs) | {"kernel_shape": attrs.pool_size, "ceil_mode": attrs.ceil_mode}
     if "max" in c.name:
         return packed(c, x.to("MaxPool", **given))
     return packed(c, x.to("AveragePool", count_include_pad=attrs.count_include_pad, **given))
