@@ -24,9 +24,9 @@ TOO_NEW = "Opset 29 is under development"
 # What onnxruntime says of valid models that it cannot run.
 BEYOND_ONNXRUNTIME = re.compile(
     "NOT_IMPLEMENTED|No corresponding Numpy type|Pad reflect|data_rank > 0|'(Cubic|Linear)' mode only supports"
-    "|size_ % 2|in 4-D cases|must be 4D|Only 4-D or 5-D|IsScalarOr1ElementVector|RoiAlign node.*overflow|RotaryEmbedding node"
-    "|inconsistent total_sequence_length|STFT node|(alpha|beta|scale)_ > 0|must be less than max.stride"
-    "|block_size must be 0 for per-tensor|TensorScatter: write_indices"
+    "|size_ % 2|in 4-D cases|must be 4D|Only 4-D or 5-D|IsScalarOr1ElementVector|RoiAlign node.*overflow"
+    "|RotaryEmbedding node|inconsistent total_sequence_length|STFT node|(alpha|beta|scale)_ > 0"
+    "|must be less than max.stride|block_size must be 0 for per-tensor|TensorScatter: write_indices"
 )
 # Calls that cannot be compared: ONNX leaves the result open, or onnxruntime or the checker gets it wrong.
 AT_FAULT = {

@@ -52,12 +52,16 @@ CONVERTERS |= {
 @converts(*_CONVOLUTIONS)
 def conv(c: Call, *inputs: Any) -> list[Tensor]:
     weight = inputs[3 if c.name == "onnx.qlinear_conv" else 1]
-    return c.same(_CONVOLUTIONS[c.name], *inputs, **same_padding(c, "auto_pad", c.attrs, inputs[0], (weight.type.shape or ())[2:]))
+    return c.same(
+        _CONVOLUTIONS[c.name], *inputs, **same_padding(c, "auto_pad", c.attrs, inputs[0], (weight.type.shape or ())[2:])
+    )
 
 
 @converts(*_POOLS)
 def pool(c: Call, x: Tensor) -> list[Tensor]:
-    given = same_padding(c, "auto_pad", c.attrs, x, c.attrs.kernel_shape) | {"ceil_mode": c.attrs.ceil_mode and not c.attrs.same}
+    given = same_padding(c, "auto_pad", c.attrs, x, c.attrs.kernel_shape) | {
+        "ceil_mode": c.attrs.ceil_mode and not c.attrs.same
+    }
     window = Window.of(
         c.attrs.kernel_shape, c.attrs.strides, c.attrs.dilations, given.get("pads", c.attrs.pads), given["ceil_mode"]
     )

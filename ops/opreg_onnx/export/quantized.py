@@ -9,7 +9,7 @@ from opreg_onnx.export.writer import Call, converts
 
 
 def _against(parameter: Tensor, axis: int, x: Tensor) -> Tensor:
-    single = parameter.type.shape in ((), (1,)) or x.type.shape == ()
+    single = parameter.type.has_rank and (parameter.rank != 1 or parameter.shape == (1,) or x.type.shape == ())
     return parameter.reshaped([]) if single else parameter.along(axis, x)
 
 
@@ -17,7 +17,7 @@ def _is_plain(c: Call, real: np.dtype, stored: np.dtype, scale: Tensor, zero_poi
     """Say whether ONNX's own operator, whose zero point has the stored dtype, is sure to give the same."""
     zeros = c.node.operands[2].data
     fits = zero_point.dtype == stored or (zeros is not None and bool((zeros.astype(stored) == zeros).all()))
-    fixed = scale.type.static_shape is not None and scale.shape == zero_point.type.shape
+    fixed = scale.type.static_shape is not None and scale.rank < 2 and scale.shape == zero_point.type.shape
     return real == scale.dtype == np.float32 and stored.kind in "iu" and stored.itemsize <= 2 and fits and fixed
 
 

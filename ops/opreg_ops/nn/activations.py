@@ -183,6 +183,7 @@ def infer_dropout(attrs: DropoutAttrs, data: TensorType) -> tuple[TensorType, Te
     attrs=DropoutAttrs,
     infer=infer_dropout,
     mirrors=["relax.nn.dropout", "relax.attrs.DropoutAttrs", "relay.attrs.DropoutAttrs"],
+    siblings={"onnx.dropout": "can drop elements, and gives a bool mask"},
     unknown_rank=True,
 )
 def dropout(attrs: DropoutAttrs, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -160,6 +160,7 @@ def _conv(rank: int, schema: Callable[P, Attrs]) -> opreg.Op[P]:
         doc=f"Slide a {rank}-D weight, unflipped, over zero-padded data, summing products over taps and channels.\n\n"
         "Integer sums are exact, and wrap if the result's dtype is too narrow. Narrow floats are summed in float32.",
         mirrors=[f"relax.{name}", f"relax.{key}", f"relay.{name}", f"relay.{key}"],
+        siblings={"onnx.conv": "has any rank and a bias, and can derive its padding"} if rank == 2 else None,
         examples=[
             Example(TensorType((2, 4, *(5,) * rank), "float32"), TensorType((6, 2, *(2,) * rank), "float32"), groups=2)
         ],

@@ -111,6 +111,7 @@ def _conv_transpose(rank: int, schema: Callable[P, Attrs]) -> opreg.Op[P]:
         infer=_infer,
         doc=f"Transpose `nn.conv{rank}d`: add the weight, times each cell of data, to its window of the result.",
         mirrors=[f"relax.{name}", f"relax.{key}", f"relay.{name}", f"relay.{key}"],
+        siblings={"onnx.conv_transpose": "has any rank and a bias, and takes an output size"} if rank == 2 else None,
         examples=[Example(data, weight, strides=2, output_padding=1, groups=2)],
     )
     def compute(attrs: _AnyAttrs, data: np.ndarray, weight: np.ndarray) -> np.ndarray:

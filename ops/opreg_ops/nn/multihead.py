@@ -106,6 +106,7 @@ _TYPES = [TensorType(shape, "float32") for shape in [(1, 3, 4, 2), (1, 5, 2, 2),
         "bias": "Added to the scores. It broadcasts to (batch, heads, queries, keys).",
     },
     mirrors=["relax.nn.attention", "relax.attrs.AttentionAttrs"],
+    siblings={"onnx.attention": "has the heads before the positions, a cache and bool masks"},
     examples=[Example(*_TYPES[:3]), Example(*_TYPES)],
 )
 def attention(

@@ -124,11 +124,12 @@ def _avg(attrs: PoolAttrs, data: np.ndarray) -> np.ndarray:
 
 
 _SIBLINGS = {
+    "nn.max_pool2d": {"onnx.max_pool": "has any rank, and can derive its padding and give indices"},
     "nn.avg_pool2d": {
         "onnx.average_pool": "counts all of the padding or none, and can derive that padding",
         "cker.average_pool": "never counts padding, rounds integers to nearest, and clamps",
         "tidl.pooling": "counts only the top and left padding in an average",
-    }
+    },
 }
 
 

@@ -66,6 +66,7 @@ def infer_cast(attrs: CastAttrs, x: TensorType) -> TensorType:
     attrs=CastAttrs,
     infer=infer_cast,
     mirrors=["onnx.Cast"],
+    siblings={"astype": "lets 8-bit floats overflow to inf or NaN"},
     examples=[Example(TensorType((2, 3), "float32"), to=to) for to in ("float8_e4m3fn", "float8_e8m0fnu", "int4")],
 )
 def cast(attrs: CastAttrs, x: np.ndarray) -> np.ndarray:

@@ -55,6 +55,7 @@ def infer_conv(attrs: ConvAttrs, x: TensorType, w: TensorType, bias: TensorType 
     attrs=ConvAttrs,
     infer=infer_conv,
     mirrors=["onnx.Conv"],
+    siblings={"nn.conv2d": "takes layouts and integers, but no bias, and only explicit padding"},
     arguments={"x": "(batch, channels, *space).", "w": "(filters, channels / group, *kernel).", "bias": "(filters,)."},
     examples=[Example(*_floats((2, 4, 6, 5), (6, 2, 3, 2), (6,)), group=2), Example(*_floats((1, 2, 7), (3, 2, 3)))],
 )
@@ -113,6 +114,7 @@ def infer_conv_transpose(
     attrs=ConvTransposeAttrs,
     infer=infer_conv_transpose,
     mirrors=["onnx.ConvTranspose"],
+    siblings={"nn.conv2d_transpose": "takes layouts and integers, but no bias or output size"},
     arguments={"x": "(batch, channels, *space).", "w": "(channels, filters / group, *kernel).", "bias": "(filters,)."},
     examples=[Example(*_floats((2, 4, 3, 5), (4, 3, 3, 2), (6,)), group=2), Example(*_floats((1, 2, 4), (2, 3, 3)))],
 )

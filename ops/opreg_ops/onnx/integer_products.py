@@ -204,6 +204,7 @@ def infer_conv_integer(
     attrs=ConvAttrs,
     infer=infer_conv_integer,
     mirrors=["onnx.ConvInteger"],
+    siblings={"qnn.conv2d": "takes layouts, wider integers and scales"},
     arguments={"x_zero_point": "One element, which also pads x.", "w_zero_point": "One, or one for each filter."},
     examples=_example((2, 3, 4, 5), (4, 3, 2, 2), 4, scaled=False),
 )

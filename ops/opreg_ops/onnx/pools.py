@@ -63,6 +63,7 @@ def infer_max_pool(attrs: MaxPoolAttrs, x: TensorType) -> TensorType | tuple[Ten
     infer=infer_max_pool,
     mirrors=["onnx.MaxPool"],
     siblings={
+        "nn.max_pool2d": "takes layouts and only explicit padding, and gives no indices",
         "cker.max_pool": "is NHWC, skips NaN, and clamps",
         "cker.train.max_pool2d": "leaves the channel out of its indices",
     },

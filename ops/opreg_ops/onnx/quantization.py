@@ -120,7 +120,10 @@ def _examples(x: str) -> list[Example]:
     attrs=QuantizeLinearAttrs,
     infer=infer_quantize,
     mirrors=["onnx.QuantizeLinear"],
-    siblings={"tidl.data_convert": "multiplies by its scale, and rounds ties away from zero"},
+    siblings={
+        "quantize": "has no blocks, and takes a zero point of any dtype",
+        "tidl.data_convert": "multiplies by its scale, and rounds ties away from zero",
+    },
     examples=_examples("float32"),
 )
 def quantize_linear(
@@ -168,6 +171,7 @@ def infer_dequantize(
     attrs=DequantizeLinearAttrs,
     infer=infer_dequantize,
     mirrors=["onnx.DequantizeLinear"],
+    siblings={"dequantize": "has no blocks, and saturates a float16 result"},
     examples=_examples("int8"),
 )
 def dequantize_linear(

@@ -70,6 +70,7 @@ class RandomNormalAttrs(DrawAttrs):
     attrs=RandomNormalAttrs,
     infer=infer_draw,
     mirrors=["onnx.RandomNormal", "onnx.RandomNormalLike"],
+    siblings={"random.normal": "draws from a Threefry key, and returns the next key"},
     arguments=_ARGUMENTS,
     examples=[Example(_SEED, shape=(2, 3))],
 )
@@ -91,6 +92,7 @@ class RandomUniformAttrs(DrawAttrs):
     attrs=RandomUniformAttrs,
     infer=infer_draw,
     mirrors=["onnx.RandomUniform", "onnx.RandomUniformLike"],
+    siblings={"random.uniform": "draws from a Threefry key, and returns the next key"},
     arguments=_ARGUMENTS,
     examples=[Example(_SEED, shape=(2, 3))],
 )
@@ -123,6 +125,7 @@ def infer_multinomial(attrs: MultinomialAttrs, logits: TensorType, seed: TensorT
     attrs=MultinomialAttrs,
     infer=infer_multinomial,
     mirrors=["onnx.Multinomial"],
+    siblings={"random.multinomial": "takes weights and a Threefry key"},
     arguments=_ARGUMENTS | {"logits": "(batch, classes): logarithms of probabilities, which need not add up to 1."},
     examples=[Example(TensorType((2, 3), "float32"), _SEED, sample_size=4)],
 )
@@ -159,6 +162,7 @@ def infer_dropout(attrs: DropoutAttrs, x: TensorType, seed: TensorType) -> tuple
     attrs=DropoutAttrs,
     infer=infer_dropout,
     mirrors=["onnx.Dropout"],
+    siblings={"nn.dropout": "never drops anything"},
     arguments=_ARGUMENTS,
     examples=[Example(TensorType((2, 3), "float32"), _SEED, training_mode=True)],
 )

@@ -63,6 +63,7 @@ def infer_dft(attrs: DFTAttrs, x: TensorType) -> TensorType:
     attrs=DFTAttrs,
     infer=infer_dft,
     mirrors=["onnx.DFT"],
+    siblings={"dft": "takes real and imaginary parts as two tensors"},
     examples=[Example(TensorType((2, 6, parts), "float32")) for parts in (1, 2)],
 )
 def dft(attrs: DFTAttrs, x: np.ndarray) -> np.ndarray:
@@ -103,6 +104,7 @@ def infer_stft(attrs: STFTAttrs, signal: TensorType, window: TensorType | None =
     attrs=STFTAttrs,
     infer=infer_stft,
     mirrors=["onnx.STFT"],
+    siblings={"stft": "puts frequencies before frames, and can pad a short window"},
     arguments={"signal": "(batch, samples, 1 or 2).", "window": "A factor for each sample of a frame."},
     examples=[Example(TensorType((2, 9, 1), "float32"), TensorType((4,), "float32"), frame_step=2)],
 )

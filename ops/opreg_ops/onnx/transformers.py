@@ -122,6 +122,7 @@ def _floats(*shapes: tuple[int, ...]) -> list[TensorType]:
     attrs=AttentionAttrs,
     infer=infer_attention,
     mirrors=["onnx.Attention"],
+    siblings={"nn.attention": "has the positions before the heads, and no cache"},
     arguments={
         "mask": "True where a query sees a key, or numbers to add to the scores. Keys beyond its end are not seen.",
         "past_key": "(batch, key heads, length, size): keys that come before k.",

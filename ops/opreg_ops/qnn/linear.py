@@ -91,6 +91,7 @@ def infer_conv2d(attrs: Conv2DAttrs, data: TensorType, weight: TensorType, *para
         **_PARAMETERS,
     },
     mirrors=["relay.qnn.conv2d", "relay.attrs.Conv2DAttrs"],
+    siblings={"onnx.conv_integer": "has any rank with the channels first, and no scales"},
     examples=[Example(TensorType((1, 2, 4, 5), "uint8"), TensorType((3, 2, 2, 3), "int8"), *_SCALARS, padding=1)],
 )
 def conv2d(

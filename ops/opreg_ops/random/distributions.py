@@ -50,6 +50,7 @@ def _fractions(key: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> tupl
     infer=lambda attrs, key, low, high: _infer(attrs, key, low=low, high=high),
     arguments={"key": KEY_DOC, "low": "The least value.", "high": "The end of the range."},
     mirrors=["relay.random.uniform", "relay.attrs.UniformAttrs"],
+    siblings={"onnx.random_uniform": "draws from a seed with NumPy's generator"},
     examples=[Example(KEY, _SCALAR, _SCALAR, out_shape=(2, 3))],
 )
 def uniform(attrs: UniformAttrs, key: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -65,6 +66,7 @@ def uniform(attrs: UniformAttrs, key: np.ndarray, low: np.ndarray, high: np.ndar
     infer=lambda attrs, key, mean, scale: _infer(attrs, key, mean=mean, scale=scale),
     arguments={"key": KEY_DOC, "mean": "The centre of the distribution.", "scale": "Its standard deviation."},
     mirrors=["relay.random.normal", "relay.attrs.NormalAttrs"],
+    siblings={"onnx.random_normal": "draws from a seed with NumPy's generator"},
     examples=[Example(KEY, _SCALAR, _SCALAR, out_shape=(2, 3))],
 )
 def normal(attrs: UniformAttrs, key: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -94,6 +96,7 @@ def infer_multinomial(attrs: MultinomialAttrs, key: TensorType, probs: TensorTyp
     infer=infer_multinomial,
     arguments={"key": KEY_DOC, "probs": "Weights (..., classes). They need not sum to 1; a negative one counts as 0."},
     mirrors=["relay.random.multinomial", "relay.attrs.MultinomialAttrs"],
+    siblings={"onnx.multinomial": "takes logits and a seed"},
     examples=lambda: [Example(KEY, np.array([[1, 2, 0], [3, 1, 4]], np.float32), num_samples=4)],
 )
 def multinomial(attrs: MultinomialAttrs, key: np.ndarray, probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

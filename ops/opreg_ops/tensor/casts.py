@@ -33,6 +33,7 @@ def infer_astype(attrs: AstypeAttrs, x: TensorType) -> TensorType:
     attrs=AstypeAttrs,
     infer=infer_astype,
     mirrors=["relax.astype", "relax.attrs.AstypeAttrs", "relay.cast", "relay.attrs.CastAttrs"],
+    siblings={"onnx.cast": "saturates 8-bit floats, and has rounding modes for float8_e8m0fnu"},
     unknown_rank=True,
 )
 def astype(attrs: AstypeAttrs, x: np.ndarray) -> np.ndarray:

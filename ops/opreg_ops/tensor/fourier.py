@@ -28,6 +28,7 @@ def infer_dft(attrs: DFTAttrs, re_data: TensorType, im_data: TensorType) -> tupl
     infer=infer_dft,
     arguments={"re_data": "The real parts.", "im_data": "The imaginary parts, of the same type."},
     mirrors=["relay.dft", "relay.attrs.DFTAttrs"],
+    siblings={"onnx.dft": "takes any axis, with real and imaginary parts on a last axis"},
 )
 def dft(attrs: DFTAttrs, re_data: np.ndarray, im_data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the real and imaginary parts of the discrete Fourier transform along the last axis."""
@@ -88,6 +89,7 @@ def infer_stft(attrs: StftAttrs, data: TensorType, window: TensorType | None = N
     infer=infer_stft,
     arguments={"data": "A signal (samples,), or (batch, samples).", "window": "A frame's weights; absent, all ones."},
     mirrors=["relay.stft", "relay.attrs.StftAttrs"],
+    siblings={"onnx.stft": "puts frames before frequencies, and takes complex signals"},
     examples=[Example(TensorType((2, 11), "float32"), TensorType((4,), "float32"), n_fft=6, win_length=4)],
 )
 def stft(attrs: StftAttrs, data: np.ndarray, window: np.ndarray | None = None) -> np.ndarray:

@@ -58,6 +58,7 @@ def infer_conversion(
     arguments={"data": "Real values.", **_PARAMETERS},
     mirrors=["relax.quantize", "relax.attrs.QuantizeAttrs", "relay.qnn.quantize", "relay.attrs.QuantizeAttrs"],
     siblings={
+        "onnx.quantize_linear": "has blocks and narrower types, and takes its dtype from the zero point",
         "qnn.simulated_quantize": "rounds ties away from zero, and returns floats",
         "tidl.data_convert": "multiplies by its scale, and rounds ties away from zero",
     },
@@ -77,6 +78,7 @@ def quantize(attrs: QuantizeAttrs, data: np.ndarray, scale: np.ndarray, zero_poi
     infer=infer_conversion,
     arguments={"data": "Stored values.", **_PARAMETERS},
     mirrors=["relax.dequantize", "relax.attrs.QuantizeAttrs", "relay.qnn.dequantize", "relay.attrs.DequantizeAttrs"],
+    siblings={"onnx.dequantize_linear": "has blocks, and gives the scale's dtype"},
     examples=[Example(TensorType((2, 3), "int8"), TensorType((3,), "float32"), TensorType((), "int8"))],
 )
 def dequantize(attrs: DequantizeAttrs, data: np.ndarray, scale: np.ndarray, zero_point: np.ndarray) -> np.ndarray:
