@@ -8,6 +8,7 @@ import numpy as np
 
 import opreg
 from opreg import DimLike, TensorType, rules
+from opreg_ops.kernels.elementwise import cast
 
 AXES = {1: "W", 2: "HW", 3: "DHW"}
 
@@ -74,5 +75,5 @@ def operands(out_dtype: np.dtype | None, a: np.ndarray, b: np.ndarray) -> tuple[
         return a.dtype, a, b
 
     # Integers may wrap early or late: it comes to the same.
-    a, b = (x if {x.dtype.kind, out_dtype.kind} <= {"i", "u"} else x.astype(out_dtype, copy=False) for x in (a, b))
+    a, b = (x if {x.dtype.kind, out_dtype.kind} <= {"i", "u"} else cast(x, out_dtype) for x in (a, b))
     return out_dtype, a, b

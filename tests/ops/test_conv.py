@@ -163,3 +163,18 @@ def test_symbolic_shapes():
 def test_refusals(name, weight, attrs, message):
     with pytest.raises(opreg.OpregError, match=message):
         getattr(ops.nn, name)(np.ones((1, 4, 5, 5)), np.ones(weight), **attrs)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+@pytest.mark.parametrize(("stride", "dilation", "padding"), [(1, 1, 0), (2, 1, 3), (1, 3, 2), (3, 2, 1)])
+def test_transposed_kernel_far_larger_than_the_data(stride, dilation, padding, dtype):
+    rng = np.random.default_rng(0)
+    data, weight = rng.integers(-9, 9, (2, 4, 2, 3)).astype(dtype), rng.integers(-9, 9, (4, 3, 17, 19)).astype(dtype)
+    extra = stride - 1
+    whole = np.zeros((2, 6, stride + 16 * dilation + 1 + extra, 2 * stride + 18 * dilation + 1 + extra), dtype)
+    for n, c, y, x in np.ndindex(data.shape):
+        planes = whole[n, c // 2 * 3 : c // 2 * 3 + 3, y * stride :: dilation, x * stride :: dilation]
+        planes[:, :17, :19] += data[n, c, y, x] * weight[c]
+    given = {"strides": stride, "dilation": dilation, "padding": padding, "output_padding": extra, "groups": 2}
+    inner = slice(padding, -padding or None)
+    assert np.array_equal(ops.nn.conv2d_transpose(data, weight, **given), whole[..., inner, inner])

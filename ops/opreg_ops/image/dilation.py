@@ -5,6 +5,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, Example, OptionalDType, Several, TensorType, rules
 from opreg_ops import spatial
+from opreg_ops.kernels.elementwise import cast
 from opreg_ops.kernels.pool import lowest
 from opreg_ops.kernels.window import Window
 from opreg_ops.spatial import layout_of
@@ -47,9 +48,9 @@ def dilation2d(attrs: Dilation2DAttrs, data: np.ndarray, weight: np.ndarray) -> 
     Padding is 0 and takes part, where TensorFlow leaves it out. NaN wins.
     """
     layout, dtype = layout_of(attrs.data_layout), data.dtype if attrs.out_dtype is None else attrs.out_dtype
-    weight = layout_of(attrs.kernel_layout, "I").unpack(weight).astype(dtype)
+    weight = layout_of(attrs.kernel_layout, "I").unpack(cast(weight, dtype))
     window = Window.of(weight.shape[1:], attrs.strides, attrs.dilations, attrs.padding)
-    data, window = window.compact(layout.unpack(data), 2)
+    data, window = window.compact(layout.unpack(cast(data, dtype)), 2)
     patches = window.view(window.pad(data, 2, dtype), 2)
     out = np.full(patches.shape[:4], lowest(dtype), dtype)
     for y, x in np.ndindex(weight.shape[1:]):

@@ -67,6 +67,12 @@ def conv_transpose(
     output padding. Otherwise as `conv`.
     """
     out = np.empty((len(data), *sizes, weight.shape[1] * groups), data.dtype if dtype is None else dtype)
+    cells = math.prod(data.shape[2:])
+    reached = math.prod(size + (s.span - 1) // s.stride for size, s in zip(data.shape[2:], window.slides))
+    if out.size and weight.size and data.size and 8 * cells < min(reached, 8 * math.prod(window.kernel)):
+        # The convolutions below would multiply mostly padding.
+        _spread(data, weight, window, groups, bias, out)
+        return channels_first(out)
 
     # Outputs a stride apart are reached by the same taps, so each such phase is an ordinary convolution.
     def work(phase: Sequence[tuple[slice, range, Slide]]) -> None:
@@ -81,6 +87,28 @@ def conv_transpose(
         out[...] = 0 if bias is None else bias
     opreg.parallel(work, phases)
     return channels_first(out)
+
+
+def _spread(
+    data: np.ndarray, weight: np.ndarray, window: Window, groups: int, bias: np.ndarray | None, out: np.ndarray
+) -> None:
+    """Add the weight times each cell of the data, one cell after another, to a transposed convolution's output."""
+    batch, sizes = len(data), out.shape[1:-1]
+    wide = accumulator(data, weight, weight.size // out.shape[-1], out.dtype)
+    matrices = np.ascontiguousarray(weight, wide).reshape(groups, len(weight) // groups, -1)
+    # With their roles swapped, the cells are a window's taps, and the weight's taps are its positions.
+    swapped = Window(
+        tuple(
+            Slide(size, slide.dilation, slide.stride, slide.begin, slide._replace(end=0).transposed_size(size) - length)
+            for slide, size, length in zip(window.slides, data.shape[2:], sizes)
+        )
+    )
+    sums = np.zeros(out.shape, wide)
+    for cell, taps, outputs in swapped.taps(sizes):
+        rows = np.ascontiguousarray(data[:, :, *cell], wide).reshape(batch, groups, -1).swapaxes(0, 1)
+        products = (rows @ matrices).swapaxes(0, 1).reshape(batch, -1, *window.kernel)
+        sums[:, *outputs] += channels_last(products)[:, *taps]
+    _store(sums, bias, out)
 
 
 def _dense(

@@ -1,7 +1,6 @@
 """The layers that resize images, or crops of them."""
 
 import enum
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -103,12 +102,12 @@ def infer_roi_pooling(attrs: RoiPoolingLayerParams, data: TensorType, boxes: Ten
     return TensorType((boxes.shape[0], data.shape[1], attrs.out_height, attrs.out_width), data.dtype)
 
 
-def _crop_resized(image: np.ndarray, first: Sequence[int], stop: Sequence[int], sizes: Sequence[int]) -> np.ndarray:
-    crop = image[:, first[0] : stop[0], first[1] : stop[1]]
-    positions = {
-        axis: resample.source_positions("half_pixel", crop.shape[axis], size) for axis, size in enumerate(sizes, 1)
-    }
-    return resample.resize(crop, positions, _LINEAR)
+def _neighbours(first: np.ndarray, stop: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the pixels before and after `count` samples across each crop, and the share of the second."""
+    length = (stop - first).astype(np.float32)[:, None]
+    position = np.clip((np.arange(count, dtype=np.float32) + 0.5) * (length / count) - 0.5, 0, length - 1)
+    before, after = (first[:, None] + edge(position).astype(np.intp) for edge in (np.floor, np.ceil))
+    return before, after, position % 1
 
 
 @opreg.register_op(
@@ -141,7 +140,11 @@ def roi_pooling(attrs: RoiPoolingLayerParams, data: np.ndarray, boxes: np.ndarra
     extent = np.array(data.shape[2:], np.float32)
     pixels = np.clip(corners.reshape(-1, 2, 2)[..., ::-1] * extent, 0, extent - 1).astype(np.intp)
     first, stop = pixels[:, 0], np.maximum(pixels[:, 1], pixels[:, 0] + 1)
-    out = np.zeros((len(boxes), data.shape[1], attrs.out_height, attrs.out_width), data.dtype)
-    for row in range(len(boxes)) if boxes.shape[1] == 4 else np.flatnonzero(boxes[:, 0] >= 0).tolist():
-        out[row] = _crop_resized(data[0], first[row], stop[row], out.shape[2:])
+    top, bottom, down = (a[:, :, None] for a in _neighbours(first[:, 0], stop[:, 0], attrs.out_height))
+    left, right, across = (a[:, None] for a in _neighbours(first[:, 1], stop[:, 1], attrs.out_width))
+    image = resample.as_float(data[0])
+    upper, lower = (image[:, y, left] * (1 - across) + image[:, y, right] * across for y in (top, bottom))
+    out: np.ndarray = (upper * (1 - down) + lower * down).swapaxes(0, 1).astype(data.dtype)
+    if boxes.shape[1] == 7:
+        out[~(boxes[:, 0] >= 0)] = 0
     return out
