@@ -48,7 +48,7 @@ class ReshapeAttrs(Attrs):
             )
 
 
-def _halves(size: DimLike, given: Sequence[DimLike]) -> list[DimLike]:
+def _halves(size: DimLike, given: Sequence[int]) -> list[DimLike]:
     """Return the two sizes that follow a -4."""
     if len(given) < 2 or min(given) < -1 or (-1 in given and max(given) < 1):
         raise opreg.InvalidValueError(f"a -4 needs two sizes after it, or a size and -1, got {tuple(given)}")
@@ -57,15 +57,15 @@ def _halves(size: DimLike, given: Sequence[DimLike]) -> list[DimLike]:
     return halves
 
 
-def _decoded(entries: Sequence[DimLike], old: Sequence[DimLike], allowzero: bool) -> list[DimLike]:
+def _decoded(entries: Sequence[int], old: Sequence[DimLike], allowzero: bool) -> list[DimLike]:
     """Spell out Relay's codes, each of which uses up some of the old axes. A -1 stays."""
     todo, left, shape = list(entries), list(old), list[DimLike]()
     while todo:
         entry, used = todo.pop(0), 1
-        if entry >= -1 and (allowzero or entry > 0 or entry < 0):
+        if entry > 0 or entry == -1 or (entry == 0 and allowzero):
             shape.append(entry)
         else:
-            used = {0: 1, -2: len(left), -3: 2, -4: 1}[int(entry)]
+            used = {0: 1, -2: len(left), -3: 2, -4: 1}[entry]
             rules.require(used <= len(left), f"a {entry} finds too few axes left of {rules.format_shape(old)}")
             if entry == -4:
                 shape += _halves(left[0], todo[:2])
@@ -78,7 +78,7 @@ def _decoded(entries: Sequence[DimLike], old: Sequence[DimLike], allowzero: bool
 
 def _target(attrs: ReshapeAttrs, old: Sequence[DimLike]) -> list[DimLike]:
     if attrs.codes:
-        return _decoded(attrs.shape, old, attrs.allowzero)
+        return _decoded([int(n) for n in attrs.shape], old, attrs.allowzero)
     if attrs.allowzero:
         return list(attrs.shape)
     rules.require(0 not in attrs.shape[len(old) :], f"a 0 in shape has no axis to copy, as x has rank {len(old)}")
@@ -86,6 +86,9 @@ def _target(attrs: ReshapeAttrs, old: Sequence[DimLike]) -> list[DimLike]:
 
 
 def infer_reshape(attrs: ReshapeAttrs, x: TensorType) -> TensorType:
+    if attrs.codes and not all(isinstance(n, int) for n in attrs.shape):
+        # An entry that turns out a code stands for any number of axes.
+        return TensorType(None, x.dtype)
     shape = _target(attrs, x.shape)
     if shape.count(-1) > 1:
         raise opreg.InvalidValueError(f"shape can hold -1 only once, got {rules.format_shape(attrs.shape)}")
