@@ -1,8 +1,8 @@
 """Markers for Relay's quantisation and partitioning passes."""
 
 import opreg
-from opreg import Attrs, field
-from opreg_ops.tensor.markers import OnDeviceAttrs, marker
+from opreg import Attrs
+from opreg_ops.tensor.markers import OnDeviceAttrs, hint_field, marker
 
 __all__ = ["CastHintAttrs", "CompilerAttrs", "cast_hint", "compiler_begin", "compiler_end", "on_device"]
 
@@ -10,13 +10,13 @@ __all__ = ["CastHintAttrs", "CompilerAttrs", "cast_hint", "compiler_begin", "com
 class CastHintAttrs(Attrs, type_key="relay.attrs.CastHintAttrs"):
     """Attributes of cast_hint."""
 
-    dtype: opreg.DType = field(doc="The dtype that a quantisation pass may cast to.")
+    dtype: opreg.DType = hint_field("The dtype that a quantisation pass may cast to.")
 
 
 class CompilerAttrs(Attrs, type_key="relay.attrs.CompilerAttrs"):
     """Attributes of the ends of a region."""
 
-    compiler: str = field(doc="The name of the external compiler that takes the region.")
+    compiler: str = hint_field("The name of the external compiler that takes the region.")
 
 
 cast_hint = marker("annotation.cast_hint", CastHintAttrs, "Mark a tensor that may later be cast.")

@@ -18,6 +18,7 @@ P = ParamSpec("P")
 
 GROUPS = "Into how many groups the channels fall. An output channel sees only the input channels of its group."
 KERNEL_LAYOUT = "The order of the weight's axes: O is the output channels, and I the input channels of one group."
+ORIGINAL_LAYOUT = "The layout that the weight had before its transform. As in TVM, it has no effect on the result."
 
 
 class Conv1DAttrs(Attrs, type_key="relax.attrs.Conv1DAttrs"):

@@ -13,6 +13,7 @@ from opreg_ops.kernels.window import channels_first
 from opreg_ops.nn.conv import (
     GROUPS,
     KERNEL_LAYOUT,
+    ORIGINAL_LAYOUT,
     channels_field,
     check_declared,
     conv_shape,
@@ -24,6 +25,7 @@ from opreg_ops.spatial import OutLayout, layout_of
 
 __all__ = [
     "ConvGemmWeightTransformAttrs",
+    "GemmConv2DAttrs",
     "PackedConv2DAttrs",
     "contrib_conv2d_NCHWc",
     "contrib_conv2d_gemm_weight_transform",
@@ -135,7 +137,13 @@ def contrib_conv2d_gemm_weight_transform(attrs: ConvGemmWeightTransformAttrs, we
     return matrix.reshape(down, rows, across, cols).swapaxes(1, 2)
 
 
-def _untiled_shape(attrs: PackedConv2DAttrs, data: Sequence[DimLike]) -> tuple[DimLike, ...]:
+class GemmConv2DAttrs(PackedConv2DAttrs):
+    """Attributes of a 2-D convolution on a weight in tiles."""
+
+    kernel_layout: str = spatial.layout_field(2, ORIGINAL_LAYOUT, "OI")
+
+
+def _untiled_shape(attrs: GemmConv2DAttrs, data: Sequence[DimLike]) -> tuple[DimLike, ...]:
     """Return the plain shape that a tiled weight had, which its tiles do not show."""
     if attrs.channels is None or attrs.kernel_size is None:
         raise opreg.InvalidValueError(
@@ -144,7 +152,7 @@ def _untiled_shape(attrs: PackedConv2DAttrs, data: Sequence[DimLike]) -> tuple[D
     return attrs.channels, layout_of(attrs.data_layout).unpack_shape(data)[1] // attrs.groups, *attrs.kernel_size
 
 
-def _infer_gemm(attrs: PackedConv2DAttrs, data: TensorType, weight: TensorType) -> TensorType:
+def _infer_gemm(attrs: GemmConv2DAttrs, data: TensorType, weight: TensorType) -> TensorType:
     plain = _untiled_shape(attrs, data.shape)
     rules.check_rank(weight, "weight", 4)
     rows, cols = weight.shape[2:]
@@ -155,7 +163,7 @@ def _infer_gemm(attrs: PackedConv2DAttrs, data: TensorType, weight: TensorType) 
 
 @opreg.register_op(
     "nn.contrib_conv2d_gemm_without_weight_transform",
-    attrs=PackedConv2DAttrs,
+    attrs=GemmConv2DAttrs,
     infer=_infer_gemm,
     mirrors=["relay.nn.contrib_conv2d_gemm_without_weight_transform", PackedConv2DAttrs.type_key],
     examples=[
@@ -170,11 +178,11 @@ def _infer_gemm(attrs: PackedConv2DAttrs, data: TensorType, weight: TensorType) 
     ],
 )
 def contrib_conv2d_gemm_without_weight_transform(
-    attrs: PackedConv2DAttrs, data: np.ndarray, weight: np.ndarray
+    attrs: GemmConv2DAttrs, data: np.ndarray, weight: np.ndarray
 ) -> np.ndarray:
     """Convolve like `nn.conv2d`, with a weight from `nn.contrib_conv2d_gemm_weight_transform`.
 
-    It needs `channels` and `kernel_size`. As in TVM, `kernel_layout` only records how the weight once was.
+    It needs `channels` and `kernel_size`.
     """
     outputs, inputs, *kernel = map(int, _untiled_shape(attrs, data.shape))
     down, across, rows, cols = weight.shape

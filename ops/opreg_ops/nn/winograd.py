@@ -11,6 +11,7 @@ from opreg_ops import spatial
 from opreg_ops.kernels import winograd as kernels
 from opreg_ops.nn.conv import (
     GROUPS,
+    ORIGINAL_LAYOUT,
     channels_field,
     check_declared,
     conv_shape,
@@ -34,8 +35,6 @@ __all__ = [
 ]
 
 P = ParamSpec("P")
-
-_ORIGINAL_LAYOUT = "The layout that the weight had before its transform. As in TVM, it is only a record."
 
 
 def _tile_size_field() -> Any:
@@ -159,7 +158,7 @@ class Conv2DWinogradAttrs(Attrs, type_key="relay.attrs.Conv2DWinogradAttrs"):
     channels: int | None = channels_field()
     kernel_size: Several[int] = kernel_size_field(2, required=True)
     data_layout: str = spatial.layout_field(2)
-    kernel_layout: str = spatial.layout_field(2, _ORIGINAL_LAYOUT, "OI")
+    kernel_layout: str = spatial.layout_field(2, ORIGINAL_LAYOUT, "OI")
     out_layout: OutLayout = spatial.out_layout_field(2, default="")
     out_dtype: OptionalDType = spatial.out_dtype_field()
 
@@ -175,7 +174,7 @@ class Conv3DWinogradAttrs(Attrs, type_key="relay.attrs.Conv3DWinogradAttrs"):
     channels: int | None = channels_field()
     kernel_size: Several[int] = kernel_size_field(3, required=True)
     data_layout: str = spatial.layout_field(3)
-    kernel_layout: str = spatial.layout_field(3, _ORIGINAL_LAYOUT, "OI")
+    kernel_layout: str = spatial.layout_field(3, ORIGINAL_LAYOUT, "OI")
     out_layout: OutLayout = spatial.out_layout_field(3, default="")
     out_dtype: OptionalDType = spatial.out_dtype_field()
 

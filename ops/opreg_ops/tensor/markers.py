@@ -1,7 +1,7 @@
 """Markers for Relay's compiler passes, which leave their tensor as it is."""
 
 from collections.abc import Callable
-from typing import ParamSpec
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -11,6 +11,11 @@ from opreg import Attrs, field
 __all__ = ["DebugAttrs", "DeviceCopyAttrs", "OnDeviceAttrs", "VirtualDevice", "debug", "device_copy", "on_device"]
 
 P = ParamSpec("P")
+
+
+def hint_field(doc: str, **options: Any) -> Any:
+    """Declare a field that only a compiler reads."""
+    return field(doc=f"{doc} It has no effect on the result.", **options)
 
 
 def marker(name: str, attrs: Callable[P, Attrs], doc: str) -> opreg.Op[P]:
@@ -42,16 +47,16 @@ class VirtualDevice(Attrs, type_key="VirtualDevice"):
 class OnDeviceAttrs(Attrs, type_key="relay.attrs.OnDeviceAttrs"):
     """Attributes of on_device."""
 
-    virtual_device: VirtualDevice | str = field(default="unconstrained", doc="The device, or a name for it.")
-    constrain_result: bool = field(default=False, doc="Whether the marker's result must be on the device.")
-    constrain_body: bool = field(default=True, doc="Whether the marker's input must be on the device.")
+    virtual_device: VirtualDevice | str = hint_field("The device, or a name for it.", default="unconstrained")
+    constrain_result: bool = hint_field("Whether the marker's result must be on the device.", default=False)
+    constrain_body: bool = hint_field("Whether the marker's input must be on the device.", default=True)
 
 
 class DeviceCopyAttrs(Attrs, type_key="relay.attrs.DeviceCopyAttrs"):
     """Attributes of device_copy."""
 
-    src_virtual_device: VirtualDevice | str = field(doc="The device that holds the input, or a name for it.")
-    dst_virtual_device: VirtualDevice | str = field(doc="The device that holds the result, or a name for it.")
+    src_virtual_device: VirtualDevice | str = hint_field("The device that holds the input, or a name for it.")
+    dst_virtual_device: VirtualDevice | str = hint_field("The device that holds the result, or a name for it.")
 
 
 class DebugAttrs(Attrs, type_key="relay.attrs.DebugAttrs"):
