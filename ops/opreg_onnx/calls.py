@@ -6,11 +6,11 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from onnx.defs import OpSchema
 
 import onnx
 import opreg
 from opreg import FormatError, Value, brief
+from opreg_onnx.operators import OpSchema
 from opreg_onnx.protos import text_of
 from opreg_onnx.registry import Adapter, NodeInfo
 
@@ -23,6 +23,11 @@ def check_names(given: Iterable[str], known: Collection[str]) -> None:
             raise FormatError(f"has no attribute {brief(name)}{opreg.suggest(name, map(text_of, known))}")
 
 
+def _check_count(what: str, count: int, least: int, most: int) -> None:
+    if not least <= count <= most:
+        raise FormatError(f"needs {f'at least {least}' if count < least else f'at most {most}'} {what}, got {count}")
+
+
 def check_against_schema(schema: OpSchema, node: onnx.NodeProto, attributes: Attributes) -> None:
     """Refuse a node whose inputs, outputs or attributes are not those of its operator."""
     declared = schema.attributes
@@ -33,13 +38,10 @@ def check_against_schema(schema: OpSchema, node: onnx.NodeProto, attributes: Att
         if name in attributes and attributes[name].type != int(wanted.type):
             got = onnx.AttributeProto.AttributeType.Name(attributes[name].type)
             raise FormatError(f"the attribute {name} needs the type {wanted.type.name}, got {got}")
-    counts = [("inputs", len(node.input), schema.min_input, schema.max_input)]
-    for what, count, least, most in [*counts, ("outputs", len(node.output), schema.min_output, schema.max_output)]:
-        if not least <= count <= most:
-            raise FormatError(f"has {'at least' if count < least else 'at most'} {least if count < least else most} "
-                              f"{what}, got {count}")  # fmt: skip
+    _check_count("inputs", len(node.input), schema.min_input, schema.max_input)
+    _check_count("outputs", len(node.output), schema.min_output, schema.max_output)
     for name, formal in zip(node.input, schema.inputs):
-        if not name and formal.option == OpSchema.FormalParameterOption.Single:
+        if not name and formal.option == onnx.defs.OpSchema.FormalParameterOption.Single:
             raise FormatError(f"needs the input {formal.name}")
 
 
@@ -56,10 +58,10 @@ def function_body(
     def nearest(versions: Sequence[int]) -> int:
         return max((version for version in versions if version <= opset), default=min(versions))
 
+    function = onnx.FunctionProto()
     if schema.has_function:
-        return onnx.FunctionProto.FromString(
-            schema.get_function_with_opset_version(nearest(schema.function_opset_versions))
-        )
+        function.ParseFromString(schema.get_function_with_opset_version(nearest(schema.function_opset_versions)))
+        return function
     resolved = copy.deepcopy(node)
     resolved.ClearField("attribute")
     for name, attribute in attributes.items():
@@ -75,7 +77,8 @@ def function_body(
         raise FormatError(f"ONNX gives no function body for this node: {error}") from None
     if not body:
         raise FormatError("ONNX gives no function body for these attributes and input types; it may need fixed sizes")
-    return onnx.FunctionProto.FromString(body)
+    function.ParseFromString(body)
+    return function
 
 
 def _type_proto(value: Value | None) -> onnx.TypeProto:

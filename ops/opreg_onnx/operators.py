@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, lru_cache
-
-from onnx.defs import OpSchema
+from typing import Any, TypeAlias
 
 import onnx
 import opreg
 from opreg_onnx.protos import text_of
 from opreg_onnx.registry import Adapter, find_adapter, plain_domain
 
+OpSchema: TypeAlias = Any
+"""An `onnx.defs.OpSchema`, whose stub lacks the members about function bodies."""
 Opsets = Mapping[str, int]
 Functions = Mapping[tuple[str, str, str], onnx.FunctionProto]
 

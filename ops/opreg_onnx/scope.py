@@ -10,15 +10,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx.defs import OpSchema
 
+import onnx
 import opreg
 import opreg_ops as ops
 from opreg import Dim, FormatError, OpregError, TensorType, Value, brief
 from opreg_onnx import calls, operators
 from opreg_onnx.protos import TensorReader, text_of
-from opreg_onnx.registry import NodeInfo
+from opreg_onnx.registry import Adapter, NodeInfo
 from opreg_ops.onnx.subgraphs import map_dims
 
 
@@ -104,10 +103,9 @@ class Scope:
         if schema := operators.find_schema(domain, op_type, opset):
             calls.check_against_schema(schema, node, attributes)
             defaults = calls.defaults_of(schema)
-        if isinstance(conversion, OpSchema):
+        if not isinstance(conversion, Adapter):
             body = calls.function_body(conversion, opset, node, inputs, defaults | attributes)
             return self._expand(body, inputs, defaults | attributes)
-        # An attribute that the adapter does not take is harmless at its default alone.
         given = {name: self._value(attribute) for name, attribute in attributes.items()}
         filled = {name: self._value(attribute) for name, attribute in defaults.items()}
         return calls.call_adapter(conversion, NodeInfo(op_type, opset, tuple(node.output)), inputs, given, filled)

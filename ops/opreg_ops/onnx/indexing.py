@@ -101,7 +101,7 @@ def one_hot(attrs: OneHotAttrs, indices: np.ndarray, values: np.ndarray) -> np.n
     depth, positions = int(attrs.depth), cast(indices, np.dtype("int64"))[..., None]
     if attrs.from_end and indices.dtype != np.uint64:
         positions = np.where(positions < 0, positions + depth, positions)
-    return np.where(np.moveaxis(positions == np.arange(depth), -1, attrs.axis), values[1], values[0])
+    return np.asarray(np.where(np.moveaxis(positions == np.arange(depth), -1, attrs.axis), values[1], values[0]))
 
 
 class TensorScatterAttrs(Attrs):
