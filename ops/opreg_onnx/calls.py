@@ -16,6 +16,15 @@ from opreg_onnx.registry import Adapter, NodeInfo
 
 Attributes = Mapping[str, onnx.AttributeProto]
 
+# Runtimes disagree on what these attributes mean at any value but 0 and 1.
+# fmt: off
+_FLAGS = {
+    "allowzero", "ceil_mode", "count_include_pad", "exclusive", "interleaved", "inverse", "is_causal", "keepdims",
+    "largest", "noop_with_empty_axes", "onesided", "periodic", "reverse", "select_last_index", "sorted",
+    "training_mode",
+}
+# fmt: on
+
 
 def check_names(given: Iterable[str], known: Collection[str]) -> None:
     for name in given:
@@ -38,6 +47,9 @@ def check_against_schema(schema: OpSchema, node: onnx.NodeProto, attributes: Att
         if name in attributes and attributes[name].type != int(wanted.type):
             got = onnx.AttributeProto.AttributeType.Name(attributes[name].type)
             raise FormatError(f"the attribute {name} needs the type {wanted.type.name}, got {got}")
+    for name in _FLAGS & attributes.keys() if not schema.domain else ():
+        if attributes[name].i not in (0, 1):
+            raise FormatError(f"the attribute {name} must be 0 or 1, got {attributes[name].i}")
     _check_count("inputs", len(node.input), schema.min_input, schema.max_input)
     _check_count("outputs", len(node.output), schema.min_output, schema.max_output)
     for name, formal in zip(node.input, schema.inputs):

@@ -80,6 +80,14 @@ def test_loop_with_no_iteration(count, go):
     assert_same(results.values(), [X, X, np.zeros((0, 3, 2), "float32")])
 
 
+def test_empty_stack_is_shaped_as_the_first_iteration_would_be():
+    model = parse("""g (int64 count, float[3, 2] x) => (y) <int64[1] one = {1}> {
+        y = Loop(count, "") <body = b (int64 i, bool c) => (d, float[1, 2] row) {
+            d = Identity(c)  end = Add(i, one)  start = Sub(end, one)  row = Slice(x, start, end) }>
+    }""")
+    check_model(model, {"count": np.array(0), "x": X})
+
+
 def test_loop_whose_carried_tensor_changes_rank():
     model = parse("""g (int64 count, float[n, 2] x) => (y) <int64[1] zero = {0}> {
         y = Loop(count, "", x) <body = b (int64 i, bool c, u) => (d, v) { d = Identity(c)  v = Unsqueeze(u, zero) }>

@@ -99,6 +99,7 @@ ints = np.array
         ("Expand", [X[:, :1], ints([3, 1, 5, 1])], 8, {}),
         ("Flatten", [X], 9, {"axis": 3}),
         ("Gemm", [X[0], X[1], X[0, 0]], 7, {"transA": 1, "alpha": 0.5, "beta": 2.0}),
+        ("HannWindow", [ints(1)], 17, {}),
         ("IsInf", [ints([np.inf, -np.inf, np.nan, 1], "float32")], 10, {"detect_positive": 0}),
         ("Max", [X, X[0], X[0, 0]], 8, {}),
         ("Mean", [X, X[0], X[0, 0]], 8, {}),

@@ -99,6 +99,7 @@ def test_one_error_lists_every_missing_operator():
         ("y = Softmax<axis = 1.0>(x)", 13, "axis needs the type INT, got FLOAT"),
         ("y = ReduceSum<axes = [0]>(x)", 13, "no attribute 'axes'"),
         ("y = Add<broadcast = 1, axis = 0>(x, x)", 6, "is not supported"),
+        ("y = ReduceMax<keepdims = 2>(x)", 13, "keepdims must be 0 or 1"),
         ("y = Concat(x, x)", 13, "needs the attribute axis"),
         ("y = Add(x)", 13, "at least 2 inputs"),
         ("y = Add(x, z)", 13, "nothing makes the tensor 'z'"),

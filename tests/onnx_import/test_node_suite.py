@@ -37,6 +37,11 @@ def test_with_inputs_declared_otherwise(form, shard):
     assert failures(shard, form, ("test_causal_conv_with_state",) if form == "symbolic" else ()) == {}
 
 
+@pytest.mark.parametrize("name", ["instancenorm_example", "layer_normalization_4d_axis1", "softmax_axis_1", "loop11"])
+def test_with_inputs_of_unknown_rank(name):
+    run_case(load_cases()[f"test_{name}"], "unranked")
+
+
 # A random case can match by chance.
 @pytest.mark.parametrize("name", [name for name in EXPECTED if "bernoulli" not in name])
 def test_expected_failure(name):

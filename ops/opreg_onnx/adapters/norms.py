@@ -40,14 +40,16 @@ def batch_normalization(
     return tuple(as_dtype(result, like.dtype) for result, like in zip(results, likes))
 
 
-def _trailing(x: Value, axis: int) -> tuple[int, ...]:
+def _trailing(x: Value, axis: int) -> Any:
     """Return the axes from `axis` on, counted from the back, which a negative one allows without a known rank."""
-    return tuple(range(rules.axis(axis, x.type.rank) - x.type.rank if axis >= 0 or x.type.has_rank else axis, 0))
+    if axis >= 0 and not x.type.has_rank:
+        return ops.arange(start=axis, end=ops.size(ops.shape_of(x)), dtype="int64")
+    return tuple(range(rules.axis(axis, x.type.rank) - x.type.rank if x.type.has_rank else axis, 0))
 
 
-def _covers(parameter: Value, x: Value, axes: tuple[int, ...]) -> bool:
+def _covers(parameter: Value, x: Value, axes: tuple[int, ...] | Value) -> bool:
     """Say whether a parameter certainly has the sizes of these axes, so that it needs no broadcasting."""
-    if not parameter.type.has_rank or parameter.type.rank != len(axes) or parameter.dtype != x.dtype:
+    if isinstance(axes, Value) or len(parameter.type.shape or ()) != len(axes) or parameter.dtype != x.dtype:
         return False
     sizes = x.type.shape[axes[0] :] if x.type.has_rank else (None,) * len(axes)
     return all(own == size or (rules.known(own) and own != 1) for own, size in zip(parameter.type.shape, sizes))
@@ -86,7 +88,7 @@ def rms_normalization(x: Value, scale: Value, *, axis: int, epsilon: float, stas
 def _by_channel(op: opreg.AnyOp, x: Value, scale: Value, bias: Value, **keywords: Any) -> Any:
     if x.type.has_rank:
         return op(x, scale, bias, channel_axis=1, axes=tuple(range(2, x.type.rank)), **keywords)
-    rows = op(ops.reshape(x, shape=(0, 0, -1)), scale, bias, channel_axis=1, axes=2, **keywords)
+    rows = op(ops.reshape(x, shape=(0, 0, -1), allowzero=False), scale, bias, channel_axis=1, axes=2, **keywords)
     return ops.reshape(rows, shape=ops.shape_of(x))
 
 

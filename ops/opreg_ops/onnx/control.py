@@ -132,7 +132,7 @@ def loop(
     condition: np.ndarray | None = None,
 ) -> tuple[np.ndarray, ...]:
     """Run a graph repeatedly. Return the last carried tensors, then its other outputs stacked on a new first axis."""
-    number, flag = counters = _counters(attrs.body)
+    number, flag = _counters(attrs.body)
     heeded = condition is not None or count is None
     going = condition is None or _value(condition, "condition")
     if not heeded and count is not None:
@@ -145,7 +145,8 @@ def loop(
         results = attrs.body(np.full(number.shape, index, np.int64), np.ones(flag.shape, bool), *carried, *captured)
         going, carried = _value(results[0], "the body's condition") or not heeded, results[1 : 1 + len(carried)]
         stacks.add(results)
-    return (*carried, *stacks.arrays([*counters, *map(TensorType.of, [*carried, *captured])]))
+    first = TensorType(number.shape, "int64", [0])
+    return (*carried, *stacks.arrays([first, flag, *map(TensorType.of, [*carried, *captured])]))
 
 
 class ScanAttrs(Attrs):
