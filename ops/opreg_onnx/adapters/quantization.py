@@ -20,7 +20,7 @@ def _optional_dtype(code: int) -> np.dtype | None:
 def quantize_linear(
     *inputs: Value | None, saturate: int = 1, output_dtype: int = 0, precision: int = 0, **attributes: Any
 ) -> Any:
-    dtypes = {"output_dtype": _optional_dtype(output_dtype), "precision": _optional_dtype(precision)}
+    dtypes: dict[str, Any] = {"output_dtype": _optional_dtype(output_dtype), "precision": _optional_dtype(precision)}
     return ops.onnx.quantize_linear(*inputs, saturate=bool(saturate), **(attributes | dtypes))
 
 

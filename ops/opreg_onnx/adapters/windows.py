@@ -63,7 +63,7 @@ def deform_conv(x: Value, w: Value, *others: Value | None, **attributes: Any) ->
 
 
 def _pool(op: opreg.AnyOp, kind: str, x: Value, given: dict[str, Any]) -> Any:
-    attrs = op.attrs(**given)
+    attrs: Any = op.attrs(**given)
     if (window := _as_in_tvm(attrs, x.type, given["kernel_shape"])) is None:
         return op(x, **given)
     window["ceil_mode"] = given.get("ceil_mode", False) and not attrs.same

@@ -1,17 +1,11 @@
-"""Turns graphs into ONNX models. Apart from `builder` and `writer`, each module holds the converters of one family of ops."""
+"""Turns graphs into ONNX models. Beside `builder` and `writer`, each module has the converters of a family of ops."""
 
-from opreg_onnx.export import (
-    edge_runtimes,
-    elementwise,
-    images,
-    layers,
-    native,
-    quantized,
-    reductions,
-    shapes,
-    subgraphs,
-    windows,
-)
+import importlib
+import pkgutil
+
 from opreg_onnx.export.writer import write_model
 
 __all__ = ["write_model"]
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -130,7 +130,8 @@ def _attribute(schema: onnx.defs.OpSchema, name: str, value: Any) -> onnx.Attrib
     """Return an attribute, or None if it is absent or has its default value."""
     if value is None or (name != "shape" and isinstance(value, tuple | list) and not value):
         return None
-    if (declared := schema.attributes.get(name)) is None:
+    declared: Any = schema.attributes.get(name)
+    if declared is None:
         if not value:
             return None
         raise UnsupportedError(f"ONNX's {schema.name} has no {name}")
@@ -138,7 +139,7 @@ def _attribute(schema: onnx.defs.OpSchema, name: str, value: Any) -> onnx.Attrib
         value = code_of(value) if isinstance(value, np.dtype) else int(value)
     elif declared.type == onnx.defs.OpSchema.AttrType.FLOAT:
         value = float(value)
-    made = helper.make_attribute(name, value, attr_type=declared.type.value)
+    made = helper.make_attribute(name, value, attr_type=int(declared.type))
     return None if made == declared.default_value else made
 
 

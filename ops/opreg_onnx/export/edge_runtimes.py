@@ -1,6 +1,7 @@
 """Converters for the plain layers of cker and TIDL."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -111,7 +112,7 @@ def pad(c: Call, x: Tensor, values: Tensor | None) -> Tensor:
 @converts("tidl.slice")
 def slices(c: Call, x: Tensor) -> list[Tensor]:
     points = c.attrs.slice_points
-    return [x.to("Slice", [start], [stop], [c.attrs.axis.of(x.rank)]) for start, stop in zip(points, points[1:])]
+    return [x.to("Slice", [start], [stop], [c.attrs.axis.of(x.rank)]) for start, stop in itertools.pairwise(points)]
 
 
 CONVERTERS |= {

@@ -113,7 +113,7 @@ def layer_norm(c: Call, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
 def rms_norm(c: Call, x: Tensor, weight: Tensor) -> Tensor:
     def apply(rows: Tensor) -> Tensor:
         mean = (rows * rows).to("ReduceMean", list(range(-len(c.attrs.axes), 0)), noop_with_empty_axes=1)
-        return rows / (mean + c.attrs.epsilon).to("Sqrt") * weight.wide()
+        return rows / c.op("Sqrt", mean + c.attrs.epsilon) * weight.wide()
 
     return _with_last(x.wide(), c.attrs.axes, apply)
 

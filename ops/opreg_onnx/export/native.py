@@ -97,8 +97,10 @@ def gemm(c: Call, a: Tensor, b: Tensor, term: Tensor | None) -> Tensor:
     if not a.type.has_rank or a.rank == 2:
         return a.to("Gemm", b, term, alpha=attrs.alpha, beta=attrs.beta, transA=attrs.trans_a, transB=attrs.trans_b)
     left, right = (x if x.is_float else x.astype("float64") for x in (a.wide(), b.wide()))
-    product = swapped(left, attrs.trans_a and a.rank > 1).to("MatMul", swapped(right, attrs.trans_b)) * attrs.alpha
-    return product if term is None else product + term.astype(product.dtype) * attrs.beta
+    product: Tensor = (
+        swapped(left, attrs.trans_a and a.rank > 1).to("MatMul", swapped(right, attrs.trans_b)) * attrs.alpha
+    )
+    return product if term is None else product.to("Add", term.astype(product.dtype) * attrs.beta)
 
 
 @converts("onnx.reduce")

@@ -171,7 +171,7 @@ def arange(c: Call) -> Tensor:
 @converts("eye", "eye_like")
 def eye(c: Call, like: Tensor | None = None) -> Tensor:
     rows, columns = (c.vector("n"), c.vector("m")) if like is None else (like.size(0), like.size(1))
-    return (rows.counted().to("Unsqueeze", [1]) + c.scalar("k")).to("Equal", (columns or rows).counted())
+    return c.op("Equal", rows.counted().to("Unsqueeze", [1]) + c.scalar("k"), (columns or rows).counted())
 
 
 @converts("hamming_window")

@@ -1,5 +1,6 @@
 """ONNX's conversion to the narrow number types."""
 
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ __all__ = ["CastAttrs", "cast"]
 RoundMode = Literal["up", "down", "nearest"]
 
 
+@cache
 def limits(dtype: np.dtype) -> tuple[float, float]:
     """Return the least and the greatest finite value of a real dtype."""
     import ml_dtypes

@@ -13,7 +13,8 @@ from opreg_ops.onnx.sliding import DilatedAttrs, SlidingAttrs, check_length, che
 __all__ = ["ConvAttrs", "ConvTransposeAttrs", "DeformConvAttrs", "conv", "conv_transpose", "deform_conv"]
 
 
-def _floats(*shapes: tuple[int, ...]) -> list[TensorType]:
+def floats(*shapes: tuple[int, ...]) -> list[TensorType]:
+    """Return float32 types for an example."""
     return [TensorType(shape, "float32") for shape in shapes]
 
 
@@ -57,7 +58,7 @@ def infer_conv(attrs: ConvAttrs, x: TensorType, w: TensorType, bias: TensorType 
     mirrors=["onnx.Conv"],
     siblings={"nn.conv2d": "takes layouts and integers, but no bias, and only explicit padding"},
     arguments={"x": "(batch, channels, *space).", "w": "(filters, channels / group, *kernel).", "bias": "(filters,)."},
-    examples=[Example(*_floats((2, 4, 6, 5), (6, 2, 3, 2), (6,)), group=2), Example(*_floats((1, 2, 7), (3, 2, 3)))],
+    examples=[Example(*floats((2, 4, 6, 5), (6, 2, 3, 2), (6,)), group=2), Example(*floats((1, 2, 7), (3, 2, 3)))],
 )
 def conv(attrs: ConvAttrs, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
     """Convolve over any number of axes, and add a bias in the same pass."""
@@ -116,7 +117,7 @@ def infer_conv_transpose(
     mirrors=["onnx.ConvTranspose"],
     siblings={"nn.conv2d_transpose": "takes layouts and integers, but no bias or output size"},
     arguments={"x": "(batch, channels, *space).", "w": "(channels, filters / group, *kernel).", "bias": "(filters,)."},
-    examples=[Example(*_floats((2, 4, 3, 5), (4, 3, 3, 2), (6,)), group=2), Example(*_floats((1, 2, 4), (2, 3, 3)))],
+    examples=[Example(*floats((2, 4, 3, 5), (4, 3, 3, 2), (6,)), group=2), Example(*floats((1, 2, 4), (2, 3, 3)))],
 )
 def conv_transpose(
     attrs: ConvTransposeAttrs, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None
@@ -162,7 +163,7 @@ def infer_deform_conv(
         "offset": "(batch, offset_group * taps * axes, *output): how far each tap moves along each axis.",
         "mask": "(batch, offset_group * taps, *output): a factor for each tap.",
     },
-    examples=[Example(*_floats((2, 4, 4, 5), (6, 2, 2, 2), (2, 8, 3, 4), (6,), (2, 4, 3, 4)), group=2)],
+    examples=[Example(*floats((2, 4, 4, 5), (6, 2, 2, 2), (2, 8, 3, 4), (6,), (2, 4, 3, 4)), group=2)],
 )
 def deform_conv(
     attrs: DeformConvAttrs,

@@ -9,6 +9,7 @@ from opreg import Attrs, DimLike, Example, TensorType, rules
 from opreg_ops.kernels.blockwise import blockwise
 from opreg_ops.kernels.conv import conv
 from opreg_ops.kernels.matmul import matmul
+from opreg_ops.onnx.casts import limits
 from opreg_ops.onnx.convolutions import ConvAttrs, conv_shape
 from opreg_ops.onnx.quantization import storing
 
@@ -70,7 +71,8 @@ def _exactly(
     """Return a product of two centred tensors, in a float dtype that holds every partial sum exactly."""
     centred, total = opreg.packed(_centred, weight, weight_zeros.tobytes(), weight_zeros.shape, summed)
     # Real weights are mostly small, so this bound keeps far deeper sums in float32 than their dtype's range would.
-    wide = np.float32 if total * 255 <= 2**24 and data.dtype.kind in "iu" and weight.dtype.kind in "iu" else np.float64
+    reach = np.abs(np.subtract.outer(limits(data.dtype), data_zeros)).max(initial=0)
+    wide = np.float32 if total * reach <= 2**24 and {data.dtype.name, weight.dtype.name} <= {*_BYTES} else np.float64
     return product(np.subtract(data, data_zeros, dtype=wide, casting="unsafe"), centred)
 
 
@@ -131,6 +133,7 @@ def infer_matmul_integer(
 
 @opreg.register_op(
     "onnx.matmul_integer",
+    attrs=Attrs,
     infer=infer_matmul_integer,
     mirrors=["onnx.MatMulInteger"],
     arguments={"a_zero_point": "One, or one for each row.", "b_zero_point": "One, or one for each column."},
@@ -167,6 +170,7 @@ def infer_qlinear_matmul(
 
 @opreg.register_op(
     "onnx.qlinear_matmul",
+    attrs=Attrs,
     infer=infer_qlinear_matmul,
     mirrors=["onnx.QLinearMatMul"],
     examples=_example((2, 3, 4), (4, 5), 5, scaled=True),

@@ -193,8 +193,9 @@ def col2im(attrs: Col2ImAttrs, x: np.ndarray) -> np.ndarray:
     """Add the blocks that a sliding window cut out back into an image."""
     window = attrs.window(attrs.block_shape)
     sizes, planes = [int(size) for size in attrs.image_shape], (len(x), x.shape[1] // math.prod(window.kernel))
-    blocks = x.reshape(*planes, *window.kernel, *window.output_shape(sizes))
+    blocks = np.moveaxis(x.reshape(*planes, *window.kernel, *window.output_shape(sizes)), (0, 1), (-2, -1))
     out = np.zeros((*planes, *sizes), x.dtype if x.dtype.kind == "c" else kernels.sum_dtype(x.dtype))
     for tap, outputs, cells in window.taps(sizes):
-        out[:, :, *cells] += blocks[:, :, *tap, *outputs].astype(out.dtype, copy=False)
+        block = np.moveaxis(blocks[tap], (-2, -1), (0, 1))
+        out[:, :, *cells] += block[:, :, *outputs].astype(out.dtype, copy=False)
     return out.astype(x.dtype, copy=False)

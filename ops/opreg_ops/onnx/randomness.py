@@ -9,7 +9,7 @@ import secrets
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, Late, TensorType, rules
+from opreg import Attrs, Example, Late, Shape, TensorType, rules
 from opreg_ops.kernels.elementwise import widened
 
 # fmt: off
@@ -47,10 +47,14 @@ def fresh_seed(attrs: Attrs) -> np.ndarray:
 class DrawAttrs(Attrs):
     """The type of a tensor of random numbers."""
 
-    shape: Late[tuple[DimLike, ...]] = opreg.field(ge=0, doc="The result's shape.")
+    shape: Late[Shape] = opreg.field(ge=0, doc="The result's shape.")
     dtype: opreg.DType = opreg.field(
         default="float32", dtypes=["float16", "bfloat16", "float32", "float64"], doc="The result's dtype."
     )
+
+
+def _sizes(attrs: DrawAttrs) -> list[int]:
+    return [int(size) for size in attrs.shape]
 
 
 def infer_draw(attrs: DrawAttrs, seed: TensorType) -> TensorType:
@@ -76,7 +80,7 @@ class RandomNormalAttrs(DrawAttrs):
 )
 def random_normal(attrs: RandomNormalAttrs, seed: np.ndarray) -> np.ndarray:
     """Draw from a normal distribution."""
-    draws = _generator(seed).standard_normal([int(size) for size in attrs.shape])
+    draws = _generator(seed).standard_normal(_sizes(attrs))
     return np.asarray(draws * attrs.scale + attrs.mean).astype(attrs.dtype)
 
 
@@ -98,7 +102,7 @@ class RandomUniformAttrs(DrawAttrs):
 )
 def random_uniform(attrs: RandomUniformAttrs, seed: np.ndarray) -> np.ndarray:
     """Draw from a uniform distribution."""
-    units = _generator(seed).random_sample([int(size) for size in attrs.shape])
+    units = _generator(seed).random_sample(_sizes(attrs))
     draws = np.asarray(attrs.low + units * (attrs.high - attrs.low)).astype(attrs.dtype)
     low, high = np.array([attrs.low, attrs.high]).astype(attrs.dtype)
     # Rounding to a narrower dtype can reach the bound.

@@ -141,7 +141,8 @@ def infer_mel_weight_matrix(attrs: MelWeightMatrixAttrs) -> TensorType:
 def mel_weight_matrix(attrs: MelWeightMatrixAttrs) -> np.ndarray:
     """Return triangular filters, evenly spaced in mels, as (frequency bins, filters). Corners fall on whole bins."""
     length, edges = int(attrs.dft_length), np.array([attrs.lower_edge_hertz, attrs.upper_edge_hertz])
-    mels = np.linspace(*np.log1p(edges / 700), int(attrs.num_mel_bins) + 2, endpoint=False)
+    low, high = np.log1p(edges / 700)
+    mels = np.linspace(low, high, int(attrs.num_mel_bins) + 2, endpoint=False)
     corners = (length + 1) * 700 * np.expm1(mels) // attrs.sample_rate
     left, peak, right, bins = corners[:-2], corners[1:-1], corners[2:], np.arange(length // 2 + 1)[:, None]
     slopes = np.where(bins < peak, (bins - left) / (peak - left), (right - bins) / (right - peak))

@@ -9,6 +9,7 @@ from opreg import Attrs, DimLike, Example, TensorType, rules
 from opreg_ops.kernels.elementwise import widened
 from opreg_ops.kernels.matmul import matmul
 from opreg_ops.kernels.special import softmax
+from opreg_ops.onnx.convolutions import floats
 
 __all__ = ["AttentionAttrs", "RotaryEmbeddingAttrs", "attention", "rotary_embedding"]
 
@@ -113,10 +114,6 @@ def _grouped_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return matmul(a.reshape(batch, groups, heads // groups * rows, depth), b).reshape(batch, heads, rows, b.shape[3])
 
 
-def _floats(*shapes: tuple[int, ...]) -> list[TensorType]:
-    return [TensorType(shape, "float32") for shape in shapes]
-
-
 @opreg.register_op(
     "onnx.attention",
     attrs=AttentionAttrs,
@@ -129,8 +126,8 @@ def _floats(*shapes: tuple[int, ...]) -> list[TensorType]:
         "key_lengths": "(batch,): how many keys are real. The queries are the last of those positions.",
     },
     examples=[
-        Example(*_floats((2, 4, 3, 2), (2, 2, 5, 2), (2, 2, 5, 3), (3, 6), (2, 2, 1, 2), (2, 2, 1, 3))),
-        Example(*_floats((2, 3, 8), (2, 5, 4), (2, 5, 6)), q_num_heads=4, kv_num_heads=2, is_causal=True),
+        Example(*floats((2, 4, 3, 2), (2, 2, 5, 2), (2, 2, 5, 3), (3, 6), (2, 2, 1, 2), (2, 2, 1, 3))),
+        Example(*floats((2, 3, 8), (2, 5, 4), (2, 5, 6)), q_num_heads=4, kv_num_heads=2, is_causal=True),
     ],
 )
 def attention(
@@ -159,7 +156,8 @@ def attention(
         terms = np.full((*mask.shape[:-1], keys), -np.inf, scaled.dtype)
         terms[..., : mask.shape[-1]] = np.where(mask, 0, -np.inf) if mask.dtype == bool else mask
         bias = bias + terms
-    masked = capped + bias if bias.any() else capped
+    spare = capped if attrs.qk_matmul_output_mode is None else None
+    masked = np.add(capped, bias, out=spare) if bias.any() else capped
     weights = softmax(masked if attrs.softmax_precision is None else masked.astype(attrs.softmax_precision), 3)
     weights = weights.astype(scaled.dtype, copy=False)
     if (blind := np.isneginf(bias).all(axis=-1, keepdims=True)).any():
@@ -204,8 +202,8 @@ def infer_rotary_embedding(
     mirrors=["onnx.RotaryEmbedding"],
     arguments={"positions": "(batch, length): the row of cos and sin for each token. If absent, each has its own."},
     examples=lambda: [
-        Example(*_floats((2, 3, 5, 4), (2, 5, 2), (2, 5, 2))),
-        Example(*_floats((1, 2, 8), (3, 2), (3, 2)), np.array([[2, 0]]), num_heads=2),
+        Example(*floats((2, 3, 5, 4), (2, 5, 2), (2, 5, 2))),
+        Example(*floats((1, 2, 8), (3, 2), (3, 2)), np.array([[2, 0]]), num_heads=2),
     ],
 )
 def rotary_embedding(
