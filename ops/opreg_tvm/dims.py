@@ -111,4 +111,6 @@ def _on_dims(expr: Any, dims: list[Any]) -> Any:
     truth, chosen, other = dims
     if isinstance(other, Dim) and truth == _less(abs(other), 1):
         return opreg.dim_or(other, chosen)
+    if isinstance(other, Dim) and isinstance(chosen, Dim) and truth == _less(abs(other - 1), 1):
+        return opreg.dim_broadcast(other, chosen)
     return other + truth * (chosen - other)

@@ -47,6 +47,8 @@ class _Writer:
         shapes = [dim for value in graph.inputs.values() for dim in value.type.shape or ()]
         if hidden := _names(shapes) - {dim.name for dim in shapes if isinstance(dim, Dim)}:
             raise UnsupportedError(f"Relax needs each dim alone on some input's axis, but not so: {sorted(hidden)}")
+        if complex_ones := [name for name, value in graph.tensors.items() if value.dtype.kind == "c"]:
+            raise UnsupportedError(f"Relax has no complex dtypes, which {opreg.brief(complex_ones)[1:-1]} need")
         for name, value in graph.inputs.items():
             self.exprs[value] = relax.Var(name, self.type_of(value.type))
         with builder.function("main", list(self.exprs.values()), {OUTPUT_NAMES: list(graph.outputs)}):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import opreg
+import opreg_ops as ops
 from opreg import Dim
 from opreg_tvm import from_relax
 from support.tvm_peer import assert_close, run_module
@@ -160,3 +161,22 @@ def test_one_error_names_everything_without_a_counterpart():
         from_relax(module, "forward")
     with pytest.raises(opreg.ArgumentError, match="IRModule"):
         from_relax(module["main"])
+
+
+def test_calls_that_to_relax_never_writes():
+    module = script("""
+    @R.function
+    def main(
+        x: R.Tensor((1, 4, 2, 2), "float32"), q: R.Tensor((3,), "int64"), k: R.Tensor((3,), "int64"),
+        at: R.Tensor((4,), "int64"), most: R.Tensor((), "int32"),
+    ):
+        y = R.log_add_exp(R.ewise_fma(x, x, x), x)
+        z = R.nn.attention_var_len(x, y, y, q, most, k, causal_mask="TopLeft")
+        return (R.nn.pixel_shuffle(z, 2), R.dynamic_strided_slice(x, at, at, at))
+    """)
+    graph = from_relax(module)
+    x, q, k, at, most = graph.inputs.values()
+    y = ops.log_add_exp(ops.ewise_fma(x, x, x), x)
+    z = ops.nn.attention_var_len(x, y, y, q, most, k, most, causal_mask="TopLeft")
+    outputs = ops.nn.pixel_shuffle(z, upscale_factor=2), ops.dynamic_strided_slice(x, at, at, at)
+    assert graph == opreg.Graph(graph.inputs, dict(zip(graph.outputs, outputs)))

@@ -1,18 +1,15 @@
 """Holds the fields, inputs and defaults of Relax's ops against TVM's own reflection and Python signatures."""
 
 import inspect
-import json
 from functools import reduce
-from pathlib import Path
 
 import pytest
 
 import opreg
+from support.tvm_peer import CATALOGUE, RELAX_OPS
 
 pytestmark = pytest.mark.full
 
-CATALOGUE = json.loads((Path(__file__).parents[1] / "data" / "tvm" / "relax-ops.json").read_text())
-NAMES = [entry["name"].removeprefix("relax.") for entry in CATALOGUE if entry["kind"] == "tensor"]
 # Relay's options, which Relax's functions do not take.
 EXTRAS = {
     *("allowzero", "batch_dims", "dst_layout", "dtype", "exclude", "index_rank", "mode", "num_newaxis"),
@@ -26,10 +23,10 @@ def test_the_catalogue_is_what_tvm_registers():
 
     registered = {str(name) for name in tvm.ir.Op.list_op_names() if name.startswith("relax.")}
     assert {entry["name"] for entry in CATALOGUE} == registered
-    assert len(NAMES) == 180
+    assert len(RELAX_OPS) == 180
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", RELAX_OPS)
 def test_fields_are_those_of_the_attrs_class(name):
     import tvm
     import tvm.relax
@@ -43,7 +40,7 @@ def test_fields_are_those_of_the_attrs_class(name):
         assert set(theirs) <= {info.name for info in op.attrs.list_field_info()}
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", RELAX_OPS)
 def test_inputs_and_defaults_are_those_of_the_python_function(name):
     from tvm import relax
 

@@ -78,7 +78,8 @@ def test_dim_expressions_survive():
 @pytest.mark.parametrize(("left", "right"), [(1, 3), (3, 1), (3, 3)])
 def test_a_dim_that_turns_out_to_be_1_broadcasts(left, right):
     a, b = opreg.input("a", ("n", 2, 2)), opreg.input("b", ("m", 2, 2))
-    check_bridge(opreg.Graph([a, b], [a + b, a @ b]), {"a": floats(left, 2, 2), "b": floats(right, 2, 2) + 1})
+    back = check_bridge(opreg.Graph([a, b], [a + b, a @ b]), {"a": floats(left, 2, 2), "b": floats(right, 2, 2) + 1})
+    assert {value.type.shape for value in back.outputs.values()} == {(opreg.dim_broadcast(n, m), 2, 2)}
 
 
 @full
@@ -121,3 +122,25 @@ def test_real_models_agree_with_onnxruntime(name, shape):
     graph, image = opreg.load(model_path(name)), floats(*shape)
     expected = onnxruntime.InferenceSession(model_path(name)).run(None, dict.fromkeys(graph.inputs, image))
     assert_close(run_module(to_relax(graph), image), expected)
+
+
+@full
+def test_ops_of_onnx_and_relay_that_are_rewritten():
+    x, onnx = opreg.input("x", ("n", 2, 6, 6)), ops.onnx
+    rows, weight = onnx.flatten(onnx.identity(x)), floats(2, 2, 3, 3)
+    outputs = [
+        onnx.conv(x, weight, floats(2), strides=(2, 1), auto_pad="SAME_LOWER"),
+        onnx.conv_transpose(x, weight, floats(2), strides=(2, 2), pads=(1, 0, 0, 1)),
+        onnx.max_pool(x, kernel_shape=(2, 3), auto_pad="SAME_UPPER"),
+        onnx.average_pool(x, kernel_shape=(2, 3), pads=(1, 1, 0, 1)),
+        onnx.gemm(rows, floats(3, 72), floats(3), alpha=0.5, beta=2, trans_b=True),
+        ops.nn.bias_add(ops.nn.dense(rows, floats(3, 72)), floats(3)),
+        onnx.hard_swish(x) + onnx.hard_sigmoid(x) + onnx.elu(x) + onnx.softsign(x) + onnx.prelu(x, floats(6)),
+        onnx.cast(onnx.expand(ops.nn.global_avg_pool2d(x), shape=(1, 3)), to="float64"),
+        onnx.reduce(x, kind="l2", axes=(1, 3)),
+        onnx.slice(x, starts=(-9, 1), ends=(-99, 99), axes=(2, 3), steps=(-1, 2)),
+        *onnx.split(x, split=(1, 5), axis=2),
+        onnx.resize(x, scales=(1, 1, 2, 0.5)),
+        onnx.resize(x, sizes=(4, 9), axes=(2, 3), mode="linear"),
+    ]
+    check_bridge(opreg.Graph([x], outputs), {"x": floats(2, 2, 6, 6)})

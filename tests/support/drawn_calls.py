@@ -28,7 +28,8 @@ def draw_calls(op, count, seed=0, **options):
         drawn.setdefault(describe(call), (call, results if isinstance(results, tuple) else (results,)))
 
     collect()
-    return list(drawn.values())
+    # The first is the simplest call, whatever the seed.
+    return list(drawn.values())[1:]
 
 
 def arrays_of(call):
@@ -43,7 +44,7 @@ def describe(call):
 def graph_of(op, call, form="static"):
     """Return the graph of one call, and its feeds.
 
-    In the form "symbolic" each size above 1 is a dim named after it. In "constant" the first tensor alone is an input.
+    In the form "symbolic" each size above 1 is a dim named after it. In "constant" only the first tensor is fed.
     """
     inputs, feeds = [], {}
 

@@ -1,6 +1,8 @@
 """Compares opreg with live TVM through the bridge. TVM may crash, so that happens in a process of its own."""
 
+import json
 import multiprocessing
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +10,15 @@ import numpy as np
 import opreg
 import opreg_tvm
 
+CATALOGUE = json.loads((Path(__file__).parents[1] / "data" / "tvm" / "relax-ops.json").read_text())
+RELAX_OPS = [entry["name"].removeprefix("relax.") for entry in CATALOGUE if entry["kind"] == "tensor"]
+
 
 class Outcome(NamedTuple):
     verdict: str
     """One of agrees, refused, differs and crashed."""
     detail: str = ""
+    """The error, or on agreement the names of the ops that TVM ran."""
 
 
 def run_module(module, *arguments, function="main"):
@@ -34,7 +40,8 @@ def run_module(module, *arguments, function="main"):
 
 def assert_close(actual, expected, tolerance=1e-4):
     """Compare lists of arrays: types and integers exactly, and floats within a share of the largest."""
-    assert [(a.shape, a.dtype) for a in actual] == [(e.shape, e.dtype) for e in expected]
+    types, wanted = ([opreg.TensorType(x.shape, x.dtype) for x in arrays] for arrays in (actual, expected))
+    assert types == wanted, f"{types} should be {wanted}"
     for ours, theirs in zip(actual, expected):
         if opreg.dtype_kind(ours.dtype) != "float":
             np.testing.assert_array_equal(ours, theirs)
@@ -44,11 +51,11 @@ def assert_close(actual, expected, tolerance=1e-4):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * largest)
 
 
-def check_bridge(graph, feeds):
+def check_bridge(graph, feeds, module=None):
     """Check that TVM, and the graph that comes back from it, give a graph's types and results."""
     expected = list(graph.run(feeds).values())
-    module = opreg_tvm.to_relax(graph)
-    # TVM sums float16 in float16.
+    module = opreg_tvm.to_relax(graph) if module is None else module
+    # TVM rounds to float16 after each step of a formula.
     tolerance = 2e-2 if any(value.dtype == np.float16 for value in graph.tensors.values()) else 1e-4
     assert_close(run_module(module, *(feeds[name] for name in graph.inputs)), expected, tolerance)
     back = opreg_tvm.from_relax(module)
@@ -62,8 +69,9 @@ def _serve(connection):
     while True:
         graph, feeds = connection.recv()
         try:
-            check_bridge(graph, feeds)
-            connection.send(Outcome("agrees"))
+            check_bridge(graph, feeds, module := opreg_tvm.to_relax(graph))
+            values = [binding.value for block in module["main"].body.blocks for binding in block.bindings]
+            connection.send(Outcome("agrees", " ".join(value.op.name for value in values if hasattr(value, "op"))))
         except opreg.UnsupportedError as error:
             connection.send(Outcome("refused", str(error).partition("\n")[2].strip() or str(error)))
         except Exception as error:

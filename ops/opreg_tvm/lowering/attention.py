@@ -33,7 +33,7 @@ def _masked(attrs: Any, query: Value, key: Value, value: Value, bias: Value | No
 def attention(node: Node, attrs: Any, query: Value, key: Value, value: Value, bias: Value | None) -> Any:
     """TVM pairs query head h with key head h % heads and not h // group, and it does not broadcast the bias."""
     (batch, queries, heads, _), (_, keys, shared, _) = query.type.shape, key.type.shape
-    if shared != heads and not (shared == 1 and isinstance(heads, int)):
+    if shared != heads:
         places = ops.floor_divide(counting(heads), scalar_tensor(heads // shared, "int64"))
         return again(node, query, *(ops.take(x, places, axis=2, mode="clip") for x in (key, value)), bias)
     if attrs.window_size is not None:

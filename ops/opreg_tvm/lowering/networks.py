@@ -145,7 +145,10 @@ def resize(node: Node, attrs: Any, x: Value) -> Any:
 
 @lowers("image.grid_sample")
 def grid_sample(node: Node, attrs: Any, x: Value, grid: Value) -> Any:
-    """TVM has no kernel for channels last."""
+    """TVM has no kernel for channels last, and gives the wider dtype of the two."""
+    if x.dtype != grid.dtype:
+        refuse_if(x.dtype.kind in "iub", "TVM gives floats for integer data")
+        return cast(again(node, cast(x, "float64"), cast(grid, "float64")), x.dtype)
     if not attrs.layout.endswith("C"):
         return None
     layout = rules.Layout(attrs.layout, f"NC{attrs.layout[1:-1]}")
@@ -174,6 +177,16 @@ def loss_gradient(node: Node, attrs: Any, gradient: Value, predictions: Value, t
     return again(node, ops.broadcast_to(gradient, shape=targets.type.shape), predictions, targets, weights)
 
 
+@lowers("vision.roi_align", "vision.roi_pool")
+def float_boxes(node: Node, attrs: Any, x: Value, rois: Value) -> Any:
+    """TVM needs floats, and for roi_pool the channels first."""
+    layout = rules.Layout(attrs.layout, "NCHW")
+    data, boxes = (cast(v, "float64") if v.dtype.kind in "iu" else v for v in (x, rois))
+    if (data, boxes) == (x, rois) and (attrs.layout == "NCHW" or node.op is ops.vision.roi_align):
+        return None
+    return cast(packed(again(node, unpacked(data, layout), boxes, layout="NCHW"), layout), x.dtype)
+
+
 @lowers("vision.roi_align")
 def empty_boxes(node: Node, attrs: Any, x: Value, rois: Value) -> Any:
     """TVM leaves the bins of a box without samples unwritten."""
@@ -190,6 +203,9 @@ def box_limit(node: Node, attrs: Any, boxes: Value, scores: Value, limit: Value,
     if limit.data is None:
         raise opreg.UnsupportedError("TVM ignores max_output_boxes_per_class unless it is a constant")
     scalars = [shaped(cast(threshold, "float32"), ()) for threshold in thresholds]
+    if limit.data.item() < 1:
+        # TVM would read that as no limit.
+        return again(node, boxes, scores, np.array(1), scalars[0], np.array(np.inf, "float32"))
     if limit.is_constant and not limit.type.rank and scalars == list(thresholds):
         return None
     return again(node, boxes, scores, limit.data.reshape(()), *scalars)

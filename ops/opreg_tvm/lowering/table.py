@@ -41,6 +41,8 @@ def lower(node: Node) -> tuple[Value, ...] | None:
             result = function(node, node.attrs, *node.inputs)
         except opreg.UndecidedError as error:
             raise opreg.UnsupportedError(f"Relax needs more than is known when it builds: {error}") from error
+        except (opreg.DTypeError, opreg.ShapeError) as error:
+            raise opreg.UnsupportedError(f"Relax's ops do not take these types: {error}") from error
         if result is not None:
             return tuple(result) if isinstance(result, tuple | list) else (result,)
     return None
