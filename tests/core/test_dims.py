@@ -164,3 +164,17 @@ def test_blocked_layout_moves_elements_as_its_name_says():
     for batch, channel, x in np.ndindex(plain.shape):
         assert blocked[x, channel // 2, batch, channel % 2] == plain[batch, channel, x]
     np.testing.assert_array_equal(layout.unpack(blocked), plain)
+
+
+def test_sizes_that_differ_only_where_a_run_fails_or_not_at_all():
+    n, m = Dim("n"), Dim("m")
+    assert opreg.dim_broadcast(opreg.dim_min(n, 512), n) == opreg.dim_broadcast(opreg.dim_or(n, 96), n) == n
+    assert opreg.dim_or(n * m, opreg.dim_min(n, m)) == n * m
+    assert evaluate_dim(opreg.dim_broadcast(opreg.dim_min(n, m), n), {"n": 1, "m": 0}) == 0
+    assert evaluate_dim(opreg.dim_or(n * m, n), {"n": 2, "m": 0}) == 2
+
+
+@pytest.mark.parametrize("bound", [float("inf"), float("-inf"), Dim("inf"), -Dim("inf"), Dim("nan")])
+def test_an_infinity_and_a_dim_of_that_name_stay_apart_in_json(bound):
+    attrs = opreg.get_op("clip").attrs(min=bound, max=0)
+    assert type(attrs).from_dict(attrs.to_dict()).min == bound

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -53,14 +54,27 @@ def infer_if(attrs: IfAttrs, condition: TensorType, then_inputs: Types, else_inp
     return tuple(map(rules.join_types, zip(*results)))
 
 
-def _if_examples() -> list[Example]:
-    x, data = opreg.input("x", ("n", 2)), TensorType((3, 2), "float32")
+def _if_example(taken: bool = True, rows: int = 3) -> Example:
+    x, data = opreg.input("x", ("n", 2)), TensorType((rows, 2), "float32")
     branches = {"then_branch": Graph([x], [-x]), "else_branch": Graph([x], [opreg.get_op("concat")([x, x])])}
-    return [Example(TensorType((), "bool"), [data], [data], **branches)]
+    return Example(np.array(taken), [data], [data], **branches)
+
+
+def _if_calls() -> Any:
+    # A search of its own finds check_op no branches, and takes long to give up.
+    from hypothesis import strategies
+
+    return strategies.builds(_if_example, strategies.booleans(), strategies.integers(0, 4))
 
 
 @opreg.register_op(
-    "onnx.if_else", attrs=IfAttrs, infer=infer_if, mirrors=["onnx.If"], unknown_rank=True, examples=_if_examples
+    "onnx.if_else",
+    attrs=IfAttrs,
+    infer=infer_if,
+    mirrors=["onnx.If"],
+    unknown_rank=True,
+    examples=lambda: [_if_example()],
+    strategy=_if_calls,
 )
 def if_else(attrs: IfAttrs, condition: np.ndarray, then_inputs: Arrays, else_inputs: Arrays) -> tuple[np.ndarray, ...]:
     """Run one of two graphs on its inputs, and return its outputs as a tuple."""
