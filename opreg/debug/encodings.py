@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from opreg.attrs.kinds import scalar
 from opreg.debug.sources import Dump, Stored, Table, read_table
 from opreg.errors import DTypeError, FormatError, InvalidValueError, NotFoundError, OpregError, brief, suggest
 from opreg.files import about_file
@@ -45,8 +46,8 @@ class Quantization(NamedTuple):
             raise FormatError(f"has the unknown key {brief(key)}{suggest(key, keys)}")
         numbers = []
         for key in keys[:2]:
-            given: list[Any] = np.array(entry[key], object).ravel().tolist()
-            if not given or not all(isinstance(x, int | float | np.number) and abs(x) < 1e300 for x in given):
+            given = [scalar(x) for x in np.array(entry[key], object).flat]
+            if not given or not all(isinstance(x, int | float) and abs(x) < 1e300 for x in given):
                 raise FormatError(f"{key} needs a finite number or a list of them, got {brief(entry[key])}")
             numbers.append(np.array(given, float))
         if numbers[0].min() <= 0 or type(entry.get("axis", 1)) is not int:

@@ -72,7 +72,7 @@ def _heat_map(comparison: Comparison) -> dict[str, Any] | None:
         rows = {3: "", 4: "axis 0 down, "}.get(rank, f"axes 0 to {rank - 4} down, ")
         caption = f"{rows}axis {rank - 3} across, the largest over the last two axes"
         views.append(_view(leading.reshape(-1, leading.shape[-1]), caption))
-    return {"peak": peak, "views": views}
+    return {"name": comparison.graph.name_of(inquiry.segment.output), "peak": peak, "views": views}
 
 
 def _view(shades: np.ndarray, caption: str) -> dict[str, Any]:

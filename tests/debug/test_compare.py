@@ -299,3 +299,8 @@ def test_the_command():
     reduced = "compare", "bug/graph.opreg", "-i", "bug/inputs.npz", "--against"
     printed(*reduced, "bug/expected.npz")
     assert "count_include_pad=True" in command(*reduced, "bug/actual.npz").out
+
+
+def test_onnxruntime_runs_the_export_of_a_built_graph():
+    found = opreg.compare(net(), FEEDS, against="onnxruntime")
+    assert found.ok and [tensor.name for tensor in found.tensors] == ["net/conv", "relu", "net/pool:0", "up", "y"]
