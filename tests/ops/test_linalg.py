@@ -123,3 +123,10 @@ def test_outer_and_bias_add():
     a, b = np.array([1, -2], "int8"), np.array([3, 100, 0], "int8")
     assert ops.outer(a, b).tolist() == [[3, 100, 0], [-6, 56, 0]]
     assert ops.nn.bias_add(np.zeros((2, 3), "int8"), a, axis=-2).tolist() == [[1] * 3, [-2] * 3]
+
+
+def test_a_dense_layer_takes_the_dtype_of_its_data():
+    data, weight = np.array([[0.5, -1.25], [2, 3]], "float32"), np.array([[1, -2], [100, 7]], "int8")
+    expected = np.array([[sum(x * int(w) for x, w in zip(row, unit)) for unit in weight] for row in data], "float32")
+    np.testing.assert_array_equal(ops.nn.dense(data, weight), expected, strict=True)
+    np.testing.assert_array_equal(ops.nn.contrib_dense_pack(data, weight.T[None]), expected, strict=True)

@@ -72,6 +72,13 @@ def test_adaptive_and_global(rank, kind, reduce):
             np.testing.assert_allclose(result, expected, atol=1e-12, strict=True)
 
 
+@pytest.mark.parametrize("sizes", [(1, 1), (2, 3), (5, 4)])
+def test_adaptive_maximum_of_bools(sizes):
+    data = np.random.default_rng(0).random((2, 3, 4, 7)) < 0.1
+    expected = loops.adaptive_pool(np.max, data.astype(float), sizes) > 0
+    np.testing.assert_array_equal(ops.nn.adaptive_max_pool2d(data, output_size=sizes), expected, strict=True)
+
+
 def test_symbolic_shapes():
     n, h, w = map(Dim, "nhw")
     data = TensorType((n, 4, h, w), "float32")

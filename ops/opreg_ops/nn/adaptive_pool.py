@@ -73,8 +73,7 @@ _AnyAttrs = AdaptivePool1DAttrs | AdaptivePool2DAttrs | AdaptivePool3DAttrs | Gl
 _KINDS = {"avg": ("mean", kernels.adaptive_avg_pool), "max": ("maximum", kernels.adaptive_max_pool)}
 
 
-def _infer(attrs: _AnyAttrs, data: TensorType) -> TensorType:
-    rules.check_dtype(data, "data", "real")
+def _pooled_type(attrs: _AnyAttrs, data: TensorType) -> TensorType:
     batch, channels, *sizes = layout_of(attrs.layout).unpack_shape(data.shape)
     for size in sizes if attrs.output_size else ():
         rules.require(opreg.prove_le(1, size), "data needs at least one cell along each spatial axis")
@@ -87,7 +86,11 @@ def _register(
 ) -> opreg.Op[P]:
     statistic, kernel = _KINDS[kind]
 
-    @opreg.register_op(name, attrs=schema, infer=_infer, doc=doc.format(statistic), mirrors=mirrors, examples=[example])
+    def infer(attrs: _AnyAttrs, data: TensorType) -> TensorType:
+        rules.check_dtype(data, "data", "real", *["bool"] * (kind == "max"))
+        return _pooled_type(attrs, data)
+
+    @opreg.register_op(name, attrs=schema, infer=infer, doc=doc.format(statistic), mirrors=mirrors, examples=[example])
     def compute(attrs: _AnyAttrs, data: np.ndarray) -> np.ndarray:
         data = layout_of(attrs.layout).unpack(data)
         result = kernel(data, attrs.output_size) if attrs.output_size else data

@@ -143,7 +143,7 @@ class GemmConv2DAttrs(PackedConv2DAttrs):
     kernel_layout: str = spatial.layout_field(2, ORIGINAL_LAYOUT, "OI")
 
 
-def _untiled_shape(attrs: GemmConv2DAttrs, data: Sequence[DimLike]) -> tuple[DimLike, ...]:
+def _untiled_shape(attrs: PackedConv2DAttrs, data: Sequence[DimLike]) -> tuple[DimLike, ...]:
     """Return the plain shape that a tiled weight had, which its tiles do not show."""
     if attrs.channels is None or attrs.kernel_size is None:
         raise opreg.InvalidValueError(
@@ -152,7 +152,7 @@ def _untiled_shape(attrs: GemmConv2DAttrs, data: Sequence[DimLike]) -> tuple[Dim
     return attrs.channels, layout_of(attrs.data_layout).unpack_shape(data)[1] // attrs.groups, *attrs.kernel_size
 
 
-def _infer_gemm(attrs: GemmConv2DAttrs, data: TensorType, weight: TensorType) -> TensorType:
+def _infer_gemm(attrs: PackedConv2DAttrs, data: TensorType, weight: TensorType) -> TensorType:
     plain = _untiled_shape(attrs, data.shape)
     rules.check_rank(weight, "weight", 4)
     rows, cols = weight.shape[2:]
@@ -178,7 +178,7 @@ def _infer_gemm(attrs: GemmConv2DAttrs, data: TensorType, weight: TensorType) ->
     ],
 )
 def contrib_conv2d_gemm_without_weight_transform(
-    attrs: GemmConv2DAttrs, data: np.ndarray, weight: np.ndarray
+    attrs: PackedConv2DAttrs, data: np.ndarray, weight: np.ndarray
 ) -> np.ndarray:
     """Convolve like `nn.conv2d`, with a weight from `nn.contrib_conv2d_gemm_weight_transform`.
 

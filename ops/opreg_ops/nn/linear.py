@@ -15,7 +15,7 @@ __all__ = [
 ]
 # fmt: on
 
-_OUT_DTYPE = "The result's dtype, or None for that of the inputs."
+_OUT_DTYPE = "The result's dtype, or None for that of the first input."
 _TRANSPOSE_A = "Swap the last two axes of tensor_a first."
 _TRANSPOSE_B = "Swap the last two axes of tensor_b first."
 
@@ -57,7 +57,7 @@ def _units(attrs: DenseAttrs, found: DimLike) -> DimLike:
 
 
 def _dense_type(attrs: DenseAttrs, data: TensorType, weight: TensorType, units: DimLike, depth: DimLike) -> TensorType:
-    dtype = result_dtype(attrs.out_dtype, data=data, weight=weight)
+    dtype = result_dtype(data.dtype if attrs.out_dtype is None else attrs.out_dtype, data=data, weight=weight)
     rules.check_rank(data, "data", at_least=1)
     rules.same_dim(data.shape[-1], depth, "the last axis of data and the weight's inputs")
     return TensorType((*data.shape[:-1], _units(attrs, units)), dtype)
