@@ -32,7 +32,7 @@ class Limits:
     loop_count: int = 1_000_000
     """The iterations of one loop op, and the samples or taps behind one element of a result."""
     nodes: int = 1_000_000
-    """The nodes of an imported model, with its functions expanded."""
+    """The nodes of an imported model, with its functions expanded and a loop's body counted four times."""
     outputs: int = 100_000
     """The outputs of one node."""
     memory: int = dataclasses.field(default_factory=_physical_memory)

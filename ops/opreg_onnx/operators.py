@@ -80,10 +80,15 @@ def check_operators(graph: onnx.GraphProto, opsets: Opsets, functions: Functions
             elif key not in sizes:
                 function = functions[key]
                 sizes[key] = expanded_size(function.node, {**opsets, **opsets_of(function.opset_import)}, depth + 1)
-            size += 1 + sizes.get(key, 0) + sum(expanded_size(g.node, opsets, depth + 1) for g in subgraphs_of(node))
+            # A loop's body is inferred until its types settle, so the work multiplies with each loop around it.
+            passes = 4 if op_type in ("Loop", "Scan") else 1
+            inner = sum(expanded_size(subgraph.node, opsets, depth + 1) for subgraph in subgraphs_of(node))
+            size += 1 + sizes.get(key, 0) + passes * inner
         return size
 
-    opreg.check_limit("nodes", expanded_size(graph.node, opsets, 0), "the number of nodes, with functions expanded,")
+    opreg.check_limit(
+        "nodes", expanded_size(graph.node, opsets, 0), "the number of nodes, with functions and loops expanded,"
+    )
     newest = onnx.defs.onnx_opset_version()
     if (asked := max((opset or 0 for domain, _, opset in used if not domain), default=0)) > newest:
         raise opreg.UnsupportedError(f"the model uses opset {asked}, and the installed onnx knows {newest} at most")

@@ -1,7 +1,6 @@
 """Converts the nodes of one graph or function body."""
 
 import heapq
-import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -45,7 +44,6 @@ class Scope:
     """The values that stand for a name already."""
     dims: dict[Dim, Dim] = field(default_factory=dict)
     """How subgraphs name the model's dims."""
-    converted: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     def __getitem__(self, name: str) -> Value:
         if name not in self.values:
@@ -76,8 +74,6 @@ class Scope:
     def add_nodes(self, nodes: Sequence[onnx.NodeProto]) -> None:
         for node in _in_order(nodes):
             with located(f"{text_of(node.op_type)} (node {brief(node.name or next(iter(node.output), ''))})"):
-                # A loop's body is converted more than once, so nested loops can exceed the count made beforehand.
-                opreg.check_limit("nodes", next(self.converted), "the number of nodes converted")
                 results = self._convert(node)
                 for index, name in enumerate(node.output):
                     if not name:

@@ -101,6 +101,14 @@ def test_endless_loop_meets_the_limit():
         graph.run({"count": np.array(2**63 - 1), "go": np.array(True), "x": X})
 
 
+def test_loops_nested_absurdly_are_refused_at_once():
+    body = "v = Concat<axis = 0>(u, x)"
+    for _ in range(20):
+        body = f'v = Loop(k, "", u) <body = b (int64 i, bool c, u) => (c, v) {{ {body} }}>'
+    with pytest.raises(opreg.LimitError, match="nodes"):
+        from_onnx(parse(f"g (int64 k, float[n] x, float[n] u) => (v) {{ {body} }}"))
+
+
 DETECTOR = parse("""g (float[b, k, 4] boxes, float[b, k] scores) => (found, counts)
     <int64[1] zero = {0}, int64[2] front = {0, 1}, int64 two = {2}, int64 first = {0}, int64[1] most = {5},
      float[1] iou = {0.4}, float least = {0.6}, bool go = {1}, float[0, 4] none = {}> {
