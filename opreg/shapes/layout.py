@@ -49,7 +49,7 @@ class Layout:
         }
         # The layout's axes in plain order, each one's blocks right after it.
         ranks = [(plain.index(letter.upper()), block > 0) for letter, block in self.parts]
-        self._order = sorted(range(len(ranks)), key=ranks.__getitem__)
+        self.order = sorted(range(len(ranks)), key=ranks.__getitem__)
 
     def unpack_shape(self, shape: Sequence[DimLike], name: str = "data") -> tuple[DimLike, ...]:
         """Check the shape of the input called `name` against the layout, and return it in plain order."""
@@ -71,7 +71,7 @@ class Layout:
 
     def unpack(self, array: np.ndarray) -> np.ndarray:
         """Return an array of this layout in plain order. Without blocks it is a view."""
-        ordered = array if self.text == self.plain else array.transpose(self._order)
+        ordered = array if self.text == self.plain else array.transpose(self.order)
         return ordered.reshape([int(size) for size in self.unpack_shape(array.shape)]) if self.blocks else ordered
 
     def pack(self, array: np.ndarray) -> np.ndarray:
@@ -79,4 +79,4 @@ class Layout:
         if self.text == self.plain:
             return array
         shape = self.pack_shape(array.shape)
-        return array.reshape([int(shape[axis]) for axis in self._order]).transpose(np.argsort(self._order))
+        return array.reshape([int(shape[axis]) for axis in self.order]).transpose(np.argsort(self.order))

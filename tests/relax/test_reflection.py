@@ -12,7 +12,7 @@ pytestmark = pytest.mark.full
 
 # Relay's options, which Relax's functions do not take.
 EXTRAS = {
-    *("allowzero", "batch_dims", "dst_layout", "dtype", "exclude", "index_rank", "mode", "num_newaxis"),
+    *("allowzero", "batch_dims", "codes", "dst_layout", "dtype", "exclude", "index_rank", "mode", "num_newaxis"),
     *("select_last_index", "slice_mode", "src_layout", "unbiased"),
 }
 

@@ -83,6 +83,15 @@ def test_a_dim_that_turns_out_to_be_1_broadcasts(left, right):
 
 
 @full
+def test_relays_reshape_codes_and_twice_cut_layouts():
+    x = opreg.input("x", (4, 12))
+    blocked = ops.layout_transform(x, src_layout="OI", dst_layout="OI2i2o3i")
+    plain = ops.layout_transform(blocked, src_layout="OI2i2o3i", dst_layout="IO")
+    outputs = [blocked, plain, ops.reshape(x, shape=(-4, 2, -1, -2), codes=True)]
+    check_bridge(opreg.Graph([x], outputs), {"x": floats(4, 12)})
+
+
+@full
 def test_attributes_that_a_run_computes():
     x, shape, limit = opreg.input("x", ("n", 6)), opreg.input("shape", (3,), "int64"), opreg.input("limit", ())
     outputs = [

@@ -18,7 +18,6 @@ CONVERTERS |= {
     "zeros": lambda c: c.filled(c.vector("shape"), 0, c.dtype),
     "zeros_like": lambda c, x: c.filled(x.to("Shape"), 0, c.dtype),
     "nonzero": lambda c, x: (x if x.type.shape != () else x.reshaped([1])).astype("bool").to("NonZero"),
-    "reshape": lambda c, x: c.same("Reshape", x, c.vector("shape")),
     "shape_of": lambda c, x: x.to("Shape"),
     "size": lambda c, x: x.to("Size"),
     "squeeze": lambda c, x: x if c.attrs.axis == () else x.to("Squeeze", c.vector("axis")),
@@ -31,6 +30,15 @@ CONVERTERS |= {
     "gather_nd": lambda c, x, indices: x.to("GatherND", indices.astype("int64"), batch_dims=c.attrs.batch_dims),
     "nn.batch_flatten": lambda c, x: x.to("Flatten"),
 }
+
+
+@converts("reshape")
+def reshape(c: Call, x: Tensor) -> Tensor | list[Tensor]:
+    if not c.attrs.codes:
+        return c.same("Reshape", x, c.vector("shape"), codes=None)
+    if not (result := c.node.outputs[0].type).has_rank:
+        raise c.refusal("codes", "on a shape that only a run knows")
+    return x.to("Reshape", c.builder.dims(result.shape), allowzero=1)
 
 
 @converts("permute_dims")

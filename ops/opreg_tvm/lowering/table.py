@@ -98,10 +98,6 @@ def result_shape(node: Node) -> tuple[DimLike, ...]:
     return node.outputs[0].type.shape
 
 
-def _blocked(layout: rules.Layout) -> list[str]:
-    return [letter for axis in layout.plain for letter in (axis, axis.lower()) if letter in layout.letters]
-
-
 def permuted(x: Value, axes: Sequence[int]) -> Any:
     """Return a tensor with its axes in another order."""
     return x if list(axes) == sorted(axes) else ops.permute_dims(x, axes=axes)
@@ -109,14 +105,13 @@ def permuted(x: Value, axes: Sequence[int]) -> Any:
 
 def unpacked(x: Value, layout: rules.Layout) -> Any:
     """Return a tensor of a layout in the plain one."""
-    order = [layout.letters.index(letter) for letter in _blocked(layout)]
-    return shaped(permuted(x, order), layout.unpack_shape(x.type.shape))
+    return shaped(permuted(x, layout.order), layout.unpack_shape(x.type.shape))
 
 
 def packed(x: Value, layout: rules.Layout) -> Any:
     """Return a tensor of the plain layout in another."""
-    sizes, order = dict(zip(layout.letters, layout.pack_shape(x.type.shape))), _blocked(layout)
-    return permuted(shaped(x, [sizes[letter] for letter in order]), [order.index(letter) for letter in layout.letters])
+    sizes, order = layout.pack_shape(x.type.shape), layout.order
+    return permuted(shaped(x, [sizes[axis] for axis in order]), [order.index(axis) for axis in range(len(order))])
 
 
 def run_time_shape(sizes: Value) -> Any:

@@ -18,6 +18,7 @@ from opreg_tvm.lowering.table import (
     lowers,
     open_fields,
     permuted,
+    refuse_if,
     require_known,
     result_shape,
     run_time_shape,
@@ -153,8 +154,11 @@ def extreme_index(node: Node, attrs: Any, x: Value) -> Any:
 @lowers("reshape")
 def reshape(node: Node, attrs: Any, x: Value) -> Any:
     """TVM needs every size, so a shape that a run computes gets its 0 and -1 worked out by that run."""
+    refuse_if(attrs.codes and not node.outputs[0].type.has_rank, "a shape with codes must be known before the run")
     if not open_fields(node):
-        return None if attrs.allowzero and not node.late else ops.reshape(x, shape=result_shape(node))
+        return (
+            None if attrs.allowzero and not attrs.codes and not node.late else ops.reshape(x, shape=result_shape(node))
+        )
     rank = node.outputs[0].type.rank
     shape = cast(shaped(node.late["shape"], (rank,)), "int64")
     if not attrs.allowzero:
