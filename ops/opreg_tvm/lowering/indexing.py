@@ -132,15 +132,17 @@ def scatter_mean(node: Node, attrs: Any, data: Value, indices: Value, updates: V
 
 @lowers("scatter_elements")
 def scatter_part(node: Node, attrs: Any, data: Value, indices: Value, updates: Value) -> Any:
-    """TVM's kernel takes it that the indices span the data on every other axis."""
+    """TVM's kernel takes it that the indices span the other axes, and its build stalls on symbolic sizes."""
     rank, shape = data.type.rank, indices.type.shape
     axis = rules.axis(attrs.axis, rank)
-    if all(size == shape[at] for at, size in enumerate(data.type.shape) if at != axis) and updates.type.shape == shape:
+    spans = all(size == shape[at] for at, size in enumerate(data.type.shape) if at != axis)
+    if spans and updates.type.shape == shape and rules.known(shape, data.type.shape):
         plain = axis == attrs.axis and indices.dtype.name in ("int32", "int64")
         return None if plain else again(node, data, cast(indices, "int64"), updates, axis=axis)
     places = [ops.broadcast_to(along(counting(size), at, rank), shape=shape) for at, size in enumerate(shape)]
     places[axis] = cast(indices, "int64")
-    updates = ops.strided_slice(updates, axes=tuple(range(rank)), begin=(0,) * rank, end=shape)
+    if updates.type.shape != shape:
+        updates = ops.strided_slice(updates, axes=tuple(range(rank)), begin=(0,) * rank, end=shape)
     return ops.scatter_nd(data, ops.stack(places, axis=-1), updates, reduction=attrs.reduction)
 
 
