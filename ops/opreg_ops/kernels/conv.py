@@ -103,9 +103,9 @@ def _spread(
             for slide, size, length in zip(window.slides, data.shape[2:], sizes)
         )
     )
-    sums = np.zeros(out.shape, wide)
+    cells, sums = np.moveaxis(data, (0, 1), (-2, -1)), np.zeros(out.shape, wide)
     for cell, taps, outputs in swapped.taps(sizes):
-        rows = np.ascontiguousarray(data[:, :, *cell], wide).reshape(batch, groups, -1).swapaxes(0, 1)
+        rows = np.ascontiguousarray(cells[cell], wide).reshape(batch, groups, -1).swapaxes(0, 1)
         products = (rows @ matrices).swapaxes(0, 1).reshape(batch, -1, *window.kernel)
         sums[:, *outputs] += channels_last(products)[:, *taps]
     _store(sums, bias, out)

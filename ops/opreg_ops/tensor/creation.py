@@ -8,6 +8,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Dim, DimLike, DType, Late, OptionalDType, Shape, TensorType, field, rules
+from opreg_ops.kernels.elementwise import cast
 from opreg_ops.kernels.pad import fill_value as typed_scalar
 
 # fmt: off
@@ -67,7 +68,7 @@ def infer_full(attrs: FullAttrs, fill_value: TensorType) -> TensorType:
 @opreg.register_op("full", attrs=FullAttrs, infer=infer_full, arguments=_FILL_VALUE, mirrors=["relax.full", *_INIT])
 def full(attrs: FullAttrs, fill_value: np.ndarray) -> np.ndarray:
     """Fill a shape with one value."""
-    return np.full([int(size) for size in attrs.shape], fill_value.astype(dtype_or(attrs.dtype, fill_value)))
+    return np.full([int(size) for size in attrs.shape], cast(fill_value, dtype_or(attrs.dtype, fill_value)))
 
 
 def infer_full_like(attrs: InitAttrs, x: TensorType, fill_value: TensorType) -> TensorType:
@@ -79,7 +80,7 @@ def infer_full_like(attrs: InitAttrs, x: TensorType, fill_value: TensorType) -> 
 )
 def full_like(attrs: InitAttrs, x: np.ndarray, fill_value: np.ndarray) -> np.ndarray:
     """Fill a tensor's shape with one value."""
-    return np.full(x.shape, fill_value.astype(dtype_or(attrs.dtype, x)))
+    return np.full(x.shape, cast(fill_value, dtype_or(attrs.dtype, x)))
 
 
 def _constant_op(name: str, value: int, cls: Callable[P, ZerosAttrs]) -> opreg.Op[P]:
