@@ -29,10 +29,18 @@ class Alternative(NamedTuple):
 
 
 def simple(call: Call) -> Iterator[Alternative]:
-    """Yield the alternatives that differ in one thing: an attribute, the op, or a tensor's axis order."""
+    """Yield the alternatives that differ in one thing: an attribute, or the op."""
     yield from _varied(call, 1)
     for sibling, how in _siblings(call):
         yield Alternative(f"{sibling.op.name} ({how})", sibling, {})
+
+
+def reordered(call: Call, result: np.ndarray) -> Iterator[Alternative]:
+    """Yield the call with its result or one input in another axis order."""
+    for order, axes in _orders(result.ndim).items():
+        text = f"with the result stored {order}"
+        yield Alternative(text, call, {}, result.transpose(axes))
+        yield Alternative(text, call, {}, result.transpose(axes).reshape(result.shape))
     for index, (name, array) in enumerate(zip(call.op.inputs, call.inputs)):
         if isinstance(array, np.ndarray):
             for order, axes in _orders(array.ndim).items():
@@ -44,14 +52,6 @@ def simple(call: Call) -> Iterator[Alternative]:
                     inputs = (*call.inputs[:index], changed, *call.inputs[index + 1 :])
                     if not np.array_equal(changed, array):
                         yield Alternative(text, call._replace(inputs=inputs), {})
-
-
-def reordered(call: Call, result: np.ndarray) -> Iterator[Alternative]:
-    """Yield the call with its result in other axis orders, in the new shape and in the old."""
-    for order, axes in _orders(result.ndim).items():
-        text = f"with the result stored {order}"
-        yield Alternative(text, call, {}, result.transpose(axes))
-        yield Alternative(text, call, {}, result.transpose(axes).reshape(result.shape))
 
 
 def compound(call: Call) -> Iterator[Alternative]:

@@ -1,5 +1,6 @@
 """Asks why a segment's result is not the dump's: rounding of its inputs, or another convention."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -95,23 +96,20 @@ class Inquiry:
 
     def explain(self, graph: Graph, budget: int) -> None:
         """Try alternatives, the simplest and nearest first, for at most `budget` runs of a node."""
-        self.segment.runs = 0
-        for propose in (self._simple, lambda node: alternatives.compound(self.segment.call(node))):
-            for node in reversed(self.segment.suspects):
-                self._try(graph, node, propose, budget)
-                if self.explanations or self.exhausted:
-                    return
+        segment = self.segment
+        segment.runs = 0
+        rounds: list[Callable[[Node], Iterator[alternatives.Alternative]]] = [
+            lambda node: alternatives.simple(segment.call(node)),
+            lambda node: alternatives.reordered(segment.call(node), segment.arrays[node.outputs[0]]),
+            lambda node: alternatives.compound(segment.call(node)),
+        ]
+        for propose, node in itertools.product(rounds, reversed(segment.suspects)):
+            self._try(graph, node, propose(node), budget)
+            if self.explanations or self.exhausted:
+                return
 
-    def _simple(self, node: Node) -> Iterator[alternatives.Alternative]:
-        call = self.segment.call(node)
-        yield from alternatives.simple(call)
-        if node.outputs[0] in self.segment.arrays:
-            yield from alternatives.reordered(call, self.segment.arrays[node.outputs[0]])
-
-    def _try(
-        self, graph: Graph, node: Node, propose: Callable[[Node], Iterator[alternatives.Alternative]], budget: int
-    ) -> None:
-        for alternative in propose(node):
+    def _try(self, graph: Graph, node: Node, proposed: Iterator[alternatives.Alternative], budget: int) -> None:
+        for alternative in proposed:
             if self.segment.runs >= budget:
                 self.exhausted = True
                 return

@@ -110,7 +110,7 @@ class Segment:
                 results = zip(node.outputs, Call.of(node, arrays.__getitem__, dims).run())
                 made = {value: array for value, array in results if value not in self.given}
                 arrays |= {v: disturb(array) for v, array in made.items()} if disturb and node in disturbed else made
-                changed.update(made)
+                changed.update(v for v in made if not fresh and not np.array_equal(arrays[v], self.arrays[v]))
             if all(value in arrays for value in node.outputs):
                 dims |= fresh_sizes(node, [arrays[value] for value in node.outputs])
         return arrays
