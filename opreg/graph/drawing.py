@@ -23,7 +23,7 @@ def to_dot(graph: "Graph") -> str:
 
     font = {"fontname": "Helvetica", "fontsize": "10"}
     box = {"shape": "box", "style": "rounded,filled", "fillcolor": "#f4f6f8", "color": "#8895a3", "margin": "0.15,0.06"}
-    dot = graphviz.Digraph("opreg", {"ranksep": "0.3", **font}, node_attr=font | box, edge_attr=font)
+    dot = graphviz.Digraph("opreg", graph_attr={"ranksep": "0.3", **font}, node_attr=font | box, edge_attr=font)
     _draw(dot, graph, "n")
     return str(dot.source)
 

@@ -143,6 +143,7 @@ def test_any_attribute_text_gives_types_or_an_opreg_error():
         "int8[2]",
     ]
     calls = [("vision.roi_align", ROI[2:4]), ("reshape", ["int8[n,6]"]), ("sum", ["int8[2]"]), ("astype", ["int8[]"])]
+    pieces += ["1", "3", "-1", "n", ","] * 5
     chance, accepted = random.Random(0), 0
     for _ in range(3000):
         name, types = chance.choice(calls)
