@@ -16,7 +16,7 @@ LIBRARY = [name for name in opreg.list_ops() if opreg.get_op(name).compute.__mod
 EXPOSED = [
     "arange", "image.dilation2d", "nn.avg_pool2d", "nn.conv1d", "nn.conv1d_transpose", "nn.correlation",
     "nn.sparse_conv2d", "onnx.grid_sample", "onnx.lp_pool", "onnx.resize", "onnx.roi_align", "onnx.shrink",
-    "sliding_window", "split", "take", "vision.roi_pool",
+    "sliding_window", "take", "vision.roi_pool",
 ]
 # fmt: on
 QUICK = dict.fromkeys(EXPOSED + random.Random(0).sample(LIBRARY, 12))

@@ -1,6 +1,7 @@
 """Bends valid calls with extreme attributes, data and shapes, and tries them in a process with capped resources."""
 
 import functools
+import gc
 import itertools
 import math
 import os
@@ -163,7 +164,7 @@ def _fault(op, inputs, attrs, casts):
     """Return what is wrong with the outcome of a call, or None."""
     casts.places.clear()
     try:
-        signal.setitimer(signal.ITIMER_PROF, SECONDS, SECONDS / 4)
+        signal.setitimer(signal.ITIMER_PROF, SECONDS)
         try:
             (op.infer if any(isinstance(t, opreg.TensorType) for t in flatten(inputs)) else op)(*inputs, **attrs)
         finally:
@@ -188,6 +189,8 @@ def _in_child(work):
             with open("/proc/self/statm") as file:
                 cap = int(file.read().split()[0]) * resource.getpagesize() + SPARE_BYTES
             resource.setrlimit(resource.RLIMIT_AS, (cap, resource.RLIM_INFINITY))
+        # Hypothesis times the collector with a callback, which would swallow an exception that a signal raises in it.
+        gc.callbacks.clear()
         work()
         os._exit(0)
     finally:
