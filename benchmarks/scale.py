@@ -2,16 +2,14 @@
 
 import json
 import pickle
-import re
 import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 
 import opreg
 import opreg_ops as ops
-from benchmarks.timing import in_new_process, row
+from benchmarks.timing import in_new_process, resident, row
 
 
 def chain(nodes):
@@ -40,9 +38,7 @@ def measure(nodes):
     timed("pickle", lambda: pickle.loads(pickle.dumps(graph)))
     assert timed("compare", lambda: graph == loaded)
     timed("run", lambda: graph.run({"x": np.ones((2, 16), "float32")}))
-    # getrusage would report the parent's peak, which a new process inherits.
-    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-    print(json.dumps([times, peak / 1e3]))
+    print(json.dumps([times, resident()]))
 
 
 def best(nodes):

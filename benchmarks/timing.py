@@ -1,9 +1,11 @@
 """How every benchmark times and reports."""
 
+import re
 import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 THREADS = 2
 
@@ -45,3 +47,8 @@ def session(model):
 
 def in_new_process(code):
     return subprocess.check_output([sys.executable, "-c", code], text=True)
+
+
+def resident():
+    """Return this process's peak resident memory in MB. getrusage would give its parent's, which it inherits."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6

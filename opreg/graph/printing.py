@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from opreg.attrs.fields import format_value, is_subgraph
@@ -33,7 +33,7 @@ def lines(graph: "Graph") -> Iterator[str]:
     def typed(value: Value) -> str:
         return f"{name(value)}: {value.type}"
 
-    def constants(values: list[Value]) -> Iterator[str]:
+    def constants(values: Iterable[Value]) -> Iterator[str]:
         for value in values:
             if value.is_constant and value.data is not None and value not in seen:
                 seen.add(value)
@@ -61,6 +61,6 @@ def lines(graph: "Graph") -> Iterator[str]:
                 first, *rest = lines(value)
                 yield f"    {key} = {first}"
                 yield from (f"    {line}" for line in rest)
-    yield from constants(list(graph.outputs.values()))
+    yield from constants(graph.outputs.values())
     results = [name(v) if graph.name_of(v) == key else f"{quoted(key)}={name(v)}" for key, v in graph.outputs.items()]
     yield f"  return {', '.join(results)}"
