@@ -215,7 +215,7 @@ def _dense_parts(window: Window, shape: tuple[int, ...], depth: int, columns: in
 @lru_cache(maxsize=512)
 def _depthwise_parts(window: Window, shape: tuple[int, ...], channels: int) -> list[_Part]:
     rows = (shape[0], *window.output_shape(shape[1:]))
-    size = 8 * BLOCK // (channels * math.prod(slide.stride for slide in window.slides))
+    size = 8 * BLOCK // (channels * math.prod(min(s.stride, n) for s, n in zip(window.slides, shape[1:])))
     if math.prod(rows) * channels * math.prod(window.kernel) > 1 << 20:
         size = min(size, math.prod(rows) // 2 + rows[-1] - 1)
     return [_part(window, shape, box) for box in boxes(rows, size)]
