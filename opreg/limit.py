@@ -3,14 +3,18 @@
 import dataclasses
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 from opreg.errors import ArgumentError, InvalidValueError, LimitError, MemoryLimitError, suggest
 
 
-def _physical_memory() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**36
+def _machine_memory() -> int:
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**36
+    # Past a container's limit the process is killed, with no MemoryError to report.
+    with suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max", "rb") as container:
+        return min(physical, int(container.read()))
+    return physical
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Limits:
     """The nodes of an imported model, with its functions expanded and a loop's body counted four times."""
     outputs: int = 100_000
     """The outputs of one node."""
-    memory: int = dataclasses.field(default_factory=_physical_memory)
+    memory: int = dataclasses.field(default_factory=_machine_memory)
     """The tensors that one run holds at a time."""
 
 

@@ -1,5 +1,7 @@
 """Runs the code in the README and the docs: each page's Python blocks and `opreg` commands, from top to bottom."""
 
+import doctest
+import importlib
 import re
 import shlex
 import subprocess
@@ -7,6 +9,8 @@ import sys
 from pathlib import Path
 
 import pytest
+
+import opreg
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -48,3 +52,18 @@ def test_links_lead_somewhere(page):
 def test_demo():
     printed = subprocess.check_output([sys.executable, ROOT / "scripts" / "roi_head.py"], text=True)
     assert "pooled: float32[k, 256, 7, 7] = vision.roi_align(data, rois" in printed
+
+
+def has_examples(path):
+    return ">>> " in path.read_text() and "plugin_template" not in path.parts
+
+
+SOURCES = [path for folder in ("opreg", "ops") for path in sorted((ROOT / folder).rglob("*.py")) if has_examples(path)]
+
+
+@pytest.mark.parametrize("path", SOURCES, ids=lambda path: str(path.relative_to(ROOT)))
+def test_docstring_examples(path):
+    name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removeprefix("ops.").removesuffix(".__init__")
+    with opreg.registry_scope():
+        failed, attempted = doctest.testmod(importlib.import_module(name))
+    assert (failed, attempted > 0) == (0, True)
