@@ -19,6 +19,7 @@ from opreg import Dim, UnsupportedError, Value
 from opreg_tvm.branches import closed
 from opreg_tvm.calls import OUTPUT_NAMES, mirror_of, read_call
 from opreg_tvm.dims import from_prim, scalar_tensor
+from opreg_tvm.lowering.table import shaped
 
 Scope = ChainMap[Any, Any]
 
@@ -259,10 +260,17 @@ class _Reader:
         if (op := mirror_of(name)) is None:
             raise UnsupportedError(f"{call.op.name} {_target(call.args[0]) if call.args else ''}".strip())
         exprs, given = read_call(call, op, lambda expr: self.evaluate(expr, scope))
-        tensors = [None if expr is None else _tensor(self.evaluate(expr, scope), expr.ty) for expr in exprs]
+        tensors: list[Any] = [None if expr is None else _tensor(self.evaluate(expr, scope), expr.ty) for expr in exprs]
         for key, value in given.items():
             if isinstance(value, tuple):
                 given[key] = _tensor(Shape(value), None) if Value in map(type, value) else tuple(value)
+        if (
+            name == "reshape"
+            and isinstance(sizes := given["shape"], tuple)
+            and Dim in map(type, sizes)
+            and -1 not in sizes
+        ):
+            return shaped(tensors[0], sizes)
         result = op.node(*tensors, **given)
         # Relax and opreg may differ on whether one result is a tuple.
         results = result if isinstance(result, tuple) else (result,)

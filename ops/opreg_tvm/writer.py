@@ -121,7 +121,7 @@ class _Writer:
             self.exprs[value] = result
 
     def call(self, node: Node) -> list[Any]:
-        name = relax_name(node.op)
+        name = "reshape" if node.op is ops.reshape_like else relax_name(node.op)
         if name is None:
             raise UnsupportedError("Relax has no such op")
         if fields := open_fields(node):

@@ -113,6 +113,20 @@ def test_values_on_which_tvms_kernels_fail():
 
 
 @full
+def test_an_index_of_elements_that_are_all_the_lowest():
+    x = opreg.input("x", (2, 2), "uint8")
+    check_bridge(opreg.Graph([x], ops.argmax(x, axis=1)), {"x": np.array([[0, 0], [0, 1]], "uint8")})
+
+
+@full
+def test_sizes_that_cannot_be_proved_positive():
+    x, rest = opreg.input("x", ("n", "m")), opreg.input("rest", (n - 2, m - 2, 4))
+    outputs = [ops.reshape(rest, shape=(n - 2, m - 2, 2, 2)), ops.squeeze(ops.expand_dims(rest, axis=0), axis=0)]
+    back = check_bridge(opreg.Graph([x, rest], outputs), {"x": floats(5, 4), "rest": floats(3, 2, 4)})
+    assert back.outputs["output_1"].type == rest.type
+
+
+@full
 def test_one_error_names_everything_without_a_counterpart():
     x, k = opreg.input("x", (1, 4, 4, 4)), opreg.input("k", (), "int64")
     first = ops.vision.yolo_reorg(ops.nn.lrn(x).named("norm"), stride=2)

@@ -12,9 +12,15 @@ from opreg_tvm.lowering.table import along, cast, lowers, refuse_if, require_kno
 _MARKERS = "annotation.cast_hint", "annotation.compiler_begin", "annotation.compiler_end", "debug", "device_copy"
 
 
-@lowers(*_MARKERS, "on_device", "onnx.identity", "onnx.flatten", "reshape_like")
-def same_elements(node: Node, attrs: Any, x: Value, *others: Value) -> Any:
+@lowers(*_MARKERS, "on_device", "onnx.identity", "onnx.flatten")
+def same_elements(node: Node, attrs: Any, x: Value) -> Any:
     return shaped(x, result_shape(node))
+
+
+@lowers("reshape_like")
+def reshape_like(node: Node, attrs: Any, x: Value, like: Value) -> Any:
+    """With its defaults, the writer takes it for Relax's reshape."""
+    return shaped(x, result_shape(node)) if attrs.non_default_values() else None
 
 
 @lowers("onnx.expand")

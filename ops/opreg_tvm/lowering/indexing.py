@@ -54,6 +54,8 @@ def _is_plain(indices: Value) -> bool:
 @lowers("take")
 def take(node: Node, attrs: Any, x: Value, indices: Value) -> Any:
     """TVM needs an axis, and does its arithmetic on indices in their dtype."""
+    if attrs.batch_dims and attrs.batch_dims == -indices.type.rank:
+        return again(node, batch_dims=0)
     if attrs.axis is None and x.type.rank != 1:
         return again(node, shaped(x, (x.type.size,)), indices)
     if indices.dtype.name not in ("int32", "int64"):

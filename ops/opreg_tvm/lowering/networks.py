@@ -96,8 +96,10 @@ def unused_parameters(node: Node, attrs: Any, x: Value, gamma: Value, beta: Valu
 
 @lowers("nn.layer_norm", "nn.rms_norm")
 def inner_axes(node: Node, attrs: Any, x: Value, *parameters: Value) -> Any:
-    """TVM's kernels are right for the last axes, in their order."""
+    """TVM's kernels are right for the last axes, in their order, and rms_norm needs one more."""
     rank = x.type.rank
+    if rank == 1 and attrs.axes and node.op is ops.nn.rms_norm:
+        return shaped(again(node, shaped(x, (1, *x.type.shape)), *parameters, axes=1), x.type.shape)
     axes = rules.axes(attrs.axes, rank)
     order = [*(axis for axis in range(rank) if axis not in axes), *axes]
     if order == sorted(order):

@@ -84,7 +84,12 @@ def cast(x: Value, dtype: Any) -> Any:
 
 def shaped(x: Value, shape: Sequence[DimLike]) -> Any:
     """Return a tensor in a shape."""
-    return x if x.type.shape == tuple(shape) else ops.reshape(x, shape=shape)
+    if x.type.shape == tuple(shape):
+        return x
+    if all(opreg.prove_le(0, size) for size in shape):
+        return ops.reshape(x, shape=shape)
+    # reshape would allow for a size that turns out -1, and so lose the expression.
+    return ops.reshape_like(x, ops.zeros.node(shape=shape, dtype="bool"))
 
 
 def along(vector: Value, axis: int, rank: int) -> Any:

@@ -13,6 +13,7 @@ from opreg_tvm.dims import scalar_tensor
 from opreg_tvm.lowering.table import (
     again,
     along,
+    as_it_is,
     cast,
     counting,
     lowers,
@@ -139,9 +140,9 @@ def median(node: Node, attrs: Any, x: Value) -> Any:
 
 @lowers("argmax", "argmin")
 def extreme_index(node: Node, attrs: Any, x: Value) -> Any:
-    """Relax lacks Relay's options."""
+    """Relax lacks Relay's options, and TVM gives -1 where every element is the dtype's limit."""
     if not (isinstance(attrs.axis, tuple) or attrs.exclude or attrs.select_last_index) and x.type.rank:
-        return None
+        return ops.maximum(as_it_is(node), 0)
     rows = _as_rows(
         x, reduced_axes((attrs.axis,) if type(attrs.axis) is int else attrs.axis, attrs.exclude, x.type.rank)
     )
@@ -154,13 +155,12 @@ def extreme_index(node: Node, attrs: Any, x: Value) -> Any:
 @lowers("reshape")
 def reshape(node: Node, attrs: Any, x: Value) -> Any:
     """TVM needs every size, so a shape that a run computes gets its 0 and -1 worked out by that run."""
-    refuse_if(attrs.codes and not node.outputs[0].type.has_rank, "a shape with codes must be known before the run")
-    if not open_fields(node):
-        return (
-            None if attrs.allowzero and not attrs.codes and not node.late else ops.reshape(x, shape=result_shape(node))
-        )
+    if not node.fresh and not open_fields(node):
+        return None if attrs.allowzero and not attrs.codes and not node.late else shaped(x, result_shape(node))
+    refuse_if(attrs.codes, "a shape with codes must be known before the run")
     rank = node.outputs[0].type.rank
-    shape = cast(shaped(node.late["shape"], (rank,)), "int64")
+    shape = node.late["shape"] if node.late else ops.stack([scalar_tensor(size, "int64") for size in attrs.shape])
+    shape = cast(shaped(shape, (rank,)), "int64")
     if not attrs.allowzero:
         old = ops.take(ops.shape_of(x), np.arange(rank), mode="clip")
         shape = ops.where(ops.equal(shape, 0), old, shape)
