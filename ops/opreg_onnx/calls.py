@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-
 import onnx
+
 import opreg
 from opreg import FormatError, Value, brief
 from opreg_onnx.operators import OpSchema

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 import onnx
+
 from opreg_onnx.operators import find_conversion, refusal
 from opreg_onnx.registry import Adapter
 

@@ -5,6 +5,7 @@ from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 import onnx
+
 import opreg
 from opreg_onnx.protos import text_of
 from opreg_onnx.registry import Adapter, find_adapter, plain_domain

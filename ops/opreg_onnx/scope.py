@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-
 import onnx
+
 import opreg
 import opreg_ops as ops
 from opreg import Dim, FormatError, OpregError, TensorType, Value, brief

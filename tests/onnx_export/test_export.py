@@ -4,13 +4,13 @@ import itertools
 from pathlib import Path
 
 import numpy as np
-import pytest
-
 import onnx
+import pytest
+from onnx import numpy_helper
+
 import opreg
 import opreg_onnx
 import opreg_ops as ops
-from onnx import numpy_helper
 from support.models import model_path
 from support.onnx_models import assert_same, one_node, run_onnxruntime
 

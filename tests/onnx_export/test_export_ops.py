@@ -4,10 +4,10 @@ import re
 
 import hypothesis
 import numpy as np
+import onnx
 import pytest
 from hypothesis import strategies as st
 
-import onnx
 import opreg
 import opreg_onnx
 from opreg.testing import calls

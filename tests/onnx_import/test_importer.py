@@ -5,12 +5,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pytest
-
 import onnx
+import pytest
+from onnx import helper, numpy_helper
+
 import opreg
 import opreg_onnx
-from onnx import helper, numpy_helper
 from opreg_onnx import coverage, from_onnx, register_adapter
 from support.onnx_models import assert_same, check_model, make_model, one_node
 

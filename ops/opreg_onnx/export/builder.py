@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
-
 import onnx
-import opreg
+from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
+
+import opreg
 from opreg import Dim, DimLike, TensorType, UnsupportedError, rules
 from opreg_onnx.protos import dtype_of
 from opreg_ops.kernels.elementwise import working_dtype

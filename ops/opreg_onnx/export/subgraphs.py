@@ -5,6 +5,7 @@ from typing import Any
 
 import onnx
 from onnx import helper
+
 from opreg import Graph, TensorType
 from opreg_onnx.export.builder import Builder, Tensor
 from opreg_onnx.export.writer import Call, converts, value_info, write_nodes

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike
-
 import onnx
-import opreg
+from numpy.typing import DTypeLike
 from onnx import helper
+
+import opreg
 from opreg import Graph, Node, TensorType, UnsupportedError, Value, rules
 from opreg_onnx.export.builder import Builder, Model, Tensor, code_of
 
