@@ -69,7 +69,9 @@ def _typed(number: Any, dtype: np.dtype[Any]) -> Any:
 def write_call(node: Node, name: str, tensors: Sequence[Any], symbols: Mapping[str, Any]) -> Any:
     """Return the Relax call for a node whose attributes are all known, on the expressions for its inputs."""
     fields = node.attrs.field_values()
-    if extra := {key: value for key, value in node.attrs.non_default_values().items() if key not in parameters(name)}:
+    # one_hot's dtype goes into the types of its two values.
+    taken = [*parameters(name), *["dtype"] * (name == "one_hot")]
+    if extra := {key: value for key, value in node.attrs.non_default_values().items() if key not in taken}:
         raise opreg.UnsupportedError(f"Relax has no {', '.join(f'{key}={value!r}' for key, value in extra.items())}")
 
     def convert(value: Any) -> Any:

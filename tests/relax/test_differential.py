@@ -34,6 +34,8 @@ def fault_on(name, call, results):
         return "TVM leaves it undefined what a negative float becomes in an unsigned dtype"
     if name in ("left_shift", "right_shift") and (arrays[1] >= 8 * arrays[0].itemsize).any():
         return "TVM leaves a shift by the whole width undefined"
+    if name == "bucketize" and (np.diff(arrays[1]) < 0).any():
+        return "TVM's result is undefined for boundaries that are not sorted"
     return None
 
 

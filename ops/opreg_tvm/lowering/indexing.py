@@ -250,3 +250,9 @@ def unique(node: Node, attrs: Any, x: Value) -> Any:
     results, at = list(again(node, shaped(x, (x.type.size,)))), 1 + attrs.return_index
     results[at] = shaped(results[at], x.type.shape)
     return results
+
+
+@lowers("cumprod", "cumsum")
+def scan(node: Node, attrs: Any, x: Value) -> None:
+    symbolic = [size for size in x.type.shape if not rules.known(size)]
+    refuse_if(len(symbolic) > 3 and attrs.axis is not None, "TVM's build stalls on more than three symbolic sizes")

@@ -204,6 +204,8 @@ def box_limit(node: Node, attrs: Any, boxes: Value, scores: Value, limit: Value,
     """TVM takes scalars alone, and ignores a limit that is not a constant."""
     if limit.data is None:
         raise opreg.UnsupportedError("TVM ignores max_output_boxes_per_class unless it is a constant")
+    overlap = thresholds[0].data
+    refuse_if(overlap is not None and overlap.item() <= 0, "TVM keeps no box for an iou_threshold of 0 or less")
     scalars = [shaped(cast(threshold, "float32"), ()) for threshold in thresholds]
     if limit.data.item() < 1:
         # TVM would read that as no limit.
