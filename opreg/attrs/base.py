@@ -3,7 +3,7 @@
 import inspect
 import sys
 import typing
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TextIO, dataclass_transform
 
 import attrs
@@ -37,14 +37,16 @@ class Attrs:
     class_doc: ClassVar[str] = "No attributes."
     """The class's own docstring. `__doc__` adds the fields."""
     _fields: ClassVar[dict[str, FieldInfo]] = {}
-    _steps: ClassVar[tuple[tuple[str, Callable[[Any], Any], Any], ...]] = ()
+    _converters: ClassVar[dict[str, Callable[[Any], Any]]] = {}
+    _defaults: ClassVar[dict[str, Any]] = {}
     _check: ClassVar[Callable[[Any], None] | None] = None
 
     def __init_subclass__(cls, type_key: str | None = None) -> None:
         cls.type_key = type_key or f"{cls.__module__}.{cls.__qualname__}"
         inherited = (base._fields for base in reversed(cls.__mro__[1:]) if issubclass(base, Attrs))
         cls._fields = {name: info for fields in inherited for name, info in fields.items()} | _own_fields(cls)
-        cls._steps = tuple((name, info.kind.convert, info.default) for name, info in cls._fields.items())
+        cls._converters = {name: info.kind.convert for name, info in cls._fields.items()}
+        cls._defaults = {name: info.default for name, info in cls._fields.items() if not info.required}
         cls._check = getattr(cls, "__attrs_post_init__", None)
         cls.class_doc = inspect.cleandoc(cls.__doc__ or "")
         cls.__doc__ = f"{cls.class_doc}\n\n{cls.doc_string()}".strip()
@@ -60,19 +62,16 @@ class Attrs:
         def __init__(self, /, *args, **given):
             if args:
                 raise ArgumentError(f"{type(self).__name__} takes keywords only, got {brief(args)}")
-            values = self.__dict__
-            for name, convert, default in self._steps:
-                if name in given:
-                    try:
-                        values[name] = convert(given.pop(name))
-                    except OpregError as error:
-                        raise _in_field(error, type(self), name) from None
-                elif default is MISSING:
-                    raise self._missing(name, given)
-                else:
-                    values[name] = default
-            if given:
-                raise self._unknown(next(iter(given)))
+            values, converters = self.__dict__, self._converters
+            values.update(self._defaults)
+            try:
+                for name, value in given.items():
+                    if name not in values or value is not values[name]:  # A default was checked already.
+                        values[name] = converters[name](value)
+            except (KeyError, OpregError):
+                raise self._first_fault(given) from None
+            if len(values) < len(converters):
+                raise self._first_fault(given)
             if self._check is not None:
                 self._check()
 
@@ -89,25 +88,28 @@ class Attrs:
     @classmethod
     def partly_checked(cls, given: Mapping[str, Any], unchecked: Mapping[str, Any]) -> Self:
         """Build attrs for a shape rule, with some values left as they are, and no check across fields."""
+        if fault := cls._first_fault(given, unchecked):
+            raise fault
         self = cls.__new__(cls)
-        steps = [
-            (name, (lambda v: v) if name in unchecked else convert, default) for name, convert, default in cls._steps
-        ]
-        self.__dict__.update(_steps=steps, _check=None)
-        Attrs.__init__(self, **given, **unchecked)
-        del self.__dict__["_steps"]
+        self.__dict__.update(cls._defaults, **{name: cls._converters[name](given[name]) for name in given}, **unchecked)
         return self
 
     @classmethod
-    def _missing(cls, name: str, given: Mapping[str, Any]) -> ArgumentError:
-        info = cls._fields[name]
-        strays = [f"; {key!r} is not a field{suggest(key, cls._fields)}" for key in given if key not in cls._fields]
-        return ArgumentError(f"{cls.__name__}.{name} is required ({info.type_info}){''.join(strays[:1])}")
-
-    @classmethod
-    def _unknown(cls, name: object) -> ArgumentError:
-        fields = f"its fields are {', '.join(cls._fields)}" if cls._fields else "it has none"
-        return ArgumentError(f"{cls.__name__} has no field {brief(name)}; {fields}{suggest(name, cls._fields)}")
+    def _first_fault(cls, given: Mapping[str, Any], unchecked: Container[str] = ()) -> OpregError | None:
+        """Find what is wrong with some keywords: with the fields in order, as TVM does, and then any unknown key."""
+        strays = [f"{brief(key)}{suggest(key, cls._fields)}" for key in given if key not in cls._fields][:1]
+        for name, info in cls._fields.items():
+            if name in given:
+                try:
+                    info.kind.convert(given[name])
+                except OpregError as error:
+                    return _in_field(error, cls, name)
+            elif info.required and name not in unchecked:
+                hint = "".join(f"; there is no field {stray}" for stray in strays)
+                return ArgumentError(f"{cls.__name__}.{name} is required ({info.type_info}){hint}")
+        if not strays:
+            return None
+        return ArgumentError(f"{cls.__name__}({', '.join(cls._fields)}) has no field {strays[0]}")
 
     @classmethod
     def init_by_packed_args(cls, args: Sequence[Any], allow_unknown: bool = False) -> Self:
@@ -153,8 +155,7 @@ class Attrs:
 
     def non_default_values(self) -> dict[str, Any]:
         """Return the values of the fields that are required or differ from their defaults."""
-        defaults = {name: info.default for name, info in self._fields.items() if not info.required}
-        values = self.field_values().items()
+        defaults, values = self._defaults, self.field_values().items()
         return {
             name: value for name, value in values if name not in defaults or key_of(value) != key_of(defaults[name])
         }

@@ -41,7 +41,7 @@ class Graph:
         if len(set(declared)) < len(declared):
             raise GraphError(f"an input is listed twice: {brief(declared)}")
         results = _by_name(outputs)
-        nodes = sorted(ordering.depth_first(results.values()), key=lambda node: node.serial)
+        nodes = ordering.in_running_order(results.values())
         names = ordering.name_values(declared, nodes, results)
         if new := ordering.rename_fresh_dims(nodes, names):
             names = {new.get(value, value): name for value, name in names.items()}

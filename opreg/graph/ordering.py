@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 
 from opreg.errors import GraphError
 from opreg.graph.nodes import fresh_dims, remake
@@ -22,6 +23,17 @@ def depth_first(outputs: Iterable[Value]) -> list[Node]:
             seen.add(node)
             stack += [v.producer for v in reversed(node.operands) if v.producer and v.producer not in seen]
     return list(order)
+
+
+def in_running_order(outputs: Iterable[Value]) -> list[Node]:
+    """List the nodes behind some values, in the order in which they were made."""
+    found: dict[Node, None] = {}
+    pending = list(outputs)
+    while pending:
+        if (node := pending.pop().producer) is not None and node not in found:
+            found[node] = None
+            pending += node.operands
+    return sorted(found, key=attrgetter("serial"))
 
 
 def name_values(inputs: Sequence[Value], nodes: Sequence[Node], outputs: Mapping[str, Value]) -> dict[Value, str]:

@@ -124,8 +124,7 @@ class Node:
     @property
     def attr_dims(self) -> tuple[str, ...]:
         """The names in the dims of the attributes that are not in `late`."""
-        values = self.fixed_attrs
-        return tuple(dim_names(tuple(values.values()))) if values else ()
+        return tuple(dim_names(tuple(self.fixed_attrs.values()))) if self.op.has_attributes else ()
 
     @property
     def fixed_attrs(self) -> dict[str, Any]:

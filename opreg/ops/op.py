@@ -76,6 +76,10 @@ class Op(Generic[P]):
         ]
 
     @cached_property
+    def has_attributes(self) -> bool:
+        return self.attrs is not Attrs
+
+    @cached_property
     def takes_lists(self) -> bool:
         return any(given.variadic for given in self.inputs)
 

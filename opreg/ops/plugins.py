@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -95,10 +95,16 @@ def discover() -> list[Plugin]:
     return _plugins
 
 
+@lru_cache(maxsize=256)
+def _in_namespace(namespace: str) -> list[Plugin]:
+    return [plugin for plugin in discover() if plugin.namespace == namespace]
+
+
 def load_namespace(namespace: str) -> list[Plugin]:
-    plugins = [plugin for plugin in discover() if plugin.namespace == namespace]
+    plugins = _in_namespace(namespace)
     for plugin in plugins:
-        plugin.load()
+        if not plugin.loaded:
+            plugin.load()
     return plugins
 
 

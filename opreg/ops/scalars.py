@@ -1,13 +1,14 @@
 """Gives Python scalars among an op's inputs a dtype."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from opreg.attrs.base import Attrs
 from opreg.errors import DTypeError, RuleError, brief
+from opreg.frozen import freeze
 from opreg.ops.signature import Arguments, flatten, map_tensors
 from opreg.shapes.dtypes import dtype_kind
 
@@ -30,7 +31,7 @@ def with_typed_scalars(attrs: Attrs, arguments: Arguments[Any], attempt: Callabl
     others = dict.fromkeys(tensor.dtype for tensor in flat if type(tensor) not in SCALARS)
     others |= dict.fromkeys(value for value in attrs.field_values().values() if isinstance(value, np.dtype))
     errors = []
-    for dtype in [*(dtype for dtype in others if any(holds(dtype, scalar) for scalar in scalars)), None]:
+    for dtype in [*(dtype for dtype in others if any(_array(scalar, dtype) is not None for scalar in scalars)), None]:
         try:
             return attempt(map_tensors(partial(_typed, dtype=dtype), arguments))
         except (DTypeError, RuleError) as error:
@@ -51,8 +52,19 @@ def holds(dtype: np.dtype[Any], scalar: Any) -> bool:
 def _typed(tensor: Any, dtype: np.dtype[Any] | None) -> Any:
     if type(tensor) not in SCALARS:
         return tensor
-    try:
-        with np.errstate(all="ignore"):
-            return np.array(tensor, dtype if dtype is not None and holds(dtype, tensor) else SCALARS[type(tensor)])
-    except OverflowError:
-        raise DTypeError(f"{brief(tensor)} fits no dtype of the other inputs, nor int64") from None
+    if (array := _array(tensor, dtype)) is None and (array := _array(tensor, None)) is None:
+        raise DTypeError(f"{brief(tensor)} fits no dtype of the other inputs, nor int64")
+    return array
+
+
+def _array(scalar: Any, dtype: np.dtype[Any] | None) -> np.ndarray | None:
+    """Return a scalar as a frozen array of a dtype, or of its default one. None if it does not fit."""
+    return _cached_array(scalar, "" if scalar else repr(scalar), dtype)
+
+
+@lru_cache(maxsize=256, typed=True)
+def _cached_array(scalar: Any, zero: str, dtype: np.dtype[Any] | None) -> np.ndarray | None:
+    """`zero` keeps 0.0 and -0.0 apart, which are one key otherwise."""
+    dtype = np.dtype(SCALARS[type(scalar)]) if dtype is None else dtype
+    with np.errstate(all="ignore"):
+        return freeze(np.array(scalar, dtype), copy=False) if holds(dtype, scalar) else None

@@ -10,7 +10,8 @@ from opreg.shapes.dtypes import as_dtype
 
 def as_array(tensor: Any) -> np.ndarray:
     """Return a plain ndarray in native byte order, for an array of any library. It copies only if it must."""
-    if isinstance(tensor, np.ma.MaskedArray):
+    # Looking at np.ma would import it, which is slow.
+    if type(tensor) is not np.ndarray and isinstance(tensor, np.ndarray) and isinstance(tensor, np.ma.MaskedArray):
         raise ArgumentError("a masked array would lose its mask; pass array.filled(value)")
     try:
         by_dlpack = hasattr(tensor, "__dlpack__") and not hasattr(tensor, "__array__")

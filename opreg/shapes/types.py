@@ -78,7 +78,8 @@ class TensorType:
     @classmethod
     def of(cls, array: np.ndarray) -> "TensorType":
         """Return an array's type, with its contents if it is a small integer tensor."""
-        return cls(array.shape, array.dtype, array.flat if array.size <= MAX_CONTENTS else None)
+        small = array.size <= MAX_CONTENTS and array.dtype.kind in "biu"
+        return cls(array.shape, array.dtype, array.flat if small else None)
 
     @property
     def has_rank(self) -> bool:

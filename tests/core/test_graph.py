@@ -145,7 +145,7 @@ def test_late_attribute_from_an_input(length):
     assert y.type.has_rank == (length == 2)
     graph = pickle.loads(pickle.dumps(Graph([x, shape], {"y": y + 1})))
     assert [graph.run({"x": X, "shape": s})["y"].shape for s in ([3, 2], [-1, 1])] == [(3, 2), (6, 1)]
-    with pytest.raises(ValueError, match="must be >= -1"):
+    with pytest.raises(ValueError, match="at least -1"):
         graph.run({"x": X, "shape": [-2, 3]})
 
 
