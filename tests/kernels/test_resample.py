@@ -5,8 +5,9 @@ import pytest
 from scipy import ndimage
 
 import opreg
+from opreg_ops.kernels.dtypes import cast
 from opreg_ops.kernels.points import sample_points
-from opreg_ops.kernels.resample import Filter, resize, saturate, source_positions
+from opreg_ops.kernels.resample import Filter, resize, source_positions
 
 DATA = np.random.default_rng(0).normal(size=(2, 3, 4, 5))
 
@@ -46,9 +47,9 @@ def test_an_empty_axis_cannot_grow():
         resize(np.zeros((2, 0)), {1: np.zeros(3)}, Filter("linear"))
 
 
-def test_saturate_stops_at_the_limits():
-    assert saturate(np.array([-3.0, 7.9, 300]), "uint8").tolist() == [0, 7, 255]
-    assert saturate(np.array([1e30]), "int64")[0] > 2**62
+def test_a_cast_stops_at_the_limits():
+    assert cast(np.array([-3.0, 7.9, 300]), np.dtype("uint8")).tolist() == [0, 7, 255]
+    assert cast(np.array([1e30]), np.dtype("int64"))[0] > 2**62
 
 
 @pytest.mark.parametrize("method", ["nearest", "linear"])

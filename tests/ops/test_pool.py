@@ -109,3 +109,16 @@ def test_refusals():
         ops.nn.global_max_pool2d(np.ones((1, 1, 0, 3)))
     with pytest.raises(opreg.ShapeError, match=r"output_grad needs shape \(1, 1, 2, 2\)"):
         ops.grad.avg_pool2d_backward(np.ones((1, 1, 3, 3)), np.ones((1, 1, 3, 3)), pool_size=2)
+
+
+@pytest.mark.parametrize("dtype", ["int4", "float8_e4m3fn", "float8_e5m2fnuz", "float4_e2m1fn"])
+def test_maxima_of_narrow_dtypes_that_have_no_infinity(dtype):
+    values = -np.random.default_rng(0).integers(1, 5, (1, 1, 4, 4))
+    wanted = values.reshape(2, 2, 2, 2).max((1, 3)).tolist()
+    data = values.astype("float32").astype(opreg.as_dtype(dtype))
+    for result in (
+        ops.nn.max_pool2d(data, pool_size=2, strides=2),
+        ops.nn.adaptive_max_pool2d(data, output_size=2),
+        ops.image.dilation2d(data, np.zeros((1, 2, 2), data.dtype), strides=2),
+    ):
+        assert result[0, 0].astype("float32").tolist() == wanted

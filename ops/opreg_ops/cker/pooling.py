@@ -8,7 +8,7 @@ import opreg
 from opreg import Example, TensorType, field
 from opreg_ops.cker.params import LOWEST, MIRRORS, PoolParams, clamped, pooled_type, window_of
 from opreg_ops.kernels import pool
-from opreg_ops.kernels.window import channels_first, channels_last
+from opreg_ops.kernels.axes import channels_first, channels_last
 
 __all__ = ["AveragePoolParams", "average_pool", "max_pool"]
 

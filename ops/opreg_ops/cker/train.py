@@ -9,8 +9,8 @@ from opreg import Attrs, Example, TensorType, rules
 from opreg_ops.cker.params import LOWEST, MIRRORS, PoolParams, clamped, pooled_type, window_of
 from opreg_ops.cker.pooling import examples
 from opreg_ops.kernels import pool
+from opreg_ops.kernels.axes import channels_first, channels_last
 from opreg_ops.kernels.index import check_range
-from opreg_ops.kernels.window import channels_first, channels_last
 
 __all__ = ["average_pool2d_grad", "max_pool2d", "max_pool2d_grad"]
 

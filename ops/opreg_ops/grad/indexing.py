@@ -4,6 +4,7 @@ import numpy as np
 
 import opreg
 from opreg import Example, TensorType, rules
+from opreg_ops.kernels.dtypes import working_dtype
 from opreg_ops.kernels.index import scatter
 from opreg_ops.tensor.gathering import TakeAttrs, infer_take, take
 
@@ -30,6 +31,6 @@ def take_backward(attrs: TakeAttrs, output_grad: np.ndarray, x: np.ndarray, indi
     # Taking from the places themselves follows every mode. As floats they can also come back NaN, for no place.
     places = take.compute(attrs, np.arange(x.size, dtype=np.float64).reshape(x.shape), indices)
     read = ~np.isnan(places)
-    dtype = np.float32 if opreg.dtype_kind(x.dtype) == "float" and x.itemsize < 4 else x.dtype
+    dtype = working_dtype(x.dtype)
     totals = scatter(np.zeros(x.size, dtype), places[read].astype(np.int64), 1, output_grad[read].astype(dtype), "add")
     return totals.reshape(x.shape).astype(x.dtype, copy=False)

@@ -5,6 +5,7 @@ import numpy as np
 import opreg
 from opreg import Example, TensorType, rules
 from opreg_ops.kernels import pool as kernels
+from opreg_ops.kernels.dtypes import sum_dtype
 from opreg_ops.nn.pool import Pool2DAttrs, infer_pool, pool_window
 from opreg_ops.spatial import layout_of
 
@@ -60,7 +61,7 @@ def avg_pool2d_backward(attrs: Pool2DAttrs, output_grad: np.ndarray, data: np.nd
     gradient of its own forward op.
     """
     grad, data = _plain(attrs, output_grad, data)
-    window, sizes, wide = pool_window(attrs), data.shape[2:], kernels.sum_dtype(data.dtype)
+    window, sizes, wide = pool_window(attrs), data.shape[2:], sum_dtype(data.dtype)
     counts = window.counts(sizes, begin=attrs.count_include_pad, end=attrs.count_include_pad)
     shares = kernels.mean(grad.astype(wide, copy=False), counts, wide)
     return layout_of(attrs.layout).pack(kernels.spread(shares, window, sizes).astype(data.dtype))

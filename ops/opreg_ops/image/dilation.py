@@ -5,8 +5,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, Example, OptionalDType, Several, TensorType, rules
 from opreg_ops import spatial
-from opreg_ops.kernels.elementwise import cast
-from opreg_ops.kernels.pool import lowest
+from opreg_ops.kernels.dtypes import cast, lowest
 from opreg_ops.kernels.window import Window
 from opreg_ops.spatial import layout_of
 

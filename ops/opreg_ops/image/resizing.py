@@ -7,6 +7,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, Late, OptionalDType, OptionalSeveral, Shape, TensorType, field, rules
 from opreg_ops.kernels import resample
+from opreg_ops.kernels.dtypes import cast
 
 __all__ = ["Resize1DAttrs", "Resize2DAttrs", "Resize3DAttrs", "resize1d", "resize2d", "resize3d"]
 
@@ -87,7 +88,7 @@ def result_dtype(data: TensorType, out_dtype: np.dtype | None, nearest: bool) ->
 def working_copy(data: np.ndarray, dtype: np.dtype, nearest: bool) -> np.ndarray:
     """Return data as TVM interpolates it, in float32 unless it has 64 bits. Nearest needs only the result's `dtype`."""
     if nearest:
-        return resample.saturate(data, dtype)
+        return cast(data, dtype)
     return data.astype(np.float64 if data.itemsize == 8 else np.float32, copy=False)
 
 
@@ -126,7 +127,7 @@ def resize(attrs: ResizeAttrs, data: np.ndarray) -> np.ndarray:
         exclude_outside=attrs.method == "cubic" and attrs.cubic_exclude == 1,
     )
     fill = attrs.extrapolation_value if mode == "tf_crop_and_resize" else None
-    return layout.pack(resample.saturate(resample.resize(data, positions, how, fill=fill), dtype))
+    return layout.pack(cast(resample.resize(data, positions, how, fill=fill), dtype))
 
 
 _SIBLINGS = {"onnx.resize": "takes scales and any axes, can antialias, and rounds integer results"}

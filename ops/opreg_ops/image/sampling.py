@@ -8,7 +8,8 @@ import opreg
 from opreg import Attrs, Late, OptionalDType, Shape, TensorType, field, rules
 from opreg_ops.image.resizing import result_dtype, working_copy
 from opreg_ops.kernels import points
-from opreg_ops.kernels.resample import Filter, Method, saturate, source_positions
+from opreg_ops.kernels.dtypes import cast
+from opreg_ops.kernels.resample import Filter, Method, source_positions
 from opreg_ops.kernels.roi_inputs import check_batch_indices, check_boxes
 
 __all__ = ["AffineGridAttrs", "CropAndResizeAttrs", "GridSampleAttrs", "affine_grid", "crop_and_resize", "grid_sample"]
@@ -144,7 +145,7 @@ def crop_and_resize(
     )
     y, x = rows[:, :, None], columns[:, None, :]
     how = Filter("nearest" if nearest else "linear", "round_prefer_ceil")
-    out = saturate(points.sample_points(data, box_indices.astype(np.intp)[:, None, None], [y, x], how, "border"), dtype)
+    out = cast(points.sample_points(data, box_indices.astype(np.intp)[:, None, None], [y, x], how, "border"), dtype)
     outside = (y < 0) | (y > data.shape[2] - 1) | (x < 0) | (x > data.shape[3] - 1)
-    out[outside] = saturate(np.array(attrs.extrapolation_value), dtype)
+    out[outside] = cast(np.array(attrs.extrapolation_value), dtype)
     return layout.pack(out.transpose(0, 3, 1, 2))

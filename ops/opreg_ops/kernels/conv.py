@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import opreg
+from opreg_ops.kernels.axes import channels_first, channels_last, stored_channels_last
 from opreg_ops.kernels.blockwise import BLOCK, Box, boxes
 from opreg_ops.kernels.matmul import accumulator, for_blas, product_windows, settled
-from opreg_ops.kernels.window import Slide, Window, channels_first, channels_last
+from opreg_ops.kernels.window import Slide, Window
 
 # The outputs of one piece of work, the cells that they read, and the window over those cells.
 _Part = tuple[Box, Box, Window]
@@ -81,7 +82,7 @@ def conv_transpose(
         result = conv(data, mirrored, Window(slides), groups=groups, bias=bias, dtype=out.dtype)
         out[:, *outputs] = channels_last(result)
 
-    data = channels_first(np.ascontiguousarray(channels_last(data)))
+    data = stored_channels_last(data)
     phases = list(itertools.product(*map(_phases, window.slides, data.shape[2:], sizes)))
     if len(phases) < math.prod(min(slide.stride, size) for slide, size in zip(window.slides, sizes)):
         out[...] = 0 if bias is None else bias

@@ -1,45 +1,17 @@
-"""Elementwise arithmetic and casts on every dtype. Narrow numbers are computed in a wider dtype and rounded once."""
+"""Elementwise arithmetic on every dtype. Narrow numbers are computed in a wider dtype and rounded once."""
 
 import math
 from collections.abc import Callable
-from functools import cache
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-import opreg
+from opreg_ops.kernels.axes import memory_order
 from opreg_ops.kernels.blockwise import blockwise
+from opreg_ops.kernels.dtypes import widened, working_dtype
 
 # NumPy's loops reach full speed on runs of about this many elements.
 _RUN = 4096
-
-
-@cache
-def working_dtype(dtype: np.dtype) -> np.dtype:
-    """Return the dtype to compute in: float32 for narrower floats, 8 bits for narrower integers, or else the same."""
-    kind = opreg.dtype_kind(dtype)
-    if kind == "float":
-        return dtype if dtype.itemsize >= 4 else np.dtype(np.float32)
-    return dtype if dtype.kind in "biuc" else np.dtype(f"{kind}8")
-
-
-def widened(data: np.ndarray) -> np.ndarray:
-    """Return an array in its `working_dtype`, copying only if needed."""
-    return data.astype(working_dtype(data.dtype), copy=False)
-
-
-@cache
-def integer_range(dtype: np.dtype) -> tuple[int, int]:
-    """Return the least and greatest value of an integer or bool dtype."""
-    if dtype.kind == "b":
-        return 0, 1
-    bits = int(dtype.name.rpartition("int")[2])
-    return (0, 2**bits - 1) if opreg.dtype_kind(dtype) == "uint" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
-
-
-def memory_order(data: np.ndarray) -> list[int]:
-    """List the axes from the longest stride to the shortest."""
-    return sorted(range(data.ndim), key=lambda axis: -abs(data.strides[axis]))
 
 
 def stretched(small: np.ndarray, large: np.ndarray) -> np.ndarray:
@@ -73,38 +45,18 @@ def elementwise(function: Callable[..., object], *arrays: np.ndarray, dtype: DTy
         narrow |= working_dtype(array.dtype) != array.dtype
     if large.size > _RUN:
         arrays = tuple(stretched(array, large) for array in arrays)
-    if not narrow:
-        return blockwise(function, *arrays, dtype=dtype)
+    return blockwise(widening(function) if narrow else function, *arrays, dtype=dtype)
 
-    def in_wide(*blocks: np.ndarray, out: np.ndarray) -> None:
+
+def widening(function: Callable[..., object]) -> Callable[..., object]:
+    """Make `function(*blocks, out=block)` compute in the `working_dtype` of each block, and round once."""
+
+    def run(*blocks: np.ndarray, out: np.ndarray) -> None:
         result = np.empty_like(out, working_dtype(out.dtype))
         function(*map(widened, blocks), out=result)
         out[...] = result
 
-    return blockwise(in_wide, *arrays, dtype=dtype)
-
-
-def cast(data: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Convert to a dtype. Integers wrap. A float that becomes an integer truncates and saturates, with 0 for NaN."""
-    if data.dtype == dtype:
-        return data
-    data = widened(data)
-    if data.dtype.kind != "f" or "int" not in opreg.dtype_kind(dtype) or not data.size:
-        return data.astype(dtype)
-    low, high = integer_range(dtype)
-    wide = working_dtype(dtype)
-    if low <= float(data.min()) and float(data.max()) <= high:
-        return data.astype(wide).astype(dtype, copy=False)
-    # Unlike `high`, `high + 1` is exact as a float.
-    below, above = data < low, data >= float(high + 1)
-    result = np.where(below | above | np.isnan(data), 0, data).astype(wide)
-    result[below], result[above] = low, high
-    return result.astype(dtype, copy=False)
-
-
-def along(vector: np.ndarray, axis: int, rank: int) -> np.ndarray:
-    """Shape a vector so that it broadcasts along one axis of an array of this rank."""
-    return vector.reshape(vector.size, *(1,) * (rank - 1 - axis % rank))
+    return run
 
 
 def larger(a: np.ndarray, b: np.ndarray | float, out: np.ndarray | None = None) -> np.ndarray:
@@ -138,3 +90,14 @@ def sloped(x: np.ndarray, slope: np.ndarray, out: np.ndarray) -> None:
         out += larger(x, 0)
     else:
         out[...] = np.where(x < 0, x * slope, x)
+
+
+def round_half_away(values: np.ndarray) -> np.ndarray:
+    """Round floats to whole numbers as C's `round` does."""
+    whole = np.trunc(values)
+    return np.asarray(whole + np.copysign(np.abs(values - whole) >= 0.5, values).astype(values.dtype))
+
+
+def truncated_quotient(x1: np.ndarray, x2: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """Divide integers and round toward zero, as C does."""
+    return np.asarray(np.floor_divide(x1 - np.fmod(x1, x2), x2, out=out))

@@ -8,6 +8,7 @@ import numpy as np
 
 import opreg
 from opreg import DimLike, TensorType, rules
+from opreg_ops.kernels.elementwise import truncated_quotient
 
 Reduction = Literal["update", "add", "mul", "mean", "min", "max"]
 _UFUNCS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
@@ -110,7 +111,7 @@ def _average_into(flat: np.ndarray, cells: np.ndarray, updates: np.ndarray) -> N
     totals, counts = flat[touched].astype(wide), (counts + 1).astype(wide)
     np.add.at(totals, slots, updates.astype(wide))
     # Integer division truncates, as everywhere in TVM.
-    flat[touched] = totals / counts if kind in ("float", "complex") else (totals - np.fmod(totals, counts)) // counts
+    flat[touched] = totals / counts if kind in ("float", "complex") else truncated_quotient(totals, counts)
 
 
 def check_element_indices(data: TensorType, indices: TensorType, axis: int) -> int:

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 import opreg
 from opreg_ops.kernels.blockwise import Box, boxes, even_windows
+from opreg_ops.kernels.dtypes import magnitude
 
 # Below this many multiply-adds, handing half of them to another thread saves nothing.
 _SMALL = 1 << 21
@@ -55,7 +56,7 @@ def accumulator(a: np.ndarray, b: np.ndarray, depth: int, result: np.dtype) -> n
     """
     dtypes = (a.dtype, b.dtype, result)
     if all(dtype.kind in "biu" for dtype in dtypes):
-        bound = depth * _magnitude(a) * opreg.packed(_magnitude, b)
+        bound = depth * magnitude(a) * opreg.packed(magnitude, b)
         return np.dtype(np.float32 if bound <= 2**24 else np.float64 if bound <= 2**53 else np.int64)
     return np.result_type(np.float32, *(dtype for dtype in dtypes if dtype.itemsize >= 4))
 
@@ -86,7 +87,3 @@ def product_windows(rows: tuple[int, ...], depth: int, columns: int) -> Sequence
         else:
             height = -(-count // 2)
     return [(box, cut) for box in boxes(rows, height) for cut in even_windows(columns, width)]
-
-
-def _magnitude(integers: np.ndarray) -> int:
-    return max(int(integers.max(initial=0)), -int(integers.min(initial=0)))

@@ -2,19 +2,12 @@
 
 import numpy as np
 
-import opreg
-
-
-def comparable(data: np.ndarray) -> np.ndarray:
-    """Return the same numbers in a dtype that NumPy orders properly."""
-    if data.dtype.type.__module__ == "numpy":
-        return data
-    return data.astype(np.float32 if opreg.dtype_kind(data.dtype) == "float" else np.int8)
+from opreg_ops.kernels.dtypes import widened
 
 
 def sort_keys(data: np.ndarray, descending: bool = False) -> np.ndarray:
     """Return integers that ascend in the wanted order."""
-    keys = comparable(data)
+    keys = widened(data)
     if keys.dtype.kind == "f":
         # Adding 0 turns -0.0 into 0.0. The bits of a negative float fall as it grows, so they are inverted.
         bits = (keys + 0).view(f"i{keys.itemsize}")
@@ -48,7 +41,7 @@ def insertion_points(rows: np.ndarray, which: np.ndarray, values: np.ndarray, ri
 
     `which` holds each value's row, and broadcasts against `values`.
     """
-    rows, values = comparable(rows), comparable(values)
+    rows, values = widened(rows), widened(values)
     dtype = np.result_type(rows, values)
     table, keys = sort_keys(rows.astype(dtype, copy=False)), sort_keys(values.astype(dtype, copy=False))
     if len(table) == 1:

@@ -1,6 +1,5 @@
 """Pads and crops tensors."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -10,15 +9,6 @@ import opreg
 from opreg import DimLike, rules
 
 Mode = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
-
-
-def fill_value(value: float, dtype: np.dtype[Any], name: str) -> np.ndarray:
-    """Return an attribute's number as a scalar of a dtype. An integer dtype must hold its whole part."""
-    if opreg.dtype_kind(dtype) not in ("int", "uint"):
-        return np.array(value).astype(dtype)
-    if math.isfinite(value) and int(scalar := np.array(int(value) % 2**64, np.uint64).astype(dtype)) == int(value):
-        return scalar
-    raise opreg.InvalidValueError(f"{name} must fit in {dtype.name}, got {value}")
 
 
 def padded_shape(shape: Sequence[DimLike], widths: Sequence[Sequence[DimLike]], mode: Mode) -> list[DimLike]:

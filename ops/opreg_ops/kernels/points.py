@@ -8,7 +8,8 @@ from typing import Literal
 import numpy as np
 
 import opreg
-from opreg_ops.kernels.resample import Filter, as_float, float_dtype, saturate
+from opreg_ops.kernels.dtypes import as_float, cast, float_dtype
+from opreg_ops.kernels.resample import Filter
 
 Padding = Literal["zeros", "border", "reflection"]
 
@@ -68,7 +69,7 @@ def sample_grid(
 ) -> np.ndarray:
     """Read each image at its own points, given as (batch, *grid): (batch, channels, *grid) in the dtype of `data`."""
     batch = np.arange(len(data)).reshape(-1, *[1] * (positions[0].ndim - 1))
-    return np.moveaxis(saturate(sample_points(data, batch, positions, how, padding, align_corners), data.dtype), -1, 1)
+    return np.moveaxis(cast(sample_points(data, batch, positions, how, padding, align_corners), data.dtype), -1, 1)
 
 
 def reflect(position: np.ndarray, length: int, align_corners: bool) -> np.ndarray:

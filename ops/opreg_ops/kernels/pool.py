@@ -11,27 +11,23 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import opreg
+from opreg_ops.kernels.axes import stored_channels_last
 from opreg_ops.kernels.blockwise import BLOCK, Box, boxes
-from opreg_ops.kernels.window import Slide, Window, channels_first, channels_last
-
-
-def lowest(dtype: np.dtype) -> Any:
-    """Return the value that no other of this dtype is below."""
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min
-    return False if dtype.kind == "b" else -np.inf
-
-
-def sum_dtype(dtype: np.dtype) -> np.dtype:
-    """Return the dtype in which to add up values: int64 for integers, and at least float32 for floats."""
-    if dtype.kind in "biu":
-        return np.dtype(np.uint64 if dtype == np.uint64 else np.int64)
-    return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
+from opreg_ops.kernels.dtypes import finite_range, lowest, sum_dtype, working_dtype
+from opreg_ops.kernels.elementwise import truncated_quotient
+from opreg_ops.kernels.window import Slide, Window
 
 
 def max_pool(data: np.ndarray, window: Window, initial: float | None = None) -> np.ndarray:
     """Return each window's maximum, starting from `initial` (by default the `lowest` value). NaN wins."""
-    return _pool(np.maximum, data, window, lowest(data.dtype) if initial is None else initial, data.dtype)
+    start = lowest(data.dtype) if initial is None else initial
+    return _pool(np.maximum, data, window, start, working_dtype(data.dtype)).astype(data.dtype, copy=False)
+
+
+def fill_empty_windows(maxima: np.ndarray, window: Window, sizes: Sequence[int]) -> None:
+    """Put the lowest finite value where a window holds only padding, as TVM and onnxruntime do."""
+    if any(slide.begin or slide.end for slide in window.slides) and (empty := window.counts(sizes) == 0).any():
+        maxima[:, :, empty] = finite_range(maxima.dtype)[0]
 
 
 def sum_pool(data: np.ndarray, window: Window, dtype: DTypeLike | None = None, *, ordered: bool = False) -> np.ndarray:
@@ -60,7 +56,7 @@ def mean(sums: np.ndarray, counts: np.ndarray, dtype: np.dtype) -> np.ndarray:
     counts = np.maximum(counts, 1).astype(sums.dtype)
     means = np.empty_like(sums)
     if sums.dtype.kind in "iu":
-        np.floor_divide(sums - np.fmod(sums, counts), counts, out=means)
+        truncated_quotient(sums, counts, out=means)
     else:
         np.divide(sums, counts, out=means)
     return means.astype(dtype, copy=False)
@@ -130,7 +126,8 @@ def spread(values: np.ndarray, window: Window, sizes: Sequence[int]) -> np.ndarr
 
 def adaptive_max_pool(data: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
     """Return the maxima of `sizes` bins; bin `i` of `n` runs from `floor(i*size/n)` to `ceil((i+1)*size/n)`."""
-    return _adaptive(np.maximum, data, sizes, lowest(data.dtype), data.dtype)[0]
+    maxima, _ = _adaptive(np.maximum, data, sizes, lowest(data.dtype), working_dtype(data.dtype))
+    return maxima.astype(data.dtype, copy=False)
 
 
 def adaptive_avg_pool(data: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
@@ -220,4 +217,4 @@ def _bins(
 
 def _canonical(combine: np.ufunc, data: np.ndarray) -> np.ndarray:
     """Fix the memory order of what is to be summed: the order of the terms follows it, and so does the last bit."""
-    return channels_first(np.ascontiguousarray(channels_last(data))) if combine is np.add else data
+    return stored_channels_last(data) if combine is np.add else data

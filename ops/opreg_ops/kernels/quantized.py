@@ -1,10 +1,12 @@
-"""Per-channel parameters, rounding and fixed-point scaling of quantised tensors."""
+"""Per-channel parameters and fixed-point scaling of quantised tensors."""
 
 import numpy as np
 
 import opreg
 from opreg import TensorType, rules
-from opreg_ops.kernels.elementwise import along
+from opreg_ops.kernels.axes import along
+from opreg_ops.kernels.dtypes import magnitude
+from opreg_ops.kernels.elementwise import round_half_away
 
 
 def check_channels(data: TensorType, axis: int, **parameters: TensorType) -> None:
@@ -35,24 +37,6 @@ def centred(data: np.ndarray, zero_point: np.ndarray, axis: int) -> np.ndarray:
     return np.asarray(data.astype(np.int64) - per_channel(zero_point, data.ndim, axis).astype(np.int64))
 
 
-def round_half_away(values: np.ndarray) -> np.ndarray:
-    """Round floats to whole numbers as C's `round` does."""
-    whole = np.trunc(values)
-    return np.asarray(whole + np.copysign(np.abs(values - whole) >= 0.5, values).astype(values.dtype))
-
-
-def clip_cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Cast, stopping at the dtype's finite limits. As in TVM, NaN becomes the largest integer."""
-    if opreg.dtype_kind(dtype) == "float":
-        import ml_dtypes
-
-        largest = float(ml_dtypes.finfo(dtype).max)
-        return np.asarray(np.clip(values.astype(np.float64), -largest, largest)).astype(dtype)
-    limits = np.iinfo(dtype)
-    wide = values.astype(np.int64 if values.dtype.kind in "iu" else np.float64)
-    return np.asarray(np.fmax(np.fmin(wide, limits.max), limits.min)).astype(dtype)
-
-
 def fixed_point_product(
     values: np.ndarray, multiplier: np.ndarray | int, shift: np.ndarray | int, *, ties_away: bool = False
 ) -> np.ndarray:
@@ -72,7 +56,7 @@ def rescale(values: np.ndarray, scale: np.ndarray, new_scale: np.ndarray, *, tie
     ratio = scale.astype(np.float64) / new_scale.astype(np.float64).reshape(())
     if not (np.abs(ratio) < 2**31 - 1).all():
         raise opreg.InvalidValueError(f"the ratio of the scales must be below 2**31, got {np.abs(ratio).max()}")
-    if (largest := max(int(values.max(initial=0)), -int(values.min(initial=0)))) >= 2**32:
+    if (largest := magnitude(values)) >= 2**32:
         raise opreg.InvalidValueError(f"fixed-point scaling needs magnitudes below 2**32, got {largest}")
     fraction, shift = np.frexp(ratio)
     return fixed_point_product(values, round_half_away(fraction * 2**31), shift, ties_away=ties_away)

@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 import opreg
-from opreg_ops.kernels.elementwise import cast
+from opreg_ops.kernels.axes import memory_order
+from opreg_ops.kernels.dtypes import cast, float_dtype
 
 Method = Literal["nearest", "linear", "cubic"]
 Rounding = Literal["round", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
@@ -27,17 +27,6 @@ Coordinates = Literal[
 ]
 
 _SINGLE = np.dtype(np.float32)
-
-
-def float_dtype(dtype: DTypeLike) -> np.dtype:
-    """Return the dtype in which values of `dtype` are interpolated: float32, unless that would lose digits."""
-    dtype = np.dtype(dtype)
-    return np.dtype(np.float64 if dtype.itemsize > (2 if dtype.kind in "iu" else 4) else np.float32)
-
-
-def as_float(values: np.ndarray) -> np.ndarray:
-    """Return values in their `float_dtype`."""
-    return values.astype(float_dtype(values.dtype), copy=False)
 
 
 def source_positions(
@@ -145,7 +134,7 @@ def resize(
         return np.empty(shape, dtype)
     if data.size == 0:
         raise opreg.ShapeError(f"data of shape {data.shape} is empty, so it cannot be resized to {tuple(shape)}")
-    order = sorted(range(data.ndim), key=lambda axis: -abs(data.strides[axis]))
+    order = memory_order(data)
     out = data.transpose(order).astype(dtype, copy=False)
     # The last axis goes first, as in TVM and onnxruntime; that also keeps the slowest gather small.
     moved = [axis for axis in sorted(positions, reverse=True) if not _is_identity(positions[axis], data.shape[axis])]
@@ -159,13 +148,8 @@ def resize(
     if fill is not None:
         for axis in moved:
             inside = (positions[axis] >= 0) & (positions[axis] <= data.shape[axis] - 1)
-            out.swapaxes(0, axis)[~inside] = saturate(np.array(fill), dtype)
+            out.swapaxes(0, axis)[~inside] = cast(np.array(fill), dtype)
     return out
-
-
-def saturate(values: np.ndarray, dtype: np.dtype | str) -> np.ndarray:
-    """Cast interpolated values. An integer dtype drops the fraction and stops at its limits, with 0 for NaN."""
-    return cast(values, np.dtype(dtype))
 
 
 def _indices(cells: np.ndarray) -> np.ndarray:

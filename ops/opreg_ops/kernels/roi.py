@@ -11,7 +11,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 import opreg
-from opreg_ops.kernels.resample import as_float
+from opreg_ops.kernels.axes import channels_first, channels_last
+from opreg_ops.kernels.dtypes import as_float
 
 # Temporaries of about this size are used again while they are still in the cache.
 _BLOCK_BYTES = 1 << 21
@@ -67,7 +68,7 @@ def roi_align(
             if mode != "avg":
                 np.maximum(result, 0, out=result, where=total[bins, None] > tall * wide)
             out[box[bins], i[bins], j[bins]] = result
-    return out.transpose(0, 3, 1, 2)
+    return channels_first(out)
 
 
 def roi_max_pool(
@@ -92,7 +93,7 @@ def roi_max_pool(
         offsets = (np.arange(tall)[:, None] * width + np.arange(wide)).ravel()
         for bins in _blocks(len(box), offsets.size * channels * data.itemsize):
             out[box[bins], i[bins], j[bins]] = maximum(pixels.take(corner[bins, None] + offsets, axis=0))
-    return out.transpose(0, 3, 1, 2)
+    return channels_first(out)
 
 
 def overlapping_bins(corners: np.ndarray, pooled: tuple[int, int]) -> tuple[Edges, Edges]:
@@ -175,7 +176,7 @@ def _pool_samples(pixels: np.ndarray, index: np.ndarray, weight: np.ndarray, mod
 
 def _pixel_rows(data: np.ndarray) -> np.ndarray:
     batch, channels, height, width = data.shape
-    return np.ascontiguousarray(data.transpose(0, 2, 3, 1)).reshape(batch * height * width, channels)
+    return np.ascontiguousarray(channels_last(data)).reshape(batch * height * width, channels)
 
 
 def _equal_bins(tall: np.ndarray, wide: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, int, int]]:

@@ -4,7 +4,8 @@ import numpy as np
 
 import opreg
 from opreg import DimLike
-from opreg_ops.kernels.resample import as_float
+from opreg_ops.kernels.axes import stored_channels_last
+from opreg_ops.kernels.dtypes import as_float
 
 ROIS = "A row for each box: batch index, x1, y1, x2, y2."
 
@@ -24,16 +25,11 @@ def check_batch_indices(name: str, indices: np.ndarray, batch: int) -> None:
         raise opreg.DataIndexError(f"{name} row {bad[0]} needs a batch index in [0, {batch}), got {wide[bad[0]]:g}")
 
 
-def channels_last(data: np.ndarray) -> np.ndarray:
-    """Return NCHW data unchanged in shape and value, stored with its channels last."""
-    return np.ascontiguousarray(data.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
-
-
 def prepare_rois(attrs: opreg.Attrs, data: np.ndarray, rois: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Prepare NCHW data and rows of a batch index and a box."""
     check_boxes("rois", rois)
     check_batch_indices("rois", rois[:, 0], len(data))
-    return channels_last(data), rois
+    return stored_channels_last(data), rois
 
 
 def scaled(boxes: np.ndarray, spatial_scale: float) -> np.ndarray:

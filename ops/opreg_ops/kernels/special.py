@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from opreg_ops.kernels.blockwise import blockwise, rowwise
+from opreg_ops.kernels.elementwise import widening
 
 _Kernel = Callable[[np.ndarray, np.ndarray], None]
 
@@ -29,49 +30,41 @@ _ERF = np.array(
 
 def erf(data: np.ndarray) -> np.ndarray:
     """Return the error function; in float32, within 2e-7 absolutely and 4e-7 relatively."""
-    return blockwise(_widened(_erf), data)
+    return _each(_erf, data)
 
 
 def gelu(data: np.ndarray) -> np.ndarray:
     """Return `x * (1 + erf(x / sqrt(2))) / 2`."""
-    return blockwise(_widened(_gelu), data)
+    return _each(_gelu, data)
 
 
 def gelu_tanh(data: np.ndarray) -> np.ndarray:
     """Return `x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))) / 2`."""
-    return blockwise(_widened(_gelu_tanh), data)
+    return _each(_gelu_tanh, data)
 
 
 def sigmoid(data: np.ndarray) -> np.ndarray:
     """Return `1 / (1 + exp(-x))`."""
-    return blockwise(_widened(_sigmoid), data)
+    return _each(_sigmoid, data)
 
 
 def softmax(data: np.ndarray, axis: int) -> np.ndarray:
     """Return `exp(x) / sum(exp(x))` along an axis, without overflow."""
-    return rowwise(_widened(_softmax), data, axis)
+    return rowwise(_for_dtype(_softmax, data.dtype), data, axis)
 
 
 def log_softmax(data: np.ndarray, axis: int) -> np.ndarray:
     """Return `x - log(sum(exp(x)))` along an axis, without overflow."""
-    return rowwise(_widened(_log_softmax), data, axis)
+    return rowwise(_for_dtype(_log_softmax, data.dtype), data, axis)
 
 
-def _widened(kernel: _Kernel) -> _Kernel:
-    """Let a kernel for float32 and float64 blocks of rank 1 or more take any block."""
+def _for_dtype(kernel: _Kernel, dtype: np.dtype) -> Callable[..., object]:
+    return kernel if dtype.itemsize >= 4 else widening(kernel)
 
-    def run(x: np.ndarray, out: np.ndarray) -> None:
-        if x.ndim == 0:
-            x, out = x[None], out[None]
-        if x.dtype in (np.float32, np.float64):
-            kernel(x, out)
-        else:
-            wide = x.astype(np.float32 if x.itemsize < 4 else np.float64)
-            result = np.empty_like(wide)
-            kernel(wide, result)
-            out[...] = result
 
-    return run
+def _each(kernel: _Kernel, data: np.ndarray) -> np.ndarray:
+    # The kernels work in place, and at rank 0 their temporaries would be scalars.
+    return blockwise(_for_dtype(kernel, data.dtype), data) if data.ndim else _each(kernel, data[None]).reshape(())
 
 
 def _erf(x: np.ndarray, out: np.ndarray) -> None:

@@ -208,13 +208,3 @@ class Window(NamedTuple):
 def _zeros(shape: list[int], dtype: np.dtype) -> np.ndarray:
     opreg.check_limit("memory", math.prod(shape) * dtype.itemsize, "the size of the padded data, in bytes,")
     return np.zeros(shape, dtype)
-
-
-def channels_last(data: np.ndarray) -> np.ndarray:
-    """View `(batch, channels, *spatial)` as `(batch, *spatial, channels)`."""
-    return data.transpose(0, *range(2, data.ndim), 1)
-
-
-def channels_first(data: np.ndarray) -> np.ndarray:
-    """View `(batch, *spatial, channels)` as `(batch, channels, *spatial)`."""
-    return data.transpose(0, -1, *range(1, data.ndim - 1))

@@ -8,7 +8,9 @@ import numpy as np
 import opreg
 from opreg import Attrs, TensorType, field, rules
 from opreg_ops.kernels import special
-from opreg_ops.kernels.elementwise import along, elementwise, larger, sloped, smaller, working_dtype
+from opreg_ops.kernels.axes import along
+from opreg_ops.kernels.dtypes import working_dtype
+from opreg_ops.kernels.elementwise import elementwise, larger, sloped, smaller
 from opreg_ops.tensor.unary import unary_op
 
 # fmt: off

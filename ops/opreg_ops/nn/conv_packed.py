@@ -9,7 +9,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, Example, OptionalDType, OptionalSeveral, Several, TensorType, rules
 from opreg_ops import spatial
-from opreg_ops.kernels.window import channels_first
+from opreg_ops.kernels.axes import channels_first
 from opreg_ops.nn.conv import (
     GROUPS,
     KERNEL_LAYOUT,

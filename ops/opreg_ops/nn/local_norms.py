@@ -6,7 +6,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, OptionalSeveral, TensorType, field, rules
-from opreg_ops.kernels.elementwise import widened
+from opreg_ops.kernels.dtypes import widened
 from opreg_ops.kernels.reduce import total
 
 __all__ = ["L2NormalizeAttrs", "LRNAttrs", "l2_normalize", "lrn"]

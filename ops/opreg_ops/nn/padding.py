@@ -7,6 +7,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, Example, Late, Shape, TensorType, field, rules
 from opreg_ops.kernels import pad as kernel
+from opreg_ops.kernels.dtypes import typed_scalar
 
 __all__ = ["DilateAttrs", "MirrorPadAttrs", "PadAttrs", "dilate", "mirror_pad", "pad"]
 
@@ -48,7 +49,7 @@ def infer_pad(attrs: PadAttrs, data: TensorType) -> TensorType:
 
 
 def _value(attrs: PadAttrs, dtype: np.dtype) -> np.ndarray:
-    return kernel.fill_value(attrs.pad_value if attrs.pad_mode == "constant" else 0, dtype, "pad_value")
+    return typed_scalar(attrs.pad_value if attrs.pad_mode == "constant" else 0, dtype, "pad_value")
 
 
 @opreg.register_op(
@@ -107,8 +108,6 @@ def infer_dilate(attrs: DilateAttrs, data: TensorType) -> TensorType:
 def dilate(attrs: DilateAttrs, data: np.ndarray) -> np.ndarray:
     """Spread the elements apart, and fill the gaps."""
     shape = infer_dilate(attrs, TensorType(data.shape, data.dtype)).shape
-    result = np.full(
-        [int(size) for size in shape], kernel.fill_value(attrs.dilation_value, data.dtype, "dilation_value")
-    )
+    result = np.full([int(size) for size in shape], typed_scalar(attrs.dilation_value, data.dtype, "dilation_value"))
     result[tuple(slice(None, None, stride) for stride in attrs.strides)] = data
     return result

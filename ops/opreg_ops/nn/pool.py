@@ -106,12 +106,7 @@ def _max(attrs: PoolAttrs, data: np.ndarray) -> np.ndarray:
     """
     window = pool_window(attrs)
     result = kernels.max_pool(data, window)
-    if any(attrs.padding) and opreg.dtype_kind(data.dtype) == "float":
-        empty = window.counts(data.shape[2:]) == 0
-        if empty.any():
-            import ml_dtypes
-
-            result[:, :, empty] = ml_dtypes.finfo(data.dtype).min
+    kernels.fill_empty_windows(result, window, data.shape[2:])
     return result
 
 

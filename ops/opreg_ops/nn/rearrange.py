@@ -8,7 +8,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
-from opreg_ops.kernels.pad import fill_value, pad, padded_shape
+from opreg_ops.kernels.dtypes import typed_scalar
+from opreg_ops.kernels.pad import pad, padded_shape
 
 # fmt: off
 __all__ = [
@@ -159,7 +160,7 @@ def infer_space_to_batch_nd(attrs: SpaceToBatchNDAttrs, data: TensorType) -> Ten
 def space_to_batch_nd(attrs: SpaceToBatchNDAttrs, data: np.ndarray) -> np.ndarray:
     """Pad, cut into blocks, and make a batch of the elements at each place in a block."""
     blocks, count = attrs.block_shape, len(attrs.block_shape)
-    value = fill_value(attrs.pad_value, data.dtype, "pad_value")
+    value = typed_scalar(attrs.pad_value, data.dtype, "pad_value")
     padded = pad(data, _widths(blocks, attrs.paddings, data.ndim), value=value)
     outer, rest = [size // block for size, block in zip(padded.shape[1:], blocks)], data.shape[count + 1 :]
     cut = padded.reshape(len(data), *(size for pair in zip(outer, blocks) for size in pair), *rest)

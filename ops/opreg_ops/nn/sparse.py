@@ -7,6 +7,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
+from opreg_ops.kernels.dtypes import sum_dtype
 from opreg_ops.kernels.window import Window
 
 __all__ = [
@@ -61,8 +62,7 @@ def _product(values: np.ndarray, indices: np.ndarray, indptr: np.ndarray, dense:
     shape = ((len(indptr) - 1) * height, dense.shape[1])
     if 0 in (len(values), len(dense)):
         return np.zeros((shape[0], len(dense)), dense.dtype)
-    is_float = opreg.dtype_kind(dense.dtype) == "float"
-    wide = (np.float64 if dense.itemsize == 8 else np.float32) if is_float else np.int64
+    wide = sum_dtype(dense.dtype)
     matrix = bsr_array((values.astype(wide).reshape(-1, height, width), indices, indptr), shape=shape)
     return np.asarray(matrix @ dense.T.astype(wide)).astype(dense.dtype, copy=False)
 

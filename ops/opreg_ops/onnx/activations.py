@@ -8,8 +8,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, TensorType, field, rules
-from opreg_ops.kernels.elementwise import cast, elementwise, sloped
-from opreg_ops.kernels.order import comparable
+from opreg_ops.kernels.dtypes import cast, widened
+from opreg_ops.kernels.elementwise import elementwise, sloped
 
 # fmt: off
 __all__ = [
@@ -154,7 +154,7 @@ def hardmax(attrs: HardmaxAttrs, x: np.ndarray) -> np.ndarray:
     """Return 1 at the first of the largest elements along an axis, and 0 elsewhere."""
     result = np.zeros(x.shape, x.dtype)
     if x.size:
-        np.put_along_axis(result, comparable(x).argmax(attrs.axis, keepdims=True), 1, attrs.axis)
+        np.put_along_axis(result, widened(x).argmax(attrs.axis, keepdims=True), 1, attrs.axis)
     return result
 
 

@@ -1,26 +1,16 @@
 """ONNX's conversion to the narrow number types."""
 
-from functools import cache
 from typing import Literal
 
 import numpy as np
 
 import opreg
 from opreg import Attrs, Example, TensorType
-from opreg_ops.kernels import elementwise
+from opreg_ops.kernels import dtypes
 
 __all__ = ["CastAttrs", "cast"]
 
 RoundMode = Literal["up", "down", "nearest"]
-
-
-@cache
-def limits(dtype: np.dtype) -> tuple[float, float]:
-    """Return the least and the greatest finite value of a real dtype."""
-    import ml_dtypes
-
-    info = ml_dtypes.finfo(dtype) if opreg.dtype_kind(dtype) == "float" else ml_dtypes.iinfo(dtype)
-    return float(info.min), float(info.max)
 
 
 def convert(x: np.ndarray, dtype: np.dtype, saturate: bool = True, round_mode: RoundMode = "up") -> np.ndarray:
@@ -30,10 +20,10 @@ def convert(x: np.ndarray, dtype: np.dtype, saturate: bool = True, round_mode: R
     if dtype.name == "float8_e8m0fnu":
         return _powers_of_two(x.astype(np.float64), saturate, round_mode).view(dtype)
     if saturate and dtype.name.startswith("float8"):
-        x = np.asarray(x.astype(np.float64).clip(*limits(dtype)))
-    elif dtype != elementwise.working_dtype(dtype) and opreg.dtype_kind(dtype) != "float":
-        return elementwise.widened(x).astype(dtype)
-    return elementwise.cast(x, dtype)
+        x = np.asarray(x.astype(np.float64).clip(*dtypes.finite_range(dtype)))
+    elif dtype != dtypes.working_dtype(dtype) and opreg.dtype_kind(dtype) != "float":
+        return dtypes.widened(x).astype(dtype)
+    return dtypes.cast(x, dtype)
 
 
 def _powers_of_two(x: np.ndarray, saturate: bool, round_mode: RoundMode) -> np.ndarray:

@@ -5,8 +5,9 @@ import numpy as np
 import opreg
 from opreg import DimLike, Example, TensorType, rules
 from opreg_ops.kernels import conv as kernels
+from opreg_ops.kernels.axes import along
 from opreg_ops.kernels.deform import deformable_conv
-from opreg_ops.kernels.elementwise import along, widened
+from opreg_ops.kernels.dtypes import widened
 from opreg_ops.kernels.window import Window
 from opreg_ops.onnx.sliding import DilatedAttrs, SlidingAttrs, check_length, checked_sizes, positions
 

@@ -9,8 +9,8 @@ import opreg
 from opreg import Attrs, DimLike, Example, TensorType, rules
 from opreg_ops.kernels.blockwise import blockwise
 from opreg_ops.kernels.conv import conv
+from opreg_ops.kernels.dtypes import finite_range
 from opreg_ops.kernels.matmul import matmul
-from opreg_ops.onnx.casts import limits
 from opreg_ops.onnx.convolutions import ConvAttrs, conv_shape
 from opreg_ops.onnx.quantization import storing
 
@@ -72,7 +72,7 @@ def _exactly(
     """Return a product of two centred tensors, in a float dtype that holds every partial sum exactly."""
     centred, total = opreg.packed(_centred, weight, weight_zeros.tobytes(), weight_zeros.shape, summed)
     # Real weights are mostly small, so this bound keeps far deeper sums in float32 than their dtype's range would.
-    reach = np.abs(np.subtract.outer(limits(data.dtype), data_zeros)).max(initial=0)
+    reach = np.abs(np.subtract.outer(finite_range(data.dtype), data_zeros)).max(initial=0)
     wide = np.float32 if total * reach <= 2**24 and {data.dtype.name, weight.dtype.name} <= {*_BYTES} else np.float64
     return product(np.subtract(data, data_zeros, dtype=wide, casting="unsafe"), centred)
 

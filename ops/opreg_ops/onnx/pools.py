@@ -7,7 +7,7 @@ import numpy as np
 import opreg
 from opreg import DimLike, Example, Late, TensorType, rules
 from opreg_ops.kernels import pool as kernels
-from opreg_ops.onnx.casts import limits
+from opreg_ops.kernels.dtypes import sum_dtype
 from opreg_ops.onnx.sliding import DilatedAttrs, SlidingAttrs, StridedAttrs, check_length, checked_sizes, positions
 
 # fmt: off
@@ -77,8 +77,7 @@ def max_pool(attrs: MaxPoolAttrs, x: np.ndarray) -> np.ndarray | tuple[np.ndarra
     sizes = x.shape[2:]
     window = attrs.placed(attrs.kernel_shape, sizes)
     maxima, cells = kernels.argmax_pool(x, window) if attrs.return_indices else (kernels.max_pool(x, window), None)
-    if opreg.dtype_kind(x.dtype) == "float" and (empty := window.counts(sizes) == 0).any():
-        maxima[:, :, empty] = limits(x.dtype)[0]
+    kernels.fill_empty_windows(maxima, window, sizes)
     if cells is None:
         return maxima
     found = cells >= 0
@@ -194,7 +193,7 @@ def col2im(attrs: Col2ImAttrs, x: np.ndarray) -> np.ndarray:
     window = attrs.window(attrs.block_shape)
     sizes, planes = [int(size) for size in attrs.image_shape], (len(x), x.shape[1] // math.prod(window.kernel))
     blocks = np.moveaxis(x.reshape(*planes, *window.kernel, *window.output_shape(sizes)), (0, 1), (-2, -1))
-    out = np.zeros((*planes, *sizes), x.dtype if x.dtype.kind == "c" else kernels.sum_dtype(x.dtype))
+    out = np.zeros((*planes, *sizes), sum_dtype(x.dtype))
     for tap, outputs, cells in window.taps(sizes):
         block = np.moveaxis(blocks[tap], (-2, -1), (0, 1))
         out[:, :, *cells] += block[:, :, *outputs].astype(out.dtype, copy=False)

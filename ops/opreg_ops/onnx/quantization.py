@@ -7,8 +7,8 @@ import numpy as np
 import opreg
 from opreg import Attrs, Example, TensorType, rules
 from opreg_ops.kernels.blockwise import blockwise
-from opreg_ops.kernels.resample import float_dtype
-from opreg_ops.onnx.casts import convert, limits
+from opreg_ops.kernels.dtypes import finite_range, float_dtype
+from opreg_ops.onnx.casts import convert
 
 # fmt: off
 __all__ = [
@@ -50,7 +50,7 @@ def _spread(attrs: ScalingAttrs, given: np.ndarray, shape: tuple[int, ...]) -> n
 
 def storing(dtype: np.dtype, saturate: bool = True) -> Callable[[np.ndarray, np.ndarray, np.ndarray], None]:
     """Return a function that rounds steps of the scale, adds a zero point and writes them, saturated, as `dtype`."""
-    integers, (low, high) = opreg.dtype_kind(dtype) != "float", limits(dtype)
+    integers, (low, high) = opreg.dtype_kind(dtype) != "float", finite_range(dtype)
 
     def store(steps: np.ndarray, zero_point: np.ndarray, out: np.ndarray) -> None:
         if integers:

@@ -10,7 +10,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, Late, Shape, TensorType, rules
-from opreg_ops.kernels.elementwise import widened
+from opreg_ops.kernels.dtypes import widened
 
 # fmt: off
 __all__ = [

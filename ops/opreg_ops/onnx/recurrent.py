@@ -8,7 +8,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, TensorType, rules
-from opreg_ops.kernels.elementwise import widened, working_dtype
+from opreg_ops.kernels.dtypes import widened, working_dtype
 from opreg_ops.kernels.matmul import matmul
 
 __all__ = ["GRUAttrs", "LSTMAttrs", "RNNAttrs", "gru", "lstm", "rnn"]

@@ -9,6 +9,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, Late, TensorType, field, rules
 from opreg_ops.kernels import resample
+from opreg_ops.kernels.dtypes import cast, float_dtype
 
 __all__ = ["ResizeAttrs", "resize"]
 
@@ -117,7 +118,7 @@ def resize(attrs: ResizeAttrs, data: np.ndarray) -> np.ndarray:
     cropping = mode == "tf_crop_and_resize"
     targets = _targets(attrs, data.shape)
     region = attrs.roi if cropping and attrs.roi else (0.0,) * len(targets) + (1.0,) * len(targets)
-    precision = resample.float_dtype(np.float32 if nearest else data.dtype)
+    precision = float_dtype(np.float32 if nearest else data.dtype)
     positions, stretch = {}, {}
     for (axis, (size, scale)), ends in zip(targets.items(), zip(region, region[len(targets) :])):
         # An axis that keeps its size is left alone, though tf_half_pixel_for_nn would shift even the batch.
@@ -137,4 +138,4 @@ def resize(attrs: ResizeAttrs, data: np.ndarray) -> np.ndarray:
         exclude_outside=attrs.exclude_outside == 1,
     )
     out = resample.resize(data, positions, how, stretch=stretch, fill=attrs.extrapolation_value if cropping else None)
-    return resample.saturate(out if nearest or opreg.dtype_kind(data.dtype) == "float" else np.rint(out), data.dtype)
+    return cast(out if nearest or opreg.dtype_kind(data.dtype) == "float" else np.rint(out), data.dtype)

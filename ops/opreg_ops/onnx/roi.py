@@ -7,15 +7,9 @@ import numpy as np
 import opreg
 from opreg import Attrs, Pair, TensorType, field, rules
 from opreg_ops.kernels import roi
-from opreg_ops.kernels.roi_inputs import (
-    ROIS,
-    boxes_per_window,
-    channels_last,
-    check_batch_indices,
-    check_boxes,
-    prepare_rois,
-    scaled,
-)
+from opreg_ops.kernels.axes import stored_channels_last
+from opreg_ops.kernels.elementwise import round_half_away
+from opreg_ops.kernels.roi_inputs import ROIS, boxes_per_window, check_batch_indices, check_boxes, prepare_rois, scaled
 
 __all__ = ["MaxRoiPoolAttrs", "RoiAlignAttrs", "max_roi_pool", "roi_align"]
 
@@ -53,7 +47,7 @@ def infer_roi_align(attrs: RoiAlignAttrs, data: TensorType, rois: TensorType, ba
 def _prepare(attrs: Attrs, data: np.ndarray, rois: np.ndarray, batch_indices: np.ndarray) -> tuple[np.ndarray, ...]:
     check_boxes("rois", rois)
     check_batch_indices("batch_indices", batch_indices, len(data))
-    return channels_last(data), rois, batch_indices
+    return stored_channels_last(data), rois, batch_indices
 
 
 @opreg.register_op(
@@ -130,6 +124,6 @@ def max_roi_pool(attrs: MaxRoiPoolAttrs, data: np.ndarray, rois: np.ndarray) -> 
 
     Both corners belong to the box. Bins round outwards, so they may overlap; one outside the image gives 0.
     """
-    fraction, whole = np.modf(scaled(rois[:, 1:], attrs.spatial_scale))
-    rows, columns = roi.overlapping_bins(whole + np.trunc(2 * fraction), attrs.pooled_shape)
+    corners = round_half_away(scaled(rois[:, 1:], attrs.spatial_scale))
+    rows, columns = roi.overlapping_bins(corners, attrs.pooled_shape)
     return roi.roi_max_pool(data, rois[:, 0].astype(np.intp), rows, columns)

@@ -9,6 +9,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, Example, Late, OptionalSeveral, Shape, TensorType, field, rules
 from opreg_ops.kernels import pad as padding
+from opreg_ops.kernels.dtypes import typed_scalar
 
 # fmt: off
 __all__ = [
@@ -114,7 +115,7 @@ def _widths(attrs: PadAttrs, rank: int) -> list[tuple[DimLike, DimLike]]:
 
 
 def _padded(attrs: PadAttrs, data: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    value = padding.fill_value(attrs.constant_value if attrs.mode == "constant" else 0, dtype, "constant_value")
+    value = typed_scalar(attrs.constant_value if attrs.mode == "constant" else 0, dtype, "constant_value")
     return padding.pad(data, _widths(attrs, data.ndim), attrs.mode, value)
 
 

@@ -4,7 +4,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, TensorType, field, rules
-from opreg_ops.kernels.quantized import check_channels, check_single, per_channel, round_half_away
+from opreg_ops.kernels.elementwise import round_half_away
+from opreg_ops.kernels.quantized import check_channels, check_single, per_channel
 
 __all__ = ["SimulatedDequantizeAttrs", "SimulatedQuantizeAttrs", "simulated_dequantize", "simulated_quantize"]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, TensorType, dim_max, dim_min, prove_eq, prove_le, rules
-from opreg_ops.kernels.elementwise import elementwise, larger, smaller
+from opreg_ops.kernels.elementwise import elementwise, larger, smaller, truncated_quotient
 
 # fmt: off
 __all__ = [
@@ -80,10 +80,6 @@ def _shifting(shift: np.ufunc) -> Callable[..., object]:
     return function
 
 
-def _truncated_quotient(x1: np.ndarray, x2: np.ndarray, out: np.ndarray) -> None:
-    np.floor_divide(x1 - np.fmod(x1, x2), x2, out=out)
-
-
 def _floored_quotient(x1: np.ndarray, x2: np.ndarray, out: np.ndarray) -> None:
     # TVM floors the rounded quotient, so 1 by 0.1 is 10, where NumPy's floor_divide gives 9.
     np.floor(np.divide(x1, x2, out=out), out=out)
@@ -130,7 +126,7 @@ multiply = _binary("multiply", "Multiply two tensors.", np.multiply, operator.mu
 divide = _binary(
     "divide",
     "Divide x1 by x2. Integers stay integers, rounded toward zero.",
-    _dividing(np.divide, _truncated_quotient),
+    _dividing(np.divide, truncated_quotient),
     _truncated,
 )
 floor_divide = _binary(

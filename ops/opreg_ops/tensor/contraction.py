@@ -9,7 +9,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
-from opreg_ops.kernels.elementwise import widened
+from opreg_ops.kernels.dtypes import widened
 from opreg_ops.spatial import result_dtype
 
 __all__ = ["EinsumAttrs", "einsum"]

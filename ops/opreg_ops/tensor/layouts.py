@@ -7,8 +7,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, TensorType, field, rules
+from opreg_ops.kernels.dtypes import typed_scalar
 from opreg_ops.kernels.index_map import IndexMap, parse_index_map
-from opreg_ops.kernels.pad import fill_value
 
 # fmt: off
 __all__ = [
@@ -69,7 +69,7 @@ def infer_layout_transform(attrs: LayoutTransformAttrs, x: TensorType) -> Tensor
 def layout_transform(attrs: LayoutTransformAttrs, x: np.ndarray) -> np.ndarray:
     """Move each element to the place that an index map, or a pair of layouts, gives it. A short block is padded."""
     source, index_map = transform_plan(attrs)
-    return index_map.apply(source.unpack(x) if source else x, fill_value(attrs.pad_value or 0, x.dtype, "pad_value"))
+    return index_map.apply(source.unpack(x) if source else x, typed_scalar(attrs.pad_value or 0, x.dtype, "pad_value"))
 
 
 class MetaScheduleLayoutTransformAttrs(Attrs, type_key="relay.attrs.MetaScheduleLayoutTransformAttrs"):

@@ -4,7 +4,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Late, TensorType, field, rules
-from opreg_ops.kernels.elementwise import cast, widened
+from opreg_ops.kernels.dtypes import cast, widened
 
 __all__ = ["ScanopAttrs", "cumprod", "cumsum"]
 

@@ -6,7 +6,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, Late, OptionalSeveral, Several, Shape, TensorType, field, rules
-from opreg_ops.kernels.pad import fill_value
+from opreg_ops.kernels.dtypes import typed_scalar
 
 # fmt: off
 __all__ = [
@@ -241,5 +241,5 @@ def sequence_mask(attrs: SequenceMaskAttrs, data: np.ndarray, valid_length: np.n
     """Overwrite what lies past the end of each sequence in a batch."""
     past = np.arange(data.shape[attrs.axis])[:, None] >= valid_length
     result = data.copy()
-    result[past.T if attrs.axis else past] = fill_value(attrs.mask_value, data.dtype, "mask_value")
+    result[past.T if attrs.axis else past] = typed_scalar(attrs.mask_value, data.dtype, "mask_value")
     return result

@@ -7,6 +7,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, DType, Late, TensorType, field, rules
 from opreg_ops.kernels import order
+from opreg_ops.kernels.dtypes import widened
 from opreg_ops.kernels.index import INDEX_DTYPES, check_holds
 
 __all__ = ["ArgsortAttrs", "SortAttrs", "TopKAttrs", "argsort", "sort", "topk"]
@@ -37,7 +38,7 @@ def infer_sort(attrs: SortAttrs, data: TensorType) -> TensorType:
 )
 def sort(attrs: SortAttrs, data: np.ndarray) -> np.ndarray:
     """Sort along an axis. NaN is greater than every number."""
-    rising = np.sort(order.comparable(data), attrs.axis).astype(data.dtype, copy=False)
+    rising = np.sort(widened(data), attrs.axis).astype(data.dtype, copy=False)
     return np.flip(rising, attrs.axis) if attrs.descending else rising
 
 

@@ -6,7 +6,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Late, TensorType, field, rules
-from opreg_ops.kernels.elementwise import elementwise, integer_range, multiply_add
+from opreg_ops.kernels.dtypes import integer_range
+from opreg_ops.kernels.elementwise import elementwise, multiply_add
 from opreg_ops.tensor.binary import broadcast_type
 
 __all__ = ["ClipAttrs", "clip", "ewise_fma", "where"]

@@ -10,7 +10,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
 from opreg_ops import nn, tensor
-from opreg_ops.kernels.pad import fill_value
+from opreg_ops.kernels.dtypes import typed_scalar
 from opreg_ops.tidl.common import IMAGES, SAMPLE, Axis, ChannelParams, as_nchw, batched_like, check_images
 
 __all__ = [
@@ -222,7 +222,7 @@ class PadLayerParams(Attrs, type_key="tidl.PadLayerParams"):
 
 def infer_pad(attrs: PadLayerParams, data: TensorType, values: TensorType | None = None) -> TensorType:
     check_images(data, "real")
-    fill_value(attrs.pad_const_value, data.dtype, "pad_const_value")
+    typed_scalar(attrs.pad_const_value, data.dtype, "pad_const_value")
     if (values is None) == (attrs.pad_type is PadType.PER_CHANNEL):
         raise opreg.ArgumentError(f"the input values goes with pad_type PER_CHANNEL alone, got {attrs.pad_type.name}")
     if values is not None:
@@ -244,7 +244,9 @@ def pad(attrs: PadLayerParams, data: np.ndarray, values: np.ndarray | None = Non
     """Put a constant border around each image."""
     *outer, height, width = data.shape
     bottom, right = attrs.pad_t + height, attrs.pad_l + width
-    fill = fill_value(attrs.pad_const_value, data.dtype, "pad_const_value") if values is None else values[:, None, None]
+    fill = (
+        typed_scalar(attrs.pad_const_value, data.dtype, "pad_const_value") if values is None else values[:, None, None]
+    )
     result = np.full((*outer, bottom + attrs.pad_b, right + attrs.pad_r), fill, data.dtype)
     result[..., attrs.pad_t : bottom, attrs.pad_l : right] = data
     return result

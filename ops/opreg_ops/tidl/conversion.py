@@ -7,8 +7,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, TensorType, field, rules
-from opreg_ops.kernels.elementwise import cast
-from opreg_ops.kernels.quantized import round_half_away
+from opreg_ops.kernels.dtypes import cast
+from opreg_ops.kernels.elementwise import round_half_away
 
 __all__ = ["DataConvertParams", "TensorLayout", "data_convert"]
 

@@ -7,6 +7,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
 from opreg_ops.kernels import resample
+from opreg_ops.kernels.dtypes import as_float
 from opreg_ops.kernels.roi_inputs import check_boxes
 from opreg_ops.tidl.common import IMAGES, SAMPLE, check_images
 
@@ -142,7 +143,7 @@ def roi_pooling(attrs: RoiPoolingLayerParams, data: np.ndarray, boxes: np.ndarra
     first, stop = pixels[:, 0], np.maximum(pixels[:, 1], pixels[:, 0] + 1)
     top, bottom, down = (a[:, :, None] for a in _neighbours(first[:, 0], stop[:, 0], attrs.out_height))
     left, right, across = (a[:, None] for a in _neighbours(first[:, 1], stop[:, 1], attrs.out_width))
-    image = resample.as_float(data[0])
+    image = as_float(data[0])
     upper, lower = (image[:, y, left] * (1 - across) + image[:, y, right] * across for y in (top, bottom))
     out: np.ndarray = (upper * (1 - down) + lower * down).swapaxes(0, 1).astype(data.dtype)
     if boxes.shape[1] == 7:

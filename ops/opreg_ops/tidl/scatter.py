@@ -8,7 +8,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, Example, TensorType, field, rules
 from opreg_ops.kernels import index
-from opreg_ops.kernels.quantized import clip_cast
+from opreg_ops.kernels.dtypes import clip_cast
 from opreg_ops.tidl.common import Axis
 
 __all__ = ["ScatterElementsParams", "ScatterReduction", "scatter_elements"]

@@ -7,7 +7,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, Late, TensorType, field, rules
 from opreg_ops.kernels import boxes as kernel
-from opreg_ops.kernels.resample import as_float
+from opreg_ops.kernels.dtypes import as_float
 
 __all__ = [
     "AllClassNonMaximumSuppressionAttrs",

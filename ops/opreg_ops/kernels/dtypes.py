@@ -1,0 +1,108 @@
+"""The dtypes that kernels compute in, the range of each dtype, and the ways from one to another."""
+
+import math
+from functools import cache
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+import opreg
+
+
+@cache
+def working_dtype(dtype: np.dtype) -> np.dtype:
+    """Return the dtype to compute in: float32 for narrower floats, 8 bits for narrower integers, or else the same."""
+    kind = opreg.dtype_kind(dtype)
+    if kind == "float":
+        return dtype if dtype.itemsize >= 4 else np.dtype(np.float32)
+    return dtype if dtype.kind in "biuc" else np.dtype(f"{kind}8")
+
+
+def widened(data: np.ndarray) -> np.ndarray:
+    """Return an array in its `working_dtype`, copying only if needed."""
+    return data.astype(working_dtype(data.dtype), copy=False)
+
+
+def float_dtype(dtype: DTypeLike) -> np.dtype:
+    """Return the dtype in which values of `dtype` are interpolated: float32, unless that would lose digits."""
+    dtype = np.dtype(dtype)
+    return np.dtype(np.float64 if dtype.itemsize > (2 if dtype.kind in "iu" else 4) else np.float32)
+
+
+def as_float(values: np.ndarray) -> np.ndarray:
+    """Return values in their `float_dtype`."""
+    return values.astype(float_dtype(values.dtype), copy=False)
+
+
+def sum_dtype(dtype: np.dtype) -> np.dtype:
+    """Return the dtype in which to add up values: 64 bits for integers, and at least float32 for floats."""
+    wide = working_dtype(dtype)
+    return np.dtype(np.int64) if wide.kind in "biu" and wide != np.uint64 else wide
+
+
+@cache
+def integer_range(dtype: np.dtype) -> tuple[int, int]:
+    """Return the least and greatest value of an integer or bool dtype."""
+    if dtype.kind == "b":
+        return 0, 1
+    bits = int(dtype.name.rpartition("int")[2])
+    return (0, 2**bits - 1) if opreg.dtype_kind(dtype) == "uint" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+
+@cache
+def finite_range(dtype: np.dtype) -> tuple[float, float]:
+    """Return the least and greatest finite value of a real or bool dtype."""
+    if opreg.dtype_kind(dtype) != "float":
+        return integer_range(dtype)
+    import ml_dtypes
+
+    info = ml_dtypes.finfo(dtype)
+    return float(info.min), float(info.max)
+
+
+@cache
+def lowest(dtype: np.dtype) -> float:
+    """Return the value that no other of this dtype is below. Most 8-bit floats have no -inf."""
+    has_infinity = opreg.dtype_kind(dtype) == "float" and np.isneginf(widened(np.array(-np.inf).astype(dtype)))
+    return -math.inf if has_infinity else finite_range(dtype)[0]
+
+
+def magnitude(integers: np.ndarray) -> int:
+    """Return the greatest absolute value, or 0 if there is none."""
+    return max(int(integers.max(initial=0)), -int(integers.min(initial=0)))
+
+
+def cast(data: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Convert to a dtype. Integers wrap. A float that becomes an integer truncates and saturates, with 0 for NaN."""
+    if data.dtype == dtype:
+        return data
+    data = widened(data)
+    if data.dtype.kind != "f" or "int" not in opreg.dtype_kind(dtype) or not data.size:
+        return data.astype(dtype)
+    low, high = integer_range(dtype)
+    wide = working_dtype(dtype)
+    if low <= float(data.min()) and float(data.max()) <= high:
+        return data.astype(wide).astype(dtype, copy=False)
+    # Unlike `high`, `high + 1` is exact as a float.
+    below, above = data < low, data >= float(high + 1)
+    result = np.where(below | above | np.isnan(data), 0, data).astype(wide)
+    result[below], result[above] = low, high
+    return result.astype(dtype, copy=False)
+
+
+def clip_cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Convert to a dtype, stopping at its finite limits. As in TVM, NaN becomes the largest integer."""
+    low, high = finite_range(dtype)
+    if opreg.dtype_kind(dtype) == "float":
+        return np.asarray(np.clip(values.astype(np.float64), low, high)).astype(dtype)
+    wide = values.astype(np.int64 if values.dtype.kind in "iu" else np.float64)
+    return np.asarray(np.fmax(np.fmin(wide, high), low)).astype(dtype)
+
+
+def typed_scalar(value: float, dtype: np.dtype, name: str) -> np.ndarray:
+    """Return an attribute's number as a scalar of a dtype. An integer dtype must hold its whole part."""
+    if opreg.dtype_kind(dtype) not in ("int", "uint"):
+        return np.array(value).astype(dtype)
+    if math.isfinite(value) and int(scalar := np.array(int(value) % 2**64, np.uint64).astype(dtype)) == int(value):
+        return scalar
+    raise opreg.InvalidValueError(f"{name} must fit in {dtype.name}, got {value}")
