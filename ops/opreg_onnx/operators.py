@@ -96,6 +96,7 @@ def check_operators(graph: onnx.GraphProto, opsets: Opsets, functions: Functions
     missing = [entry for entry in used if not find_conversion(*entry[:2], entry[2] or 1) or entry[2] is None]
     if not missing:
         return
+    # Listing the plugins loads them, and they may bring the adapters that are missing.
     broken = [str(plugin.failure()) for plugin in opreg.list_plugins() if plugin.error]
     if lines := sorted(_describe(d, op, v) for d, op, v in missing if v is None or not find_conversion(d, op, v)):
         raise opreg.UnsupportedError("; ".join([f"the model has unsupported operators: {', '.join(lines)}", *broken]))

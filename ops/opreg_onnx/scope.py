@@ -17,7 +17,7 @@ from opreg import Dim, FormatError, OpregError, TensorType, Value, brief
 from opreg_onnx import calls, operators
 from opreg_onnx.protos import TensorReader, text_of
 from opreg_onnx.registry import Adapter, NodeInfo
-from opreg_ops.onnx.subgraphs import map_dims
+from opreg_ops.onnx.subgraphs import convert_dims
 
 
 @contextmanager
@@ -169,7 +169,7 @@ class Subgraph:
                 return dim
             return own.setdefault(dim, Dim(f"outer_size.{len(own)}"))
 
-        return map_dims(TensorType(tensor.shape, tensor.dtype), renamed)
+        return convert_dims(TensorType(tensor.shape, tensor.dtype), renamed)
 
     def build(self, types: Sequence[TensorType]) -> opreg.Graph:
         """Convert the subgraph, for these types of its own inputs."""

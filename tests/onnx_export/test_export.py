@@ -208,3 +208,11 @@ REAL = {
 @pytest.mark.parametrize("name", REAL)
 def test_real_models_go_back_out(name):
     round_trip(model_path(name), REAL[name])
+
+
+@pytest.mark.parametrize("mask", [None, "TopLeft", "BottomRight"])
+@pytest.mark.parametrize(("queries", "keys"), [(6, 3), (3, 6)])
+def test_attention_in_a_window(mask, queries, keys):
+    q, k = opreg.input("q", (1, queries, 2, 4)), opreg.input("k", (1, keys, 2, 4))
+    y = ops.nn.attention(q, k, k, causal_mask=mask, window_size=2)
+    exported([q, k], [y], [floats(1, queries, 2, 4), floats(1, keys, 2, 4)])

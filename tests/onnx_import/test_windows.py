@@ -120,7 +120,7 @@ def test_max_unpool(late_shape):
 
 
 def test_max_unpool_refuses_a_stray_index():
-    with pytest.raises(opreg.DataIndexError, match="indices holds 9"):
+    with pytest.raises(opreg.DataIndexError, match=r"indices\[.*\] must be from 0 to \d+, got 9"):
         ops.onnx.max_unpool(np.ones((1, 1, 2), "float32"), np.array([[[0, 9]]]), kernel_shape=(2,))
 
 

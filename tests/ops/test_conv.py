@@ -178,3 +178,10 @@ def test_transposed_kernel_far_larger_than_the_data(stride, dilation, padding, d
     given = {"strides": stride, "dilation": dilation, "padding": padding, "output_padding": extra, "groups": 2}
     inner = slice(padding, -padding or None)
     assert np.array_equal(ops.nn.conv2d_transpose(data, weight, **given), whole[..., inner, inner])
+
+
+def test_sums_of_4_bit_integers_wrap():
+    data, weight = np.array([[[3, 7, -8, 5]]]), np.array([[[7, -2]]])
+    sums = 7 * data[..., :-1] - 2 * data[..., 1:]
+    result = ops.nn.conv1d(*(x.astype(opreg.as_dtype("int4")) for x in (data, weight)))
+    assert result.astype("int64").tolist() == ((sums + 8) % 16 - 8).tolist()

@@ -72,7 +72,7 @@ def test_all_class_suppression_treats_negative_scores_like_others():
 
 
 def test_a_valid_count_beyond_the_boxes_is_refused():
-    with pytest.raises(opreg.DataIndexError, match=r"valid_count\[0\] needs to be in \[0, 2\], got 3"):
+    with pytest.raises(opreg.DataIndexError, match=r"valid_count\[0\] must be from 0 to 2, got 3"):
         ops.vision.non_max_suppression(np.ones((1, 2, 6)), np.int32([3]), np.int32([[0, 1]]))
 
 

@@ -104,3 +104,8 @@ def test_stft(used, hop, flag):
     for batch, k, frame in np.ndindex(result.shape[:3]):
         total = sum(window[n] * data[batch, frame * hop + n] * np.exp(-2j * np.pi * k * n / used) for n in range(used))
         assert complex(*result[batch, k, frame]) == pytest.approx(total / (8**0.5 if flag else 1))
+
+
+def test_stft_takes_8_bit_floats():
+    result = ops.stft(np.array([1, 2, 4], "float32").astype(opreg.as_dtype("float8_e5m2")), n_fft=2, hop_length=1)
+    assert result[..., 0].astype("float32").tolist() == [[1 + 2, 2 + 4], [1 - 2, 2 - 4]]

@@ -1,4 +1,4 @@
-"""Sums of products."""
+"""Adapters for linear algebra."""
 
 from typing import Any
 
@@ -26,3 +26,8 @@ def gemm(
 @register_adapter("Einsum")
 def einsum(*inputs: Value, equation: str) -> Any:
     return ops.einsum(inputs, subscripts=equation.replace(" ", ""))
+
+
+@register_adapter("Det")
+def det(x: Value) -> Any:
+    return ops.onnx.det(x)

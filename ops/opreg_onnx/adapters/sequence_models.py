@@ -8,7 +8,7 @@ import opreg_ops as ops
 from opreg import Value, rules
 from opreg_onnx import NodeInfo, register_adapter
 from opreg_onnx.protos import dtype_of
-from opreg_ops.onnx.recurrent import ActivationName
+from opreg_ops.onnx.recurrent_attrs import ActivationName
 
 _SPELLINGS = {name.lower(): name for name in typing.get_args(ActivationName)}
 

@@ -5,13 +5,10 @@ Where an attribute became an input at some opset, one parameter of that name tak
 
 from typing import Any
 
-import numpy as np
-
 import opreg
 import opreg_ops as ops
 from opreg import Value
 from opreg_onnx import NodeInfo, register_adapter
-from opreg_onnx.registry import chosen
 
 
 def _is_empty(entries: Value | tuple[int, ...] | None) -> bool:
@@ -105,13 +102,8 @@ def depth_to_space(x: Value, *, blocksize: int, mode: Any = "DCR") -> Any:
 
 
 @register_adapter("SpaceToDepth")
-def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Any:
-    moved = ops.nn.space_to_depth(x, block_size=blocksize)
-    if chosen("mode", mode, {"DCR": True, "CRD": False}):
-        return moved
-    channels = ops.arange(start=ops.take(ops.shape_of(moved), np.array(1)), dtype="int64")
-    order = ops.permute_dims(ops.reshape(channels, shape=(blocksize**2, -1)))
-    return ops.take(moved, ops.flatten(order), axis=1)
+def space_to_depth(x: Value, *, blocksize: int, mode: Any = "DCR") -> Any:
+    return ops.nn.space_to_depth(x, block_size=blocksize, mode=mode)
 
 
 @register_adapter("Trilu")

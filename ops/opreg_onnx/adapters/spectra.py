@@ -1,4 +1,4 @@
-"""Adapters for the signal operators, and for Det."""
+"""Adapters for the signal operators."""
 
 from typing import Any
 
@@ -72,8 +72,3 @@ def mel_weight_matrix(bins: Value, length: Value, rate: Value, low: Value, high:
         upper_edge_hertz=high,
         dtype=dtype_of(output_datatype),
     )
-
-
-@register_adapter("Det")
-def det(x: Value) -> Any:
-    return ops.onnx.det(x)

@@ -72,6 +72,10 @@ class Tensor:
         """Return the tensor in the dtype that opreg computes it in, so that several steps round only once."""
         return self.astype(working_dtype(self.dtype))
 
+    def numeric(self) -> "Tensor":
+        """Return bools as uint8, for the operators that take only numbers."""
+        return self.astype("uint8") if self.dtype == bool else self
+
     def transposed(self, order: Iterable[int]) -> "Tensor":
         order = [int(axis) for axis in order]
         if order == sorted(order):

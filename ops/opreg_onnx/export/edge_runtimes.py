@@ -2,16 +2,14 @@
 
 import functools
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-import opreg
 from opreg_onnx.export.builder import Tensor
 from opreg_onnx.export.layers import swapped
 from opreg_onnx.export.reductions import summable
-from opreg_onnx.export.windows import check_pool, same_padding
+from opreg_onnx.export.windows import check_pool, on_images, same_padding
 from opreg_onnx.export.writer import CONVERTERS, Call, converts
 from opreg_ops.kernels.window import Window
 from opreg_ops.onnx.sliding import SlidingAttrs
@@ -33,14 +31,6 @@ def cker_pool(c: Call, data: Tensor) -> Tensor:
     if bounds[0] > limits[0] or bounds[1] < limits[1]:
         y = y.to("Clip", *np.clip(bounds, *limits).tolist())
     return y.transposed([0, 2, 3, 1])
-
-
-def _on_images(x: Tensor, apply: Callable[[Tensor], Tensor]) -> Tensor:
-    """Apply a function of NCHW images to a tensor with any number of axes before its channels."""
-    if x.rank == 4:
-        return apply(x)
-    y = apply(x.reshaped([opreg.dim_product(x.shape[:-3]), *x.shape[-3:]]))
-    return y.reshaped(y.builder.op("Concat", x.shape[:-3], y.to("Shape", start=1), axis=0))
 
 
 def _pooled(c: Call, attrs: Any, x: Tensor) -> Tensor:
@@ -79,7 +69,7 @@ def conv(c: Call, data: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
             return _pooled(c, attrs.pool_params, y)
         return _spread(y, attrs.upscale_factor) if attrs.enable_depth_to_space else y
 
-    return _on_images(data, apply)
+    return on_images(data, apply)
 
 
 @converts("tidl.inner_product")
@@ -121,7 +111,7 @@ CONVERTERS |= {
     "tidl.bias": lambda c, x, bias: x + bias.along(-3, x),
     "tidl.concat": lambda c, tensors: c.op("Concat", *tensors, axis=c.attrs.axis.of(tensors[0].rank)),
     "tidl.data": lambda c, x: x,
-    "tidl.depth_to_space": lambda c, x: _on_images(x, lambda images: _spread(images, c.attrs.block_size)),
-    "tidl.pooling": lambda c, x: _on_images(x, lambda images: _pooled(c, c.attrs, images)),
+    "tidl.depth_to_space": lambda c, x: on_images(x, lambda images: _spread(images, c.attrs.block_size)),
+    "tidl.pooling": lambda c, x: on_images(x, lambda images: _pooled(c, c.attrs, images)),
     "tidl.soft_max": lambda c, x: swapped(x.to("Softmax", axis=c.attrs.axis.of(x.rank)), c.attrs.out_transpose),
 }

@@ -29,7 +29,7 @@ _MARKERS = [
 
 
 def _ordered(op_type: str) -> Converter:
-    return lambda c, *inputs: c.op(op_type, *(x.astype("uint8") if x.dtype == bool else x for x in inputs))
+    return lambda c, *inputs: c.op(op_type, *(x.numeric() for x in inputs))
 
 
 def _logical(op_type: str) -> Converter:
@@ -75,7 +75,7 @@ CONVERTERS |= {
 @converts("where")
 def where(c: Call, condition: Tensor, x1: Tensor, x2: Tensor) -> Tensor:
     # onnxruntime does not select among bools.
-    return c.op("Where", condition.astype("bool"), *(x.astype("uint8") if x.dtype == bool else x for x in (x1, x2)))
+    return c.op("Where", condition.astype("bool"), *(x.numeric() for x in (x1, x2)))
 
 
 @converts("mod")

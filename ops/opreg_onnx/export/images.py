@@ -64,8 +64,7 @@ def _are_multiples(sizes: Sequence[DimLike], lengths: Sequence[DimLike] | None) 
 @converts("image.resize1d", "image.resize2d", "image.resize3d")
 def resize(c: Call, data: Tensor) -> Tensor:
     attrs, mode = c.attrs, c.attrs.coordinate_transformation_mode
-    rounding = attrs.rounding_method or ("round" if mode == "align_corners" else "floor")
-    how = attrs.method, mode, attrs.ties if rounding == "round" else rounding, attrs.cubic_alpha, attrs.cubic_exclude
+    how = attrs.method, mode, attrs.rounding, attrs.cubic_alpha, attrs.cubic_exclude
     return packed(c, _resized(c, unpacked(c, data), c.vector("size"), *how))
 
 

@@ -164,7 +164,7 @@ def attention(c: Call, query: Tensor, key: Tensor, value: Tensor, bias: Tensor |
         if attrs.causal_mask:
             scores = c.op("Where", ahead > ((keys - queries).to("Abs") if from_end else 0), -np.inf, scores)
         if attrs.window_size:
-            distance = (ahead - (keys - queries) if from_end else ahead).to("Abs")
+            distance = (keys - queries if from_end else 0) - ahead if attrs.causal_mask else ahead.to("Abs")
             scores = c.op("Where", distance < attrs.window_size, scores, -np.inf)
     weights = scores.to("Softmax")
     if bias is not None or attrs.window_size:

@@ -56,7 +56,7 @@ def variance(c: Call, x: Tensor) -> Tensor:
 @converts("argmax", "argmin")
 def arg_extreme(c: Call, x: Tensor) -> Tensor:
     attrs, op_type = c.attrs, "ArgMax" if c.name == "argmax" else "ArgMin"
-    data, last = x.astype("uint8") if x.dtype == bool else x, attrs.select_last_index
+    data, last = x.numeric(), attrs.select_last_index
     if isinstance(attrs.axis, int) and not attrs.exclude:
         return data.to(op_type, axis=attrs.axis, keepdims=attrs.keepdims, select_last_index=last)
     axes = reduced_axes((attrs.axis,) if isinstance(attrs.axis, int) else attrs.axis, attrs.exclude, x.rank)
@@ -75,7 +75,7 @@ def accumulate(c: Call, x: Tensor) -> Tensor:
 
 
 def _best(c: Call, x: Tensor, count: Tensor, largest: bool) -> list[Tensor]:
-    data = x.astype("uint8") if x.dtype == bool else x
+    data = x.numeric()
     return c.builder.several(2, "TopK", data, count, axis=c.attrs.axis, largest=largest)
 
 

@@ -1,6 +1,6 @@
 """Converters for convolutions and pools. ONNX has its channels first, so other layouts are transposed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import opreg
@@ -32,6 +32,14 @@ def packed(c: Call, x: Tensor, field: str = "layout") -> Tensor:
     return x.transposed(map(plain.index, wanted))
 
 
+def on_images(x: Tensor, apply: Callable[[Tensor], Tensor]) -> Tensor:
+    """Apply a function of NCHW images to a tensor with any number of axes before its channels."""
+    if x.rank == 4:
+        return apply(x)
+    y = apply(x.reshaped([opreg.dim_product(x.shape[:-3]), *x.shape[-3:]]))
+    return y.reshaped(y.builder.op("Concat", x.shape[:-3], y.to("Shape", start=1), axis=0))
+
+
 def _names(pattern: str) -> list[str]:
     return [pattern.format(rank) for rank in (1, 2, 3)]
 
@@ -59,8 +67,7 @@ def same_padding(c: Call, field: str, attrs: SlidingAttrs, x: Tensor, kernel: An
     if not attrs.same or not kernel or not rules.known(kernel):
         return {} if attrs.auto_pad == "NOTSET" else {"auto_pad": attrs.auto_pad, "pads": None}
     if x.type.has_rank and (window := attrs.fixed_window(kernel, x.shape[2:])):
-        pads = (*(slide.begin for slide in window.slides), *(slide.end for slide in window.slides))
-        return {"auto_pad": None, "pads": pads}
+        return {"auto_pad": None, "pads": window.padding}
     if any(slide.dilation > 1 or slide.stride > slide.span + 1 for slide in attrs.window(kernel).slides):
         raise c.refusal(field, "for this window on sizes that only a run knows")
     return {"auto_pad": attrs.auto_pad, "pads": None}
@@ -120,6 +127,4 @@ def space_to_depth(c: Call, data: Tensor) -> Tensor:
 
 @converts("nn.pixel_shuffle")
 def pixel_shuffle(c: Call, x: Tensor) -> Tensor:
-    images = x if x.rank == 4 else x.reshaped([opreg.dim_product(x.shape[:-3]), *x.shape[-3:]])
-    y = images.to("DepthToSpace", blocksize=c.attrs.upscale_factor, mode="CRD")
-    return y if x.rank == 4 else y.reshaped(c.node.outputs[0].type.shape)
+    return on_images(x, lambda images: images.to("DepthToSpace", blocksize=c.attrs.upscale_factor, mode="CRD"))

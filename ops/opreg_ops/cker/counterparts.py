@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from opreg import Example, rules
+from opreg_ops.cker.params import window_of
 from opreg_ops.cker.pooling import average_pool, max_pool
 from opreg_ops.kernels.pool_calls import plain_pool
 
@@ -31,7 +32,7 @@ def _as_tvm(attrs: Any, data: np.ndarray) -> Example:
     size, strides = (attrs.filter_height, attrs.filter_width), (attrs.stride_height, attrs.stride_width)
     padding = attrs.padding_values.height, attrs.padding_values.width
     if attrs.padding == "same":
-        padding = sum(zip(*map(rules.same_padding, data.shape[1:3], size, strides)), ())
+        padding = window_of(attrs, data.shape[1:3]).padding
     return Example(data, pool_size=size, strides=strides, padding=padding, layout="NHWC")
 
 

@@ -55,12 +55,12 @@ def window_of(attrs: PoolParams, sizes: Sequence[DimLike]) -> Window:
     given = (attrs.padding_values.height, attrs.padding_values.width)
     if attrs.padding == "explicit":
         return Window.of(kernel, strides, padding=given * 2)
-    before, after = zip(*map(rules.same_padding, sizes, kernel, strides))
+    window = Window.of(kernel, strides).same(sizes)
     if any(given):
-        for name, value, derived in zip(("height", "width"), given, before):
+        for name, value, derived in zip(("height", "width"), given, window.padding):
             message = f'padding_values.{name} is {value}, but "same" padding needs {derived}'
             rules.require(opreg.prove_eq(value, derived), message)
-    return Window.of(kernel, strides, padding=before + after)
+    return window
 
 
 def pooled_type(attrs: PoolParams, data: TensorType, *dtypes: str) -> TensorType:
@@ -72,12 +72,8 @@ def pooled_type(attrs: PoolParams, data: TensorType, *dtypes: str) -> TensorType
         if low > limits.max or high < limits.min:
             raise opreg.InvalidValueError(f"the quantized activation bounds [{low}, {high}] hold no {data.dtype} value")
     batch, *sizes, channels = data.shape
-    counts = [
-        opreg.ceil_div(size, slide.stride)
-        if attrs.padding == "same"
-        else rules.window_count(size, slide.kernel, slide.stride, 1, slide.begin, slide.end)
-        for size, slide in zip(sizes, window_of(attrs, sizes).slides)
-    ]
+    window = window_of(attrs, sizes)
+    counts = window.same_shape(sizes) if attrs.padding == "same" else window.fitted_shape(sizes)
     return TensorType((batch, *counts, channels), data.dtype)
 
 

@@ -43,6 +43,14 @@ class ResizeAttrs(Attrs):
     extrapolation_value: float = field(default=0.0, doc="What tf_crop_and_resize gives outside the input.")
     out_dtype: OptionalDType = field(default=None, doc="The result's dtype, if not that of the data.")
 
+    @property
+    def rounding(self) -> resample.Rounding:
+        """What `rounding_method` stands for."""
+        chosen = self.rounding_method or (
+            "round" if self.coordinate_transformation_mode == "align_corners" else "floor"
+        )
+        return self.ties if chosen == "round" else chosen
+
 
 class Resize1DAttrs(ResizeAttrs, type_key="relay.attrs.Resize1DAttrs"):
     """Attributes of resize1d."""
@@ -77,7 +85,7 @@ class Resize3DAttrs(ResizeAttrs):
     rounding_method: Rounding = field(default="", doc=_ROUNDING)
 
 
-def result_dtype(data: TensorType, out_dtype: np.dtype | None, nearest: bool) -> np.dtype:
+def resized_dtype(data: TensorType, out_dtype: np.dtype | None, nearest: bool) -> np.dtype:
     """Check the dtypes of a resize, of which only nearest takes bool, and return the result's."""
     result = data.dtype if out_dtype is None else out_dtype
     for name, dtype in (("data", data.dtype), ("out_dtype", result)):
@@ -93,7 +101,7 @@ def working_copy(data: np.ndarray, dtype: np.dtype, nearest: bool) -> np.ndarray
 
 
 def infer_resize(attrs: ResizeAttrs, data: TensorType) -> TensorType:
-    dtype = result_dtype(data, attrs.out_dtype, attrs.method == "nearest_neighbor")
+    dtype = resized_dtype(data, attrs.out_dtype, attrs.method == "nearest_neighbor")
     layout = rules.Layout(attrs.layout, attrs.axes)
     return TensorType(layout.pack_shape((*layout.unpack_shape(data.shape)[:2], *attrs.size)), dtype)
 
@@ -118,11 +126,10 @@ def resize(attrs: ResizeAttrs, data: np.ndarray) -> np.ndarray:
             region=(region[axis], region[rank + axis]),
             dtype=np.dtype(np.float32) if nearest else data.dtype,
         )
-    rounding = attrs.rounding_method or ("round" if mode == "align_corners" else "floor")
     how = resample.Filter(
         "nearest" if attrs.method == "nearest_neighbor" else attrs.method,
-        attrs.ties if rounding == "round" else rounding,
-        slack=1e-5 if rounding in ("floor", "ceil") else 0,
+        attrs.rounding,
+        slack=1e-5 if attrs.rounding in ("floor", "ceil") else 0,
         cubic_alpha=attrs.cubic_alpha,
         exclude_outside=attrs.method == "cubic" and attrs.cubic_exclude == 1,
     )

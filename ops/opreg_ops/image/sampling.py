@@ -6,7 +6,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Late, OptionalDType, Shape, TensorType, field, rules
-from opreg_ops.image.resizing import result_dtype, working_copy
+from opreg_ops.image.resizing import resized_dtype, working_copy
 from opreg_ops.kernels import points
 from opreg_ops.kernels.dtypes import cast
 from opreg_ops.kernels.resample import Filter, Method, source_positions
@@ -67,7 +67,7 @@ def _layout(attrs: GridSampleAttrs) -> rules.Layout:
 
 
 def infer_grid_sample(attrs: GridSampleAttrs, data: TensorType, grid: TensorType) -> TensorType:
-    dtype = result_dtype(data, None, attrs.method == "nearest")
+    dtype = resized_dtype(data, None, attrs.method == "nearest")
     rules.check_dtype(grid, "grid", "float")
     batch, channels, *space = _layout(attrs).unpack_shape(data.shape)
     rules.check_shape(grid, "grid", (batch, len(space), *"dhw"[-len(space) :]))
@@ -107,7 +107,7 @@ class CropAndResizeAttrs(Attrs, type_key="relay.attrs.CropAndResizeAttrs"):
 def infer_crop_and_resize(
     attrs: CropAndResizeAttrs, data: TensorType, boxes: TensorType, box_indices: TensorType
 ) -> TensorType:
-    dtype = result_dtype(data, attrs.out_dtype, attrs.method == "nearest_neighbor")
+    dtype = resized_dtype(data, attrs.out_dtype, attrs.method == "nearest_neighbor")
     rules.check_dtype(boxes, "boxes", "float")
     rules.check_dtype(box_indices, "box_indices", "integer")
     rules.check_shape(boxes, "boxes", ("k", 4))

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import opreg
+from opreg import DimLike, TensorType, rules
 from opreg_ops.kernels.blockwise import Box, boxes, even_windows
-from opreg_ops.kernels.dtypes import magnitude
+from opreg_ops.kernels.dtypes import magnitude, working_dtype
 
 # Below this many multiply-adds, handing half of them to another thread saves nothing.
 _SMALL = 1 << 21
@@ -49,6 +50,15 @@ def matmul(a: np.ndarray, b: np.ndarray, dtype: DTypeLike | None = None) -> np.n
     return out.reshape(*shape, columns)
 
 
+def product_shape(**factors: TensorType) -> tuple[DimLike, ...]:
+    """Return the shape that `matmul` gives for two named inputs."""
+    for name, factor in factors.items():
+        rules.check_rank(factor, name, at_least=1)
+    (left, a), (right, b) = factors.items()
+    rules.same_dim(a.shape[-1], b.shape[-min(b.rank, 2)], f"the columns of {left} and the rows of {right}")
+    return (*rules.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
+
+
 def accumulator(a: np.ndarray, b: np.ndarray, depth: int, result: np.dtype) -> np.dtype:
     """Choose the dtype for sums of `depth` products of `a` and `b` that end up as `result`.
 
@@ -63,7 +73,7 @@ def accumulator(a: np.ndarray, b: np.ndarray, depth: int, result: np.dtype) -> n
 
 def settled(sums: np.ndarray, result: np.dtype) -> np.ndarray:
     """Make sums from an `accumulator` safe to cast to `result`: only a cast from an integer wraps."""
-    return sums.astype(np.int64, copy=False) if result.kind in "iu" else sums
+    return sums.astype(np.int64, copy=False) if working_dtype(result).kind in "iu" else sums
 
 
 def for_blas(matrices: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -23,8 +23,5 @@ def plain_pool(attrs: Any, data: np.ndarray) -> PlainPool | None:
         return PlainPool(layout, attrs.pool_size, attrs.strides, attrs.padding) if plain else None
     if data.ndim != 4 or max(attrs.dilations or (1,)) > 1:
         return None
-    strides, padding = attrs.strides or (1, 1), attrs.pads or (0, 0, 0, 0)
-    if attrs.auto_pad.startswith("SAME"):
-        less, more = zip(*map(rules.same_padding, data.shape[2:], attrs.kernel_shape, strides))
-        padding = less + more if attrs.auto_pad == "SAME_UPPER" else more + less
-    return PlainPool(rules.Layout("NCHW", "NCHW"), attrs.kernel_shape, strides, padding)
+    window = attrs.placed(attrs.kernel_shape, data.shape[2:])
+    return PlainPool(rules.Layout("NCHW", "NCHW"), window.kernel, attrs.strides or (1, 1), window.padding)

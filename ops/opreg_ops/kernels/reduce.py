@@ -125,6 +125,18 @@ def _integer_mean(data: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
     return np.asarray(floored + ((floored < 0) & (left > 0)))
 
 
+def scan(combine: np.ufunc, data: np.ndarray, axis: int, exclusive: bool) -> np.ndarray:
+    """Combine each element with those before it along an axis or, if `exclusive`, only those. The dtype stays."""
+    wide = widened(data)
+    out = np.empty_like(wide)
+    source, target = (np.moveaxis(array, axis, 0) for array in (wide, out))
+    if exclusive:
+        target[:1] = combine.identity
+        source, target = source[:-1], target[1:]
+    combine.accumulate(source, 0, out.dtype, target)
+    return out.astype(data.dtype, copy=False)
+
+
 def as_rows(data: np.ndarray, axes: Sequence[int]) -> np.ndarray:
     """Move some axes to the end and merge them, in row-major order."""
     kept = [axis for axis in range(data.ndim) if axis not in axes]

@@ -113,9 +113,22 @@ class Window(NamedTuple):
         """The number of taps along each axis."""
         return tuple(slide.kernel for slide in self.slides)
 
+    @property
+    def padding(self) -> tuple[Size, ...]:
+        """The padding in the form that `of` takes."""
+        return (*(slide.begin for slide in self.slides), *(slide.end for slide in self.slides))
+
     def output_shape(self, sizes: Sequence[Size]) -> tuple[Size, ...]:
         """Return the number of window positions along each axis."""
         return tuple(slide.output_size(size) for slide, size in zip(self.slides, sizes, strict=True))
+
+    def fitted_shape(self, sizes: Sequence[Size]) -> tuple[Size, ...]:
+        """Return `output_shape`, but raise ShapeError for any window that does not fit."""
+        return tuple(rules.window_count(size, *slide) for slide, size in zip(self.slides, sizes, strict=True))
+
+    def same_shape(self, sizes: Sequence[Size]) -> tuple[Size, ...]:
+        """Return the `output_shape` after `same`, which the strides alone decide."""
+        return tuple(opreg.ceil_div(size, slide.stride) for slide, size in zip(self.slides, sizes, strict=True))
 
     def transposed_shape(self, sizes: Sequence[Size]) -> tuple[Size, ...]:
         """Return the smallest input shape whose `output_shape` is `sizes`."""

@@ -176,9 +176,8 @@ def infer_bitserial_conv2d(attrs: BinaryConv2DAttrs, data: TensorType, weight: T
     batch, channels, *sizes = layout.unpack_shape(data.shape)
     plain = ("channels" if attrs.channels is None else attrs.channels, channels, *attrs.kernel_size)
     _check_operands(attrs, data, weight, [plain["OIHW".index(axis)] for axis in order], order.index("I"), 4)
-    axes = zip(sizes, attrs.kernel_size, attrs.strides, attrs.padding[:2], attrs.padding[2:])
-    sizes = [rules.window_count(size, kernel, stride, 1, before, after) for size, kernel, stride, before, after in axes]
-    return TensorType(layout.pack_shape((batch, weight.shape[order.index("O")], *sizes)), _sum_dtype(attrs))
+    counts = Window.of(attrs.kernel_size, attrs.strides, padding=attrs.padding).fitted_shape(sizes)
+    return TensorType(layout.pack_shape((batch, weight.shape[order.index("O")], *counts)), _sum_dtype(attrs))
 
 
 @opreg.register_op(

@@ -8,6 +8,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
 from opreg_ops.kernels.dtypes import sum_dtype
+from opreg_ops.kernels.index import check_range
 from opreg_ops.kernels.window import Window
 
 __all__ = [
@@ -49,8 +50,7 @@ def _check_entries(indices: np.ndarray, indptr: np.ndarray, columns: int) -> Non
         raise opreg.DataIndexError(
             f"sparse_indptr must rise from 0 to {len(indices)}, got {opreg.brief(indptr.tolist())}"
         )
-    if (bad := indices[(indices < 0) | (indices >= columns)]).size:
-        raise opreg.DataIndexError(f"sparse_indices holds {bad[0]}, which is out of range for {columns} columns")
+    check_range(indices, 0, columns - 1, "sparse_indices")
 
 
 def _product(values: np.ndarray, indices: np.ndarray, indptr: np.ndarray, dense: np.ndarray) -> np.ndarray:

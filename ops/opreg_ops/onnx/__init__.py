@@ -6,7 +6,6 @@ from opreg_ops.onnx.aliases import *
 from opreg_ops.onnx.casts import *
 from opreg_ops.onnx.control import *
 from opreg_ops.onnx.convolutions import *
-from opreg_ops.onnx.determinant import *
 from opreg_ops.onnx.indexing import *
 from opreg_ops.onnx.integer_products import *
 from opreg_ops.onnx.linear import *

@@ -9,7 +9,7 @@ from opreg_ops.kernels.axes import along
 from opreg_ops.kernels.deform import deformable_conv
 from opreg_ops.kernels.dtypes import widened
 from opreg_ops.kernels.window import Window
-from opreg_ops.onnx.sliding import DilatedAttrs, SlidingAttrs, check_length, checked_sizes, positions
+from opreg_ops.onnx.sliding import DilatedAttrs, SlidingAttrs, check_length, checked_sizes
 
 __all__ = ["ConvAttrs", "ConvTransposeAttrs", "DeformConvAttrs", "conv", "conv_transpose", "deform_conv"]
 
@@ -147,7 +147,7 @@ def infer_deform_conv(
     filters, (batch, channels, *space) = filter_count(attrs.group, x, w, bias), x.shape
     groups = attrs.offset_group
     rules.require(opreg.prove_eq(channels % groups, 0), f"offset_group {groups} must divide {channels} channels")
-    sizes, taps = positions(attrs.window(w.shape[2:]), space), groups * opreg.dim_product(w.shape[2:])
+    sizes, taps = attrs.window(w.shape[2:]).output_shape(space), groups * opreg.dim_product(w.shape[2:])
     rules.check_shape(offset, "offset", (batch, taps * len(space), *sizes))
     if mask is not None:
         rules.check_shape(mask, "mask", (batch, taps, *sizes))

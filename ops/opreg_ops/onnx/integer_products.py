@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, TensorType, rules
+from opreg import Attrs, Example, TensorType, rules
 from opreg_ops.kernels.blockwise import blockwise
 from opreg_ops.kernels.conv import conv
 from opreg_ops.kernels.dtypes import finite_range
-from opreg_ops.kernels.matmul import matmul
+from opreg_ops.kernels.matmul import matmul, product_shape
+from opreg_ops.kernels.quantized import per_channel
 from opreg_ops.onnx.convolutions import ConvAttrs, conv_shape
 from opreg_ops.onnx.quantization import storing
 
@@ -49,8 +50,7 @@ def _along(given: np.ndarray | None, after: int, dtype: type = np.float32) -> np
     """Return a scale or zero point as floats. A vector is put on the axis that has `after` more behind it."""
     if given is None:
         return np.zeros((), dtype)
-    shape = given.shape if given.ndim > 1 else () if given.size == 1 else (len(given), *(1,) * after)
-    return given.astype(dtype).reshape(shape)
+    return (given if given.ndim > 1 else per_channel(given, after + 1, 0)).astype(dtype)
 
 
 def _centred(
@@ -89,13 +89,6 @@ def _requantized(sums: np.ndarray, factor: np.ndarray, zero_point: np.ndarray) -
         store(sums.astype(np.float32, copy=False) * factor, zeros, out)
 
     return blockwise(requantize, sums, np.asarray(factor), _along(zero_point, 0), dtype=zero_point.dtype)
-
-
-def _product_shape(a: TensorType, b: TensorType) -> tuple[DimLike, ...]:
-    rules.check_rank(a, "a", at_least=1)
-    rules.check_rank(b, "b", at_least=1)
-    rules.same_dim(a.shape[-1], b.shape[max(b.rank - 2, 0)], "the columns of a and the rows of b")
-    return (*rules.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *(b.shape[-1:] if b.rank > 1 else ()))
 
 
 def _matrix_sums(a: np.ndarray, a_zeros: np.ndarray | None, b: np.ndarray, b_zeros: np.ndarray | None) -> np.ndarray:
@@ -142,7 +135,7 @@ def infer_matmul_integer(
 ) -> TensorType:
     _check_operand("a", a, None, a_zero_point, -2)
     _check_operand("b", b, None, b_zero_point, -1)
-    return TensorType(_product_shape(a, b), "int32")
+    return TensorType(product_shape(a=a, b=b), "int32")
 
 
 @opreg.register_op(
@@ -179,7 +172,7 @@ def infer_qlinear_matmul(
     _check_operand("a", a, a_scale, a_zero_point, -2 if matrices else None, _EIGHT_BITS)
     _check_operand("b", b, b_scale, b_zero_point, -1 if matrices else None, _EIGHT_BITS)
     _check_operand("y", y_zero_point, y_scale, y_zero_point, None, _EIGHT_BITS)
-    return TensorType(_product_shape(a, b), y_zero_point.dtype)
+    return TensorType(product_shape(a=a, b=b), y_zero_point.dtype)
 
 
 @opreg.register_op(

@@ -1,4 +1,4 @@
-"""ONNX's general matrix product."""
+"""ONNX's general matrix product and determinant."""
 
 import math
 
@@ -9,7 +9,7 @@ from opreg import Attrs, Example, TensorType, field, rules
 from opreg_ops.kernels.dtypes import cast, widened
 from opreg_ops.kernels.matmul import matmul
 
-__all__ = ["GemmAttrs", "gemm"]
+__all__ = ["GemmAttrs", "det", "gemm"]
 
 
 class GemmAttrs(Attrs):
@@ -50,3 +50,16 @@ def gemm(attrs: GemmAttrs, a: np.ndarray, b: np.ndarray, c: np.ndarray | None = 
     if c is not None and attrs.beta != 0:
         result = result + (widened(c) if attrs.beta == 1 else widened(c) * attrs.beta)
     return cast(result, a.dtype)
+
+
+def infer_det(attrs: Attrs, x: TensorType) -> TensorType:
+    rules.check_dtype(x, "x", "float")
+    rules.check_rank(x, "x", at_least=2)
+    rules.same_dim(x.shape[-2], x.shape[-1], "x's rows and columns")
+    return TensorType(x.shape[:-2], x.dtype)
+
+
+@opreg.register_op("onnx.det", infer=infer_det, mirrors=["onnx.Det"])
+def det(attrs: Attrs, x: np.ndarray) -> np.ndarray:
+    """Return the determinant of each square matrix in the last two axes."""
+    return np.asarray(np.linalg.det(x.astype(np.float64))).astype(x.dtype)

@@ -8,7 +8,8 @@ import opreg
 from opreg import DimLike, Example, Late, TensorType, rules
 from opreg_ops.kernels import pool as kernels
 from opreg_ops.kernels.dtypes import sum_dtype
-from opreg_ops.onnx.sliding import DilatedAttrs, SlidingAttrs, StridedAttrs, check_length, checked_sizes, positions
+from opreg_ops.kernels.index import check_range
+from opreg_ops.onnx.sliding import DilatedAttrs, SlidingAttrs, StridedAttrs, check_length, checked_sizes
 
 # fmt: off
 __all__ = [
@@ -156,8 +157,7 @@ def infer_max_unpool(attrs: MaxUnpoolAttrs, x: TensorType, indices: TensorType) 
 def max_unpool(attrs: MaxUnpoolAttrs, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """Put each element where its index says, among zeros. Of several with one index, the last stays."""
     out = np.zeros([int(size) for size in _unpooled_shape(attrs, x.shape)], x.dtype)
-    if (stray := indices[(indices < 0) | (indices >= out.size)]).size:
-        raise opreg.DataIndexError(f"indices holds {stray[0]}, but the output has {out.size} elements")
+    check_range(indices, 0, out.size - 1, "indices")
     out.put(indices, x)
     return out
 
@@ -173,7 +173,7 @@ def infer_col2im(attrs: Col2ImAttrs, x: TensorType) -> TensorType:
     rules.check_dtype(x, "x", "number")
     rules.require(len(attrs.image_shape) > 0, "image_shape needs at least one entry")
     check_length("block_shape", attrs.block_shape, len(attrs.image_shape))
-    count = opreg.dim_product(positions(attrs.window(attrs.block_shape), attrs.image_shape))
+    count = opreg.dim_product(attrs.window(attrs.block_shape).output_shape(attrs.image_shape))
     rules.check_shape(x, "x", ("batch", "channels * taps", count))
     taps = opreg.dim_product(attrs.block_shape)
     rules.require(opreg.prove_eq(x.shape[1] % taps, 0), f"x's axis 1 must be a multiple of {taps}, got {x.shape[1]}")

@@ -8,6 +8,7 @@ import opreg
 from opreg import Attrs, Example, TensorType, rules
 from opreg_ops.kernels.blockwise import blockwise
 from opreg_ops.kernels.dtypes import finite_range, float_dtype
+from opreg_ops.kernels.quantized import per_channel
 from opreg_ops.onnx.casts import convert
 
 # fmt: off
@@ -40,12 +41,9 @@ def _check_scaling(attrs: ScalingAttrs, x: TensorType, scale: TensorType, zero_p
 
 def _spread(attrs: ScalingAttrs, given: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Return a scale or zero point in a form that broadcasts to the data."""
-    if given.size == 1:
-        return given.reshape(())
-    axis = attrs.axis % len(shape)
-    if attrs.block_size:
-        return given.take(np.arange(shape[axis]) // attrs.block_size, axis)
-    return given.reshape(len(given), *(1,) * (len(shape) - axis - 1))
+    if attrs.block_size and given.size != 1:
+        return given.take(np.arange(shape[attrs.axis]) // attrs.block_size, attrs.axis)
+    return per_channel(given, len(shape), attrs.axis)
 
 
 def storing(dtype: np.dtype, saturate: bool = True) -> Callable[[np.ndarray, np.ndarray, np.ndarray], None]:

@@ -11,6 +11,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, Example, Late, Shape, TensorType, rules
 from opreg_ops.kernels.dtypes import widened
+from opreg_ops.kernels.order import insertion_points
 
 # fmt: off
 __all__ = [
@@ -140,8 +141,7 @@ def multinomial(attrs: MultinomialAttrs, logits: np.ndarray, seed: np.ndarray) -
     if np.isnan(totals).any():
         raise opreg.InvalidValueError("each row of logits needs a finite maximum")
     points = _generator(seed).random_sample((len(logits), attrs.sample_size)) * totals[:, -1:]
-    classes = [row.searchsorted(wanted, side="right") for row, wanted in zip(totals, points)]
-    return np.array(classes, attrs.dtype).reshape(points.shape)
+    return insertion_points(totals, np.arange(len(totals))[:, None], points, right=True).astype(attrs.dtype)
 
 
 class DropoutAttrs(Attrs):

@@ -91,11 +91,7 @@ def infer_accumulate(attrs: AccumulateAttrs, x: TensorType) -> TensorType:
 )
 def accumulate(attrs: AccumulateAttrs, x: np.ndarray) -> np.ndarray:
     """Return running sums, products or values of `log(sum(exp(x)))` along an axis, in either direction."""
-    step = -1 if attrs.reverse else 1
-    rows = np.moveaxis(x, attrs.axis, -1)[..., ::step]
-    ufunc = {"sum": np.add, "prod": np.multiply, "log_sum_exp": np.logaddexp}[attrs.kind]
-    wide = rows.astype(np.float64) if attrs.kind == "log_sum_exp" else widened(rows)
-    if attrs.exclusive:
-        wide = np.roll(wide, 1, -1)
-        wide[..., :1] = ufunc.identity
-    return np.moveaxis(ufunc.accumulate(wide, -1, wide.dtype)[..., ::step], -1, attrs.axis).astype(x.dtype)
+    flipped = attrs.axis if attrs.reverse else ()
+    combine = {"sum": np.add, "prod": np.multiply, "log_sum_exp": np.logaddexp}[attrs.kind]
+    data = np.flip(x.astype(np.float64) if attrs.kind == "log_sum_exp" else x, flipped)
+    return np.flip(kernel.scan(combine, data, attrs.axis, attrs.exclusive), flipped).astype(x.dtype, copy=False)

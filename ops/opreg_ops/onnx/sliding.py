@@ -69,25 +69,13 @@ class SlidingAttrs(DilatedAttrs):
     def output_sizes(self, kernel: Sizes, sizes: Sizes) -> tuple[DimLike, ...]:
         """Return the number of window positions along each axis."""
         window = self.window(kernel)
-        if self.same:
-            return tuple(opreg.ceil_div(size, slide.stride) for size, slide in zip(sizes, window.slides))
-        return positions(window, sizes)
+        return window.same_shape(sizes) if self.same else window.output_shape(sizes)
 
 
 def check_length(name: str, values: Sizes | None, count: int) -> None:
     """Require that an attribute, if given, has `count` entries."""
     if values is not None and len(values) != count:
         raise opreg.ShapeError(f"{name} needs {count} entries for this input, got {rules.format_shape(values)}")
-
-
-def positions(window: Window, sizes: Sizes) -> tuple[DimLike, ...]:
-    """Return the number of window positions along each axis, refusing a window that is far too large."""
-    counts = window.output_shape(sizes)
-    for count, slide, size in zip(counts, window.slides, sizes):
-        if opreg.prove_le(0, count) is False:
-            padding = f"padding {slide.begin} and {slide.end}"
-            raise opreg.ShapeError(f"a window of {slide.span} does not fit in a size of {size} with {padding}")
-    return counts
 
 
 def checked_sizes(sizes: Sizes) -> tuple[DimLike, ...]:

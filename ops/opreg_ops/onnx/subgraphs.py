@@ -23,7 +23,7 @@ _MOST_LOOPS = 3
 _loops = ContextVar("loops", default=0)
 
 
-def map_dims(tensor: TensorType, convert: Callable[[Dim], DimLike]) -> TensorType:
+def convert_dims(tensor: TensorType, convert: Callable[[Dim], DimLike]) -> TensorType:
     """Convert each symbolic dim in a type's shape and contents."""
     shape = [convert(dim) if isinstance(dim, Dim) else dim for dim in tensor.shape] if tensor.has_rank else None
     contents = tensor.contents and [convert(entry) if isinstance(entry, Dim) else entry for entry in tensor.contents]
@@ -31,7 +31,7 @@ def map_dims(tensor: TensorType, convert: Callable[[Dim], DimLike]) -> TensorTyp
 
 
 def _inward(tensor: TensorType) -> TensorType:
-    return map_dims(tensor, lambda dim: opreg.substitute_dim(dim, {name: Dim(_OUTER + name) for name in dim.names}))
+    return convert_dims(tensor, lambda dim: opreg.substitute_dim(dim, {name: Dim(_OUTER + name) for name in dim.names}))
 
 
 def _outward(types: Types) -> list[TensorType]:
@@ -43,7 +43,7 @@ def _outward(types: Types) -> list[TensorType]:
             return unknown[dim]
         return opreg.substitute_dim(dim, {name: Dim(name.removeprefix(_OUTER)) for name in dim.names})
 
-    return [map_dims(tensor, convert) for tensor in types]
+    return [convert_dims(tensor, convert) for tensor in types]
 
 
 def _inferred(graph: Graph, types: Types) -> list[TensorType]:
@@ -72,13 +72,13 @@ def settle(initial: Types, step: Callable[[Types], Types]) -> list[TensorType]:
         following = step(types)
         if len(following) < len(types):
             raise opreg.GraphError(f"the body needs to hand on {len(types)} tensors, got {len(following)}")
-        widened = [_widened(old, new, f"carried.{index}") for index, (old, new) in enumerate(zip(types, following))]
-        if widened == types:
+        loosened = [_loosened(old, new, f"carried.{index}") for index, (old, new) in enumerate(zip(types, following))]
+        if loosened == types:
             return types
-        types = widened
+        types = loosened
 
 
-def _widened(old: TensorType, new: TensorType, name: str) -> TensorType:
+def _loosened(old: TensorType, new: TensorType, name: str) -> TensorType:
     if not rules.join_types([old, new]).has_rank:
         return TensorType(None, old.dtype)
     return TensorType(
@@ -93,7 +93,7 @@ def repeated_types(body: Graph, before: Types, carried: Types, after: Types, ski
     """
     results: list[TensorType] = []
     fixed = [_inward(tensor) for tensor in after]
-    declared = [map_dims(value.type, lambda dim: opreg.unknown_dim()) for value in body.outputs.values()]
+    declared = [convert_dims(value.type, lambda dim: opreg.unknown_dim()) for value in body.outputs.values()]
 
     def step(types: Types) -> Types:
         results[:] = _inferred(body, [*before, *types, *fixed]) if _loops.get() <= _MOST_LOOPS else declared
@@ -144,5 +144,5 @@ class Stacks:
             types = _inferred(self.body, input_types)
         except CANNOT_RUN:
             types = [value.type for value in self.body.outputs.values()]
-        empty = [map_dims(tensor, lambda dim: 0) for tensor in types[self.first :]]
+        empty = [convert_dims(tensor, lambda dim: 0) for tensor in types[self.first :]]
         return [np.empty((0, *(tensor.static_shape or ())), tensor.dtype) for tensor in empty]

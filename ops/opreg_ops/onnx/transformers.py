@@ -7,6 +7,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, rules
 from opreg_ops.kernels.dtypes import widened
+from opreg_ops.kernels.index import check_range
 from opreg_ops.kernels.matmul import matmul
 from opreg_ops.kernels.special import softmax
 from opreg_ops.onnx.convolutions import floats
@@ -211,8 +212,7 @@ def rotary_embedding(
 ) -> np.ndarray:
     """Turn pairs of each head's elements by angles that depend on the token's position."""
     if positions is not None:
-        if (stray := positions[(positions < -len(cos)) | (positions >= len(cos))]).size:
-            raise opreg.DataIndexError(f"positions holds {stray[0]}, but cos has {len(cos)} rows")
+        check_range(positions, -len(cos), len(cos) - 1, "positions")
         cos, sin = cos[positions], sin[positions]
     heads, half = _split_heads(x, attrs.num_heads), cos.shape[2]
     first, second = (slice(i, 2 * half, 2) if attrs.interleaved else slice(i * half, (i + 1) * half) for i in (0, 1))

@@ -4,6 +4,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, TensorType, field, rules
+from opreg_ops.kernels.order import insertion_points
 from opreg_ops.random.threefry import KEY, KEY_DOC, check_key, generate
 
 __all__ = ["MultinomialAttrs", "NormalAttrs", "UniformAttrs", "multinomial", "normal", "uniform"]
@@ -108,9 +109,7 @@ def multinomial(attrs: MultinomialAttrs, key: np.ndarray, probs: np.ndarray) -> 
         raise opreg.InvalidValueError(f"each row of probs needs a positive, finite sum, got {bad[0]}")
     edges = (weights / totals).cumsum(axis=1)
     key, draws = _fractions(key, (len(weights), attrs.num_samples), weights.dtype)
-    # Complex numbers sort by real part first, so one search serves every row.
-    rows = np.arange(len(weights))[:, None]
-    drawn = np.searchsorted((rows + 1j * edges).reshape(-1), rows + 1j * draws, side="right") - rows * classes
+    drawn = insertion_points(edges, np.arange(len(edges))[:, None], draws, right=True)
     # Rounding can leave the last edge below a draw.
     drawn = np.minimum(drawn, edges.argmax(axis=1, keepdims=True))
     return key, drawn.astype(np.int32).reshape(*probs.shape[:-1], attrs.num_samples)

@@ -18,6 +18,7 @@ from opreg_ops.tensor.reshaping import *
 from opreg_ops.tensor.scans import *
 from opreg_ops.tensor.scattering import *
 from opreg_ops.tensor.search import *
+from opreg_ops.tensor.sizes import *
 from opreg_ops.tensor.slicing import *
 from opreg_ops.tensor.sliding import *
 from opreg_ops.tensor.sorting import *

@@ -99,9 +99,9 @@ def stft(attrs: StftAttrs, data: np.ndarray, window: np.ndarray | None = None) -
     and frequency `k` makes `k` turns in `win_length` samples.
     """
     frame, hop, used, bins = map(int, _lengths(attrs, window))
-    frames = np.lib.stride_tricks.sliding_window_view(data, frame, axis=-1)[..., ::hop, :used].astype(np.float64)
+    frames = np.lib.stride_tricks.sliding_window_view(data.astype(np.float64), frame, axis=-1)[..., ::hop, :used]
     if window is not None:
-        frames *= window[:used].astype(np.float64)
+        frames = frames * window[:used].astype(np.float64)
     spectrum = np.fft.fft(frames).take(np.arange(bins), axis=-1, mode="wrap").swapaxes(-1, -2)
     parts = np.stack([spectrum.real, spectrum.imag], axis=-1)
     return np.asarray(parts / np.sqrt(frame) if attrs.normalized else parts).astype(data.dtype)

@@ -30,11 +30,7 @@ def matrix_product(a: np.ndarray, b: np.ndarray, out_dtype: np.dtype | None) -> 
 
 def infer_matmul(attrs: MatmulAttrs, x1: TensorType, x2: TensorType) -> TensorType:
     dtype = result_dtype(attrs.out_dtype, x1=x1, x2=x2)
-    rules.check_rank(x1, "x1", at_least=1)
-    rules.check_rank(x2, "x2", at_least=1)
-    rules.same_dim(x1.shape[-1], x2.shape[-min(x2.rank, 2)], "the columns of x1 and the rows of x2")
-    batch = rules.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
-    return TensorType((*batch, *x1.shape[-2:-1], *x2.shape[1:][-1:]), dtype)
+    return TensorType(kernel.product_shape(x1=x1, x2=x2), dtype)
 
 
 @opreg.register_op("matmul", attrs=MatmulAttrs, infer=infer_matmul, mirrors=["relax.matmul", "relax.attrs.MatmulAttrs"])

@@ -1,17 +1,16 @@
-"""Ops that report a tensor's shape, or change it and keep the order of the elements."""
+"""Ops that change a tensor's shape and keep the order of the elements."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, DType, Example, Late, OptionalSeveral, Several, Shape, TensorType, field, rules
-from opreg_ops.kernels.index import INDEX_DTYPES, check_holds
+from opreg import Attrs, DimLike, Example, Late, OptionalSeveral, Several, Shape, TensorType, field, rules
 
 # fmt: off
 __all__ = [
-    "ExpandDimsAttrs", "ReshapeAttrs", "ReshapeLikeAttrs", "ReverseReshapeAttrs", "ShapeOfAttrs", "SqueezeAttrs",
-    "contrib_reverse_reshape", "expand_dims", "flatten", "reshape", "reshape_like", "shape_of", "size", "squeeze",
+    "ExpandDimsAttrs", "ReshapeAttrs", "ReshapeLikeAttrs", "ReverseReshapeAttrs", "SqueezeAttrs",
+    "contrib_reverse_reshape", "expand_dims", "flatten", "reshape", "reshape_like", "squeeze",
 ]
 # fmt: on
 
@@ -278,34 +277,3 @@ def infer_squeeze(attrs: SqueezeAttrs, x: TensorType) -> TensorType:
 def squeeze(attrs: SqueezeAttrs, x: np.ndarray) -> np.ndarray:
     """Drop axes of size 1. Listing a longer axis is an error, as TVM documents, though its kernel passes over one."""
     return x.squeeze(attrs.axis)
-
-
-class ShapeOfAttrs(Attrs):
-    """Attributes of shape_of and size."""
-
-    dtype: DType = field(default="int64", dtypes=INDEX_DTYPES, doc="The result's dtype.")
-
-
-def infer_shape_of(attrs: ShapeOfAttrs, x: TensorType) -> TensorType:
-    for n in x.shape:
-        check_holds(attrs.dtype, n)
-    return TensorType((x.rank,), attrs.dtype, contents=x.shape)
-
-
-@opreg.register_op(
-    "shape_of", attrs=ShapeOfAttrs, infer=infer_shape_of, mirrors=["relax.shape_of", "relay.attrs.ShapeOfAttrs"]
-)
-def shape_of(attrs: ShapeOfAttrs, x: np.ndarray) -> np.ndarray:
-    """Return a tensor's shape, as a vector whose contents later rules can read."""
-    return np.array(x.shape, attrs.dtype)
-
-
-def infer_size(attrs: ShapeOfAttrs, x: TensorType) -> TensorType:
-    check_holds(attrs.dtype, x.size)
-    return TensorType((), attrs.dtype, contents=[x.size])
-
-
-@opreg.register_op("size", attrs=ShapeOfAttrs, infer=infer_size, mirrors=["relax.size", "relay.attrs.NdarraySizeAttrs"])
-def size(attrs: ShapeOfAttrs, x: np.ndarray) -> np.ndarray:
-    """Return the number of elements, as a scalar whose value later rules can read."""
-    return np.array(x.size, attrs.dtype)

@@ -4,7 +4,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Late, TensorType, field, rules
-from opreg_ops.kernels.dtypes import cast, widened
+from opreg_ops.kernels.dtypes import cast
+from opreg_ops.kernels.reduce import scan
 
 __all__ = ["ScanopAttrs", "cumprod", "cumsum"]
 
@@ -30,14 +31,7 @@ def infer_scan(attrs: ScanopAttrs, data: TensorType) -> TensorType:
 
 def _scan(combine: np.ufunc, attrs: ScanopAttrs, data: np.ndarray) -> np.ndarray:
     dtype = data.dtype if attrs.dtype is None else attrs.dtype
-    wide = widened(cast(data.ravel() if attrs.axis is None else data, dtype))
-    out = np.empty_like(wide)
-    source, target = (np.moveaxis(array, attrs.axis or 0, 0) for array in (wide, out))
-    if attrs.exclusive:
-        target[:1] = combine.identity
-        source, target = source[:-1], target[1:]
-    combine.accumulate(source, 0, out.dtype, target)
-    return out.astype(dtype, copy=False)
+    return scan(combine, cast(data.ravel() if attrs.axis is None else data, dtype), attrs.axis or 0, attrs.exclusive)
 
 
 _SCAN = ["relax.attrs.ScanopAttrs", "relay.attrs.ScanopAttrs"]

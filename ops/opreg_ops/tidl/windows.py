@@ -56,13 +56,6 @@ class WindowParams(Attrs, type_key="tidl.WindowParams"):
         return tuple(both if side is None else side for side, both in sides)
 
 
-def _counts(window: Window, sizes: Sequence[DimLike]) -> list[DimLike]:
-    return [
-        rules.window_count(size, slide.kernel, slide.stride, slide.dilation, slide.begin, slide.end)
-        for size, slide in zip(sizes, window.slides)
-    ]
-
-
 class PoolingType(enum.Enum):
     """What a pooling layer takes of each window."""
 
@@ -103,7 +96,7 @@ def infer_pooling(attrs: PoolingParams, data: TensorType) -> TensorType:
     window = _pool_window(attrs, data.shape[-2:])
     for taps in window.kernel:
         rules.require(opreg.prove_le(1, taps), "a global window needs an image with at least one cell")
-    return TensorType((*data.shape[:-2], *_counts(window, data.shape[-2:])), data.dtype)
+    return TensorType((*data.shape[:-2], *window.fitted_shape(data.shape[-2:])), data.dtype)
 
 
 @opreg.register_op(
@@ -174,11 +167,11 @@ def infer_conv(attrs: ConvParams, data: TensorType, weight: TensorType, bias: Te
     outputs, inputs = weight.shape[0], weight.shape[1] * attrs.num_groups
     window = _conv_window(attrs, weight.shape[2:])
     if attrs.transposed:
-        outputs, inputs, sizes = inputs, outputs, list(window.transposed_shape(data.shape[-2:]))
+        outputs, inputs, sizes = inputs, outputs, window.transposed_shape(data.shape[-2:])
         for size in sizes:
             rules.require(opreg.prove_le(0, size), f"the padding {attrs.pads()} leaves the result a size of {size}")
     else:
-        sizes = _counts(window, data.shape[-2:])
+        sizes = window.fitted_shape(data.shape[-2:])
     rules.same_dim(data.shape[-3], inputs, "data's channels and those that the weight takes")
     check_sizes(
         attrs, num_in_channels=inputs, num_out_channels=outputs, kernel_h=weight.shape[2], kernel_w=weight.shape[3]

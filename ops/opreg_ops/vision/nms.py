@@ -8,6 +8,7 @@ import opreg
 from opreg import Attrs, Late, TensorType, field, rules
 from opreg_ops.kernels import boxes as kernel
 from opreg_ops.kernels.dtypes import as_float
+from opreg_ops.kernels.index import check_range
 
 __all__ = [
     "AllClassNonMaximumSuppressionAttrs",
@@ -148,11 +149,10 @@ def non_max_suppression(
     Returns indices and their count, or else the boxes, best first; unused places hold -1. Soft suppression returns
     the boxes with their decayed scores before the indices. Without it, a box needs a score above 0.
     """
+    check_range(valid_count, 0, data.shape[1], "valid_count")
     boxes, chosen = np.full(data.shape, -1, data.dtype), np.full(indices.shape, -1, np.int32)
     counts = np.empty((len(data), 1), np.int32)
     for image, count in enumerate(valid_count):
-        if not 0 <= count <= data.shape[1]:
-            raise opreg.DataIndexError(f"valid_count[{image}] needs to be in [0, {data.shape[1]}], got {count}")
         kept, scores, places = _suppress(attrs, as_float(data[image, :count]))
         boxes[image, places] = data[image, kept]
         boxes[image, places, attrs.score_index] = scores
