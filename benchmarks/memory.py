@@ -52,6 +52,5 @@ def main():
         peak, weights, live = json.loads(in_new_process(code))
         bound = weights + 2 * live + 200
         verdict = "met" if peak <= bound else "MISSED"
-        print(
-            f"{f'{name} {shape}':32} {peak:5.0f} MB  weights {weights:4.0f}  live {live:4.0f}  {verdict} ({bound:.0f} MB)"
-        )
+        figures = f"{peak:5.0f} MB  weights {weights:4.0f}  live {live:4.0f}"
+        print(f"{f'{name} {shape}':32} {figures}  {verdict} ({bound:.0f} MB)")

@@ -8,9 +8,9 @@ import xml.etree.ElementTree as ET
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 import opreg
 import opreg_ops as ops
 from support.commands import printed, refusal

@@ -7,9 +7,9 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 import opreg
 import opreg_ops as ops
 from support.commands import printed

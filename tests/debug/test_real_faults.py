@@ -3,11 +3,11 @@
 from pathlib import Path
 
 import numpy as np
-import pytest
-
 import onnx
-import opreg
+import pytest
 from onnx import helper, numpy_helper
+
+import opreg
 from onnx_import.test_real_models import FEEDS
 from support.commands import printed
 from support.models import CLASSIFIERS, model_path

@@ -123,10 +123,9 @@ def test_the_nn_front_end(debug):
 
 
 def test_the_onnx_front_end():
+    import onnx
     import onnxruntime
     from tvm.relax.frontend.onnx import from_onnx
-
-    import onnx
 
     model = onnx.parser.parse_model("""
     <ir_version: 8, opset_import: ["": 17]>
