@@ -106,6 +106,9 @@ class _Shared:
 
     def __init__(self) -> None:
         self.reset()
+        # glibc gives freed blocks back to the system, and faults them in again, until it has seen one as large freed.
+        # Showing it one, which is never touched, lets a run reuse its dead buffers.
+        np.empty(30 * 2**20, np.uint8)
 
     def reset(self) -> None:
         self.lock = threading.Lock()

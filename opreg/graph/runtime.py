@@ -1,7 +1,7 @@
 """Runs a graph."""
 
 import contextvars
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from opreg.errors import GraphError, NotFoundError, OpregError, suggest
 from opreg.frozen import freeze
 from opreg.graph.feeds import bind_dims, take_feeds
 from opreg.graph.values import Node, Value
+from opreg.limit import get_limits
 from opreg.ops import late
 from opreg.ops.configured import Configured, array_type, handed_over
 from opreg.ops.registry import list_targets
@@ -36,7 +37,16 @@ class Step(NamedTuple):
     """The names in its attributes' dims."""
     constant: bool
     """Whether it gives the same results in every run."""
+    by_shapes: bool
+    """Whether it gives the same few integers in every run on inputs of the same shapes."""
     frees: list[Value]
+
+
+class Binding(NamedTuple):
+    """What follows from the shapes of a run's inputs."""
+
+    dims: dict[str, int]
+    results: dict[Node, Sequence[np.ndarray]]
 
 
 class Program:
@@ -48,9 +58,11 @@ class Program:
         self.constants = {value: value.data for value in self.names if value.is_constant and value.data is not None}
         self.steps: list[Step] = []
         self.plans: dict[Hashable, Configured] = {}
-        self.bindings: dict[Hashable, dict[str, int]] = {}
+        self.bindings: dict[Hashable, Binding] = {}
         self.folded: dict[Value, np.ndarray] | None = None
         fixed: set[Value] = set(self.constants)
+        shaped: set[Value] = set()
+        input_dims = set(late.dim_names(tuple(given.shape for given in self.input_types.values())))
         kinds: dict[Hashable, int] = {}
         last_use: dict[Value, Step] = {}
         for node in graph.nodes:
@@ -58,10 +70,12 @@ class Program:
             dims = node.attr_dims
             key = node.op, id(node.attrs), map_tensors(lambda value: value.dtype.num, node.inputs)
             constant = not dims and not has_state(node) and fixed.issuperset(operands)
-            self.steps.append(step := Step(node, operands, kinds.setdefault(key, len(kinds)), dims, constant, []))
+            by_shapes = not constant and _follows_from_shapes(node, input_dims, lambda v: v in fixed or v in shaped)
+            kind = kinds.setdefault(key, len(kinds))
+            self.steps.append(step := Step(node, operands, kind, dims, constant, by_shapes, []))
             last_use |= dict.fromkeys([*operands, *node.outputs], step)
-            if constant:
-                fixed.update(node.outputs)
+            if constant or by_shapes:
+                (fixed if constant else shaped).update(node.outputs)
         self.varying = [step for step in self.steps if not step.constant]
         self.kept = set(graph.outputs.values())
         self.worth_folding = fixed & self.kept.union(*(step.operands for step in self.varying))
@@ -109,15 +123,19 @@ class Program:
         yield from ((self.names[value], array) for value, array in waiting.items())
         yield from ((name, run.arrays[value]) for name, value in self.outputs.items() if name != self.names[value])
 
-    def remember(self, cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
-        if len(cache) >= _PLANS * (len(self.steps) + 1):
-            cache.clear()
-        cache[key] = value
-
 
 def has_state(node: Node) -> bool:
     subgraphs = (getattr(value, "nodes", ()) for value in node.fixed_attrs.values())
     return node.op.stateful or any(has_state(inner) for nodes in subgraphs for inner in nodes)
+
+
+def _follows_from_shapes(node: Node, input_dims: set[str], settled: Callable[[Value], bool]) -> bool:
+    for output in node.outputs:
+        contents = output.type.contents
+        if contents is None or None in contents or not input_dims.issuperset(late.dim_names(contents)):
+            return False
+    # An op that knows its result from its only input's type, as shape_of does, reads none of that input's data.
+    return not has_state(node) and (len(node.operands) == 1 or all(map(settled, node.operands)))
 
 
 class _Run:
@@ -129,31 +147,55 @@ class _Run:
         self.program, self.target = program, target or _target.get()
         given = take_feeds(program.inputs, feeds)
         shapes = tuple(array.shape for array in given)
-        if (dims := program.bindings.get(shapes)) is None:
-            dims = bind_dims(program.input_types, dict(zip(program.inputs, shapes)))
-            program.remember(program.bindings, shapes, dims)
-        self.dims = dict(dims)
+        if (binding := program.bindings.get(shapes)) is None:
+            if len(program.bindings) >= _PLANS:
+                program.bindings.clear()
+            binding = Binding(bind_dims(program.input_types, dict(zip(program.inputs, shapes))), {})
+            program.bindings[shapes] = binding
+        self.dims = dict(binding.dims)
+        self.by_shapes = binding.results if self.target is None else {}
+        self.memory = get_limits().memory
         self.arrays: dict[Value, np.ndarray] = program.constants | dict(zip(program.inputs.values(), given))
         self.writable: dict[Value, np.ndarray] = {}
         self.held = 0
 
     def compute(self, step: Step) -> None:
-        node, arrays = step.node, self.arrays
+        node = step.node
+        if not step.by_shapes:
+            results = self._execute(step)
+        elif node in self.by_shapes:
+            results = self.by_shapes[node]
+        else:
+            results = self.by_shapes[node] = [freeze(result) for result in self._execute(step)]
+        for value, result in zip(node.outputs, results):
+            if step.constant:
+                result = freeze(read_only(result), copy=False)
+            elif value in self.program.kept:
+                self.writable[value] = result
+            self.arrays[value] = read_only(result)
+            self.held += result.nbytes
+        if node.fresh:
+            self.dims |= {name: results[output].shape[axis] for name, (output, axis) in node.fresh.items()}
+
+    def _execute(self, step: Step) -> Sequence[np.ndarray]:
+        node, arrays, plans = step.node, self.arrays, self.program.plans
         try:
             inputs = map_tensors(arrays.__getitem__, node.inputs)
             key: tuple[Any, ...] = (step.kind, *[arrays[value].shape for value in step.operands])
             if node.late or step.dims:
-                key += (*(arrays[value].tobytes() for value in node.late.values()), *map(self.dims.get, step.dims))
-            if (plan := self.program.plans.get(key)) is None:
-                plan = Configured(node.op, self._attrs(step), map_tensors(array_type, inputs))
-                self.program.remember(self.program.plans, key, plan)
-            plan.check_memory(self.held)
+                key += (*[arrays[value].tobytes() for value in node.late.values()], *map(self.dims.get, step.dims))
+            if (plan := plans.get(key)) is None:
+                if len(plans) >= _PLANS * len(self.program.steps):
+                    plans.clear()
+                plan = plans[key] = Configured(node.op, self._attrs(step), map_tensors(array_type, inputs))
+            if self.held + plan.nbytes > self.memory:
+                plan.check_memory(self.held)
             results = plan.execute(inputs, self.target)
             if len(results) != len(node.outputs):
                 raise GraphError(f"has {len(node.outputs)} outputs in the graph, but {len(results)} for these inputs")
         except OpregError as error:
             raise error.at(f'{node.op.name} (node "{self.program.names[node.outputs[0]]}")') from error.__cause__
-        self._store(step, results)
+        return results
 
     def _attrs(self, step: Step) -> Any:
         node = step.node
@@ -164,17 +206,6 @@ class _Run:
         fixed = node.fixed_attrs.items()
         given = {name: late.map_dims(lambda dim: substitute_dim(dim, self.dims), value) for name, value in fixed}
         return node.op.make_attrs(given | {name: self.arrays[value] for name, value in node.late.items()})
-
-    def _store(self, step: Step, results: Sequence[np.ndarray]) -> None:
-        for value, result in zip(step.node.outputs, results):
-            if step.constant:
-                result = freeze(read_only(result), copy=False)
-            elif value in self.program.kept:
-                self.writable[value] = result
-            self.arrays[value] = read_only(result)
-            self.held += result.nbytes
-        for name, (output, axis) in step.node.fresh.items():
-            self.dims[name] = results[output].shape[axis]
 
     def free(self, step: Step) -> None:
         for value in step.frees:

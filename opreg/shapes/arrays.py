@@ -27,5 +27,5 @@ def read_only(array: np.ndarray) -> np.ndarray:
     """Return the array, or a view of it, that cannot be written to."""
     if array.flags.writeable:
         array = array.view()
-        array.flags.writeable = False
+        array.setflags(write=False)
     return array

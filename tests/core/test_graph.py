@@ -303,3 +303,18 @@ def test_fold_constants_and_merge_common_nodes():
     assert (len(graph.nodes), len(folded.nodes), len(merged.nodes)) == (10, 9, 9)
     for result in (folded, merged):
         assert result.run({"x": ones})["y"].tolist() == [10] * 100
+
+
+def test_shape_arithmetic_runs_once_for_each_set_of_shapes():
+    calls = []
+
+    @opreg.register_op("acme.rows", infer=lambda attrs, data: TensorType((), "int64", data.shape[:1]))
+    def rows(attrs, data):
+        calls.append(len(data))
+        return np.array(len(data))
+
+    x = opreg.input("x", ("n", 3))
+    graph = Graph([x], {"all": rows(x) * 2, "found": rows(ops.permute_dims(ops.nonzero(x)))})
+    results = [[int(array) for array in graph.run({"x": given}).values()] for given in (X, X * 0, X[:1], X)]
+    assert results == [[4, 5], [4, 0], [2, 2], [4, 5]]
+    assert calls == [2, 5, 0, 1, 2, 5]

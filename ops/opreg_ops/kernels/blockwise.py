@@ -3,6 +3,8 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -50,15 +52,29 @@ def blockwise(
         if out.size:
             function(*arrays, out=out)
         return out
-    order = sorted(range(out.ndim), key=lambda axis: -out.strides[axis])
-    target, *sources = (array[(None,) * (out.ndim - array.ndim)].transpose(order) for array in (out, *arrays))
 
-    def work(box: Box) -> None:
-        blocks = [x[tuple(cut if n > 1 else slice(None) for cut, n in zip(box, x.shape))] for x in sources]
-        function(*blocks, out=target[box])
+    def work(cuts: Sequence[Any]) -> None:
+        function(*[array[cut] for array, cut in zip(arrays, cuts[1:])], out=out[cuts[0]])
 
-    opreg.parallel(work, boxes(target.shape, size))
+    opreg.parallel(work, _cuts(out.strides, size, shape, *[array.shape for array in arrays]))
     return out
+
+
+@lru_cache(maxsize=1024)
+def _cuts(strides: tuple[int, ...], size: int, *shapes: tuple[int, ...]) -> list[list[Any]]:
+    """Cut the first shape into runs of its memory, and give each run's index in all the shapes, which broadcast."""
+    order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
+    runs = (
+        [box[order.index(axis)] for axis in range(len(order))] for box in boxes([shapes[0][a] for a in order], size)
+    )
+    # The ellipsis keeps a scalar an array.
+    return [
+        [
+            (*(cut if n > 1 else slice(None) for cut, n in zip(run[len(run) - len(shape) :], shape)), ...)
+            for shape in shapes
+        ]
+        for run in runs
+    ]
 
 
 def rowwise(function: Callable[..., object], data: np.ndarray, axis: int, *, size: int = BLOCK) -> np.ndarray:

@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from opreg_ops.kernels.axes import memory_order
-from opreg_ops.kernels.blockwise import blockwise
+from opreg_ops.kernels.blockwise import BLOCK, blockwise
 from opreg_ops.kernels.dtypes import widened, working_dtype
 
 # NumPy's loops reach full speed on runs of about this many elements.
 _RUN = 4096
+ONE_PASS = 1 << 19
+"""The block size for a function as cheap as an addition, which a smaller block would not pay another thread for."""
+
+_Sizes = tuple[int, ...]
 
 
 def stretched(small: np.ndarray, large: np.ndarray) -> np.ndarray:
@@ -22,30 +26,45 @@ def stretched(small: np.ndarray, large: np.ndarray) -> np.ndarray:
     most = large.size // 8
     if most < _RUN or not 1 < small.size < most or small.ndim > large.ndim:
         return small
-    shape, run = [1] * (large.ndim - small.ndim) + list(small.shape), 1
-    varies = False
-    for axis in reversed(memory_order(large)):
-        grown = max(shape[axis], large.shape[axis])
-        if run >= _RUN or math.prod(shape) // shape[axis] * grown > most:
-            break
-        varies |= shape[axis] > 1
-        shape[axis], run = grown, run * grown
-    if not varies or math.prod(shape) == small.size:
+    if (shape := _stretched_shape(small.shape, large.shape, large.strides)) is None:
         return small
     repeated = np.empty_like(large, small.dtype, shape=shape)
     repeated[...] = small
     return repeated
 
 
-def elementwise(function: Callable[..., object], *arrays: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
+@lru_cache(maxsize=1024)
+def _stretched_shape(small: _Sizes, large: _Sizes, strides: _Sizes) -> _Sizes | None:
+    shape, run, varies = [1] * (len(large) - len(small)) + list(small), 1, False
+    for axis in sorted(range(len(large)), key=lambda axis: -abs(strides[axis]))[::-1]:
+        grown = max(shape[axis], large[axis])
+        if run >= _RUN or math.prod(shape) // shape[axis] * grown > math.prod(large) // 8:
+            break
+        varies |= shape[axis] > 1
+        shape[axis], run = grown, run * grown
+    return tuple(shape) if varies and math.prod(shape) > math.prod(small) else None
+
+
+def elementwise(
+    function: Callable[..., object], *arrays: np.ndarray, dtype: DTypeLike | None = None, size: int = BLOCK
+) -> np.ndarray:
     """Apply `function(*blocks, out=block)` as `blockwise` does, with every block in its `working_dtype`."""
     large, narrow = arrays[0], False
     for array in arrays:
         large = array if array.size > large.size else large
         narrow |= working_dtype(array.dtype) != array.dtype
-    if large.size > _RUN:
-        arrays = tuple(stretched(array, large) for array in arrays)
-    return blockwise(widening(function) if narrow else function, *arrays, dtype=dtype)
+    if narrow:
+        function, size = widening(function), BLOCK
+    for array in arrays:
+        if array.shape != large.shape and (array.size != 1 or array.ndim > large.ndim):
+            arrays = tuple([stretched(operand, large) for operand in arrays])
+            break
+    else:
+        # Most nodes of a model end here, and their arithmetic takes about as long as the Python around it.
+        if 0 < large.size <= size:
+            function(*arrays, out=(out := np.empty_like(large, arrays[0].dtype if dtype is None else dtype)))
+            return out
+    return blockwise(function, *arrays, dtype=dtype, size=size)
 
 
 def widening(function: Callable[..., object]) -> Callable[..., object]:

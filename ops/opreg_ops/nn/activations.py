@@ -10,7 +10,7 @@ from opreg import Attrs, TensorType, field, rules
 from opreg_ops.kernels import special
 from opreg_ops.kernels.axes import along
 from opreg_ops.kernels.dtypes import working_dtype
-from opreg_ops.kernels.elementwise import elementwise, larger, sloped, smaller
+from opreg_ops.kernels.elementwise import ONE_PASS, elementwise, larger, sloped, smaller
 from opreg_ops.tensor.unary import unary_op
 
 # fmt: off
@@ -41,7 +41,7 @@ def _silu(x: np.ndarray, out: np.ndarray) -> None:
 relu = unary_op(
     "nn.relu",
     "Return `max(x, 0)`. NaN stays NaN.",
-    partial(elementwise, _relu),
+    partial(elementwise, _relu, size=ONE_PASS),
     ("real",),
     lambda dim: opreg.dim_max(dim, 0),
 )

@@ -7,7 +7,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, TensorType, dim_max, dim_min, prove_eq, prove_le, rules
-from opreg_ops.kernels.elementwise import elementwise, larger, smaller, truncated_quotient
+from opreg_ops.kernels.blockwise import BLOCK
+from opreg_ops.kernels.elementwise import ONE_PASS, elementwise, larger, smaller, truncated_quotient
 
 # fmt: off
 __all__ = [
@@ -38,6 +39,7 @@ def _binary(
     on_dims: _OnDims | None = None,
     dtypes: tuple[str, ...] = ("real",),
     result: np.dtype | None = None,
+    size: int = BLOCK,
 ) -> "opreg.Op[[]]":
     def infer(attrs: Attrs, x1: TensorType, x2: TensorType) -> TensorType:
         if x1.dtype != x2.dtype:
@@ -50,7 +52,7 @@ def _binary(
 
     @opreg.register_op(name, infer=infer, doc=doc, mirrors=[f"relax.{name}"], unknown_rank=True)
     def compute(attrs: Attrs, x1: np.ndarray, x2: np.ndarray) -> np.ndarray:
-        return elementwise(function, x1, x2, dtype=result)
+        return elementwise(function, x1, x2, dtype=result, size=size)
 
     return compute
 
@@ -120,14 +122,15 @@ def _differ(a: DimLike, b: DimLike) -> bool | None:
     return None if same is None else not same
 
 
-add = _binary("add", "Add two tensors.", np.add, operator.add)
-subtract = _binary("subtract", "Subtract x2 from x1.", np.subtract, operator.sub)
-multiply = _binary("multiply", "Multiply two tensors.", np.multiply, operator.mul)
+add = _binary("add", "Add two tensors.", np.add, operator.add, size=ONE_PASS)
+subtract = _binary("subtract", "Subtract x2 from x1.", np.subtract, operator.sub, size=ONE_PASS)
+multiply = _binary("multiply", "Multiply two tensors.", np.multiply, operator.mul, size=ONE_PASS)
 divide = _binary(
     "divide",
     "Divide x1 by x2. Integers stay integers, rounded toward zero.",
     _dividing(np.divide, truncated_quotient),
     _truncated,
+    size=ONE_PASS,
 )
 floor_divide = _binary(
     "floor_divide", "Divide x1 by x2 and round down.", _dividing(_floored_quotient, np.floor_divide), operator.floordiv

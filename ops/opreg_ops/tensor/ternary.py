@@ -7,7 +7,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, Late, TensorType, field, rules
 from opreg_ops.kernels.dtypes import integer_range
-from opreg_ops.kernels.elementwise import elementwise, multiply_add
+from opreg_ops.kernels.elementwise import ONE_PASS, elementwise, multiply_add
 from opreg_ops.tensor.binary import broadcast_type
 
 __all__ = ["ClipAttrs", "clip", "ewise_fma", "where"]
@@ -90,4 +90,4 @@ def clip(attrs: ClipAttrs, x: np.ndarray) -> np.ndarray:
         low, high = float(attrs.min), float(attrs.max)
     else:
         low, high = int(_integer_bound(attrs.min, "min", x.dtype)), int(_integer_bound(attrs.max, "max", x.dtype))
-    return elementwise(lambda block, out: block.clip(low, high, out=out), x)
+    return elementwise(lambda block, out: block.clip(low, high, out=out), x, size=ONE_PASS)
