@@ -1,7 +1,10 @@
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+# Hypothesis also draws literals from whichever local modules are imported, so its draws would follow the tests' order.
+providers._get_local_constants = providers.Constants
 
 
 def pytest_addoption(parser):

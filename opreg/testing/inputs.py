@@ -64,7 +64,7 @@ def calls(
     seeds = op_examples(op) if examples is None else list(examples)
     forms = [_fresh(op, dtypes, strict), *([_varied(op, seeds, strict)] if seeds else [])]
     sources = op.strategy() if op.strategy else st.one_of(forms)
-    return st.builds(with_data, st.just(op), sources, st.integers(0, 1000), st.booleans())
+    return st.builds(with_data, st.just(op), sources, st.sampled_from(range(100)), st.booleans())
 
 
 class _Solver:

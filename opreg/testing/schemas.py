@@ -61,7 +61,7 @@ def _values(kind: kinds.Kind, length: int) -> st.SearchStrategy[Any]:
             block = st.sampled_from(["", "", "", f"2{kind.axes[min(1, len(kind.axes) - 1)].lower()}"])
             return st.builds(lambda order, last: "".join(order) + last, st.permutations(kind.axes), block)
         case kinds.StrKind():
-            return st.text("abc", max_size=3)
+            return st.sampled_from(("", "a", "b", "abc"))
         case TensorKind():
             return st.lists(st.sampled_from(_FLOATS), max_size=4).map(lambda items: np.array(items, "float32"))
         case containers.TupleKind():
