@@ -8,7 +8,20 @@ import numpy as np
 
 T = TypeVar("T")
 
-_derived: dict[int, dict[Hashable, Any]] = {}
+
+class _Frozen(weakref.ref[np.ndarray]):
+    """Marks an array as frozen for as long as it lives. It is small, since a graph may have very many."""
+
+    __slots__ = ("key", "results")
+    key: int
+    results: dict[Hashable, Any]
+
+
+_frozen: dict[int, _Frozen] = {}
+
+
+def _forget(mark: _Frozen, marks: dict[int, _Frozen] = _frozen) -> None:
+    del marks[mark.key]
 
 
 def freeze(array: np.ndarray, *, copy: bool = True) -> np.ndarray:
@@ -16,12 +29,13 @@ def freeze(array: np.ndarray, *, copy: bool = True) -> np.ndarray:
 
     Pass `copy=False` only for an array that nothing else refers to.
     """
-    if id(array) in _derived:
+    if id(array) in _frozen:
         return array
     array = np.array(array, order="C", copy=copy or None)
     array.flags.writeable = False
-    _derived[id(array)] = {}
-    weakref.finalize(array, _derived.pop, id(array), None).atexit = False
+    mark = _Frozen(array, _forget)
+    mark.key, mark.results = id(array), {}
+    _frozen[mark.key] = mark
     return array
 
 
@@ -30,10 +44,9 @@ def packed(pack: Callable[..., T], array: np.ndarray, *args: Hashable) -> T:
 
     `pack` must be a module-level function. Its result is shared between runs: never write to it.
     """
-    results = _derived.get(id(array))
-    if results is None:
+    if (mark := _frozen.get(id(array))) is None:
         return pack(array, *args)
-    key = (pack, args)
+    key, results = (pack, args), mark.results
     if key not in results:
         result = pack(array, *args)
         parts = result if isinstance(result, tuple | list) else (result,)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from opreg.attrs.base import Attrs
 from opreg.attrs.containers import OptionalKind, TupleKind
 from opreg.attrs.kinds import DimKind
 from opreg.attrs.tensors import TensorKind
@@ -109,6 +110,7 @@ class _Reader:
         self.packages = packages
         self.values: dict[str, Value] = {}
         self.ops: dict[str, AnyOp] = {}
+        self.attrs: dict[tuple[str, str], Attrs] = {}
         self.dims: dict[str, DimLike] = {}
 
     def define(self, name: Any, value: Value) -> Value:
@@ -140,17 +142,28 @@ class _Reader:
                 ) from None
         return self.ops[name]
 
+    def attributes(self, op: AnyOp, entry: dict[str, Any]) -> dict[str, Any] | Attrs:
+        """Return a node's keywords, or attrs that like nodes share."""
+        key = op.name, repr(entry["attrs"])
+        if not entry["late"] and not self.dims and key in self.attrs:
+            return self.attrs[key]
+        given = op.attrs.decode_fields(entry["attrs"])
+        if self.dims:
+            given = {
+                name: map_dims(lambda dim: substitute_dim(dim, self.dims), _tuples(v)) for name, v in given.items()
+            }
+        if entry["late"] or self.dims:
+            return given | {field: self.value(name) for field, name in entry["late"].items()}
+        return self.attrs.setdefault(key, op.make_attrs(given))
+
     def node(self, data: Any) -> None:
         entry = _entry(data, "a node", op=str, inputs=list, attrs=dict, outputs=list, late={}, dims={})
         op, names = self.op(entry["op"]), entry["outputs"]
         label = checked_name(names[0] if names else None)
         try:
-            given = op.attrs.decode_fields(entry["attrs"])
+            given = self.attributes(op, entry)
         except OpregError as error:
             raise error.at(f'{op.name} (node "{label}")') from None
-        if self.dims:
-            given = {key: map_dims(lambda dim: substitute_dim(dim, self.dims), _tuples(v)) for key, v in given.items()}
-        given |= {field: self.value(name) for field, name in entry["late"].items()}
         inputs = map_tensors(self.value, map(_tuples, entry["inputs"]))
         outputs = as_tuple(add_node(op, inputs, given, label))
         if len(outputs) != len(names):

@@ -8,7 +8,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from opreg.attrs.structural import key_of
 from opreg.errors import ArgumentError, FrozenError, GraphError, NotFoundError, brief, suggest
 from opreg.graph import archive, document, ordering, printing, structure
 from opreg.graph.runtime import Program
@@ -127,7 +126,7 @@ class Graph:
 
     @cached_property
     def _key(self) -> Hashable:
-        return structure.digest(key_of(self.structure()))
+        return structure.digest(self.structure())
 
     def structural_key(self) -> Hashable:
         return self._key

@@ -30,10 +30,10 @@ _NONE: Mapping[str, Any] = MappingProxyType({})
 _MOST_SIZE, _MOST_DEPTH = 600, 24
 
 
-def add_node(op: AnyOp, tensors: Sequence[Any], given: Mapping[str, Any], label: str | None = None) -> Any:
+def add_node(op: AnyOp, tensors: Sequence[Any], given: Mapping[str, Any] | Attrs, label: str | None = None) -> Any:
     """Add a node for an op call, and return its output or outputs."""
     try:
-        attrs, late = _attrs_and_edges(op, given)
+        attrs, late = (given, _NONE) if isinstance(given, Attrs) else _attrs_and_edges(op, given)
         if [*map(type, tensors)] == [Value] * len(op.inputs) and not op.takes_lists:
             return _make(op, attrs, tuple(tensors), late, label).result
         arguments = arrange(op.inputs, tensors, lambda tensor: tensor if type(tensor) in SCALARS else _as_value(tensor))

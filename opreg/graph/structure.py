@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
+from opreg.attrs.structural import key_of
 from opreg.graph.ordering import depth_first
 from opreg.graph.values import Value
 from opreg.ops.late import dim_names, map_dims
@@ -48,6 +49,9 @@ def canonical(graph: "Graph") -> dict[str, Any]:
     }
 
 
-def digest(key: Hashable) -> Hashable:
-    """Shrink a graph's key, which is as large as the graph, to one that is cheap to keep."""
-    return "graph", hashlib.sha256(ascii(key).encode()).hexdigest()
+def digest(described: dict[str, Any]) -> Hashable:
+    """Return a key for a graph's structure that is cheap to keep. It reads a node at a time, to hold little memory."""
+    running = hashlib.sha256(ascii(key_of(described | {"nodes": None})).encode())
+    for node in described["nodes"]:
+        running.update(ascii(key_of(node)).encode())
+    return "graph", running.hexdigest()
