@@ -126,7 +126,11 @@ def test_a_closed_pipe_is_quiet():
 
 SLOW_RUN = """
 import sys, time, opreg, opreg.cli
-wait = opreg.register_op("test.wait", infer=lambda attrs, a: a)(lambda attrs, a: time.sleep(60) or a)
+@opreg.register_op("test.wait", infer=lambda attrs, a: a)
+def wait(attrs, a):
+    for _ in range(1200):
+        time.sleep(0.05)
+    return a
 x = opreg.input("x", (2,))
 opreg.Graph([x], {"y": wait(x)}).save("slow.opreg")
 sys.exit(opreg.cli.main(["run", "slow.opreg", "--random", "-o", "slow.npz"]))
