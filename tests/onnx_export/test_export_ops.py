@@ -27,11 +27,15 @@ BEYOND_ONNXRUNTIME = re.compile(
     "|size_ % 2|in 4-D cases|must be 4D|Only 4-D or 5-D|IsScalarOr1ElementVector|RoiAlign node.*overflow"
     "|RotaryEmbedding node|inconsistent total_sequence_length|STFT node|(alpha|beta|scale)_ > 0"
     "|must be less than max.stride|block_size must be 0 for per-tensor|TensorScatter: write_indices"
+    "|IsBQuantParamSupported|QuantizeLinear only supports precision"
 )
 # Calls that cannot be compared: ONNX leaves the result open, or onnxruntime or the checker gets it wrong.
 AT_FAULT = {
     "nn.lrn": lambda attrs, x: attrs.bias <= 0,
-    "onnx.conv_transpose": lambda attrs, x: attrs.output_shape is not None,
+    # The checker adds output_padding to a size that SAME padding already fixes.
+    "onnx.conv_transpose": lambda attrs, x: attrs.output_shape is not None or (attrs.same and attrs.output_padding),
+    # A lone aligned cell is at -1 in ONNX's reference, and at 1 in onnxruntime.
+    "onnx.affine_grid": lambda attrs, x: attrs.align_corners and 1 in attrs.size[2:],
     "onnx.cast": lambda attrs, x: attrs.to.isbuiltin != 1 or (attrs.to.kind == "u" and (x < 0).any()),
     "astype": lambda attrs, x: attrs.dtype.kind == "u" and x.dtype.kind == "f" and (x < 0).any(),
     "onnx.resize": lambda attrs, x: attrs.mode != "nearest" and x.dtype.kind != "f",

@@ -16,7 +16,7 @@ not_equal"""
 _SUMMING = """atan2 collapse_sum_like collapse_sum_to cumprod cumsum einsum mean prod std sum variance nn.attention
 nn.attention_bias nn.adaptive_avg_pool1d nn.adaptive_avg_pool2d nn.adaptive_avg_pool3d nn.avg_pool1d nn.avg_pool2d
 nn.avg_pool3d nn.batch_norm nn.cross_entropy_with_logits nn.group_norm nn.instance_norm nn.layer_norm nn.log_softmax
-nn.nll_loss nn.rms_norm nn.softmax vision.roi_align vision.roi_pool"""
+nn.nll_loss nn.rms_norm nn.softmax vision.roi_align vision.roi_pool acos acosh asin asinh atan atanh cosh sinh tan"""
 _SORTING = "argsort", "median", "sort", "topk"
 _PRODUCTS = "matmul", *(f"nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose"))
 

@@ -71,6 +71,7 @@ def whole_size(node: Node, attrs: Any, x: Value) -> Any:
 def pool_gradient(node: Node, attrs: Any, gradient: Value, x: Value) -> None:
     refuse_if(attrs.dilation != (1, 1), "TVM's kernel takes no dilation")
     if node.op.name == "grad.avg_pool2d_backward":
+        refuse_if(x.dtype.kind in "iu", "TVM's kernel widens integers")
         refuse_if(attrs.ceil_mode and attrs.count_include_pad, "TVM miscounts with ceil_mode and count_include_pad")
     else:
         refuse_if((attrs.pool_size, attrs.strides) == ((2, 2), (1, 1)), "TVM writes nothing for 2x2 with stride 1")
@@ -184,6 +185,8 @@ def float_boxes(node: Node, attrs: Any, x: Value, rois: Value) -> Any:
     """TVM needs floats, and for roi_pool the channels first."""
     layout = rules.Layout(attrs.layout, "NCHW")
     data, boxes = (cast(v, "float64") if v.dtype.kind in "iu" else v for v in (x, rois))
+    # TVM's result takes the boxes' dtype where that is the wider.
+    data = cast(data, "float64") if boxes.dtype == np.float64 else data
     if (data, boxes) == (x, rois) and (attrs.layout == "NCHW" or node.op is ops.vision.roi_align):
         return None
     return cast(packed(again(node, unpacked(data, layout), boxes, layout="NCHW"), layout), x.dtype)
