@@ -6,13 +6,12 @@ import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import opreg
+from support.paths import ROOT
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -50,7 +49,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_demo():
-    printed = subprocess.check_output([sys.executable, ROOT / "scripts" / "roi_head.py"], text=True)
+    printed = subprocess.check_output([sys.executable, ROOT / "docs" / "examples" / "roi_head.py"], text=True)
     assert "pooled: float32[k, 256, 7, 7] = vision.roi_align(data, rois" in printed
 
 

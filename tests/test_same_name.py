@@ -1,9 +1,10 @@
 """Keeps the results in "Same name, different numbers" true. Run as a script, it rewrites them."""
 
 import re
-from pathlib import Path
 
-PAGE = Path(__file__).parents[1] / "docs" / "same-name-different-numbers.md"
+from support.paths import ROOT
+
+PAGE = ROOT / "docs" / "same-name-different-numbers.md"
 ROW = re.compile(r"^\| ([^|]+) \| `[^`]*` \|", re.MULTILINE)
 
 

@@ -2,15 +2,15 @@
 
 import json
 import multiprocessing
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 import opreg
 import opreg_tvm
+from support.paths import DATA
 
-CATALOGUE = json.loads((Path(__file__).parents[1] / "data" / "tvm" / "relax-ops.json").read_text())
+CATALOGUE = json.loads((DATA / "tvm" / "relax-ops.json").read_text())
 RELAX_OPS = [entry["name"].removeprefix("relax.") for entry in CATALOGUE if entry["kind"] == "tensor"]
 
 

@@ -2,13 +2,11 @@
 
 import json
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
 import opreg
-
-DATA = Path(__file__).parents[1] / "data"
+from support.paths import DATA
 
 
 @cache

@@ -1,14 +1,13 @@
 """The small models in tests/data/onnx, each of which stands for a kind of fault."""
 
-from pathlib import Path
-
 import onnx
 import pytest
 
 import opreg
 from support.onnx_models import assert_same, check_types
+from support.paths import DATA
 
-FOLDERS = sorted(path.parent for path in (Path(__file__).parents[1] / "data" / "onnx").glob("*/model.onnx"))
+FOLDERS = sorted(path.parent for path in (DATA / "onnx").glob("*/model.onnx"))
 
 
 def tensors(folder, kind):

@@ -11,6 +11,7 @@ import pytest
 import opreg
 from opreg.cli.words import read_call
 from support.commands import command, printed, refusal
+from support.paths import ROOT
 
 ROI = ["infer", "vision.roi_align", "float32[n,8,h,w]", "float32[k,5]", "spatial_scale=.25"]
 
@@ -189,7 +190,7 @@ def test_docs_check_finds_changed_and_leftover_pages():
 
 def test_the_projects_reference_is_fresh():
     check = [sys.executable, "-m", "opreg", "docs", "--check"]
-    done = subprocess.run(check, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    done = subprocess.run(check, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

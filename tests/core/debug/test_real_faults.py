@@ -1,19 +1,18 @@
 """Faults planted in real ONNX models, whose tensors then come from onnxruntime."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
 
 import opreg
-from onnx_import.test_real_models import FEEDS
+from onnx_bridge.test_real_models import FEEDS
 from support.commands import printed
 from support.models import CLASSIFIERS, model_path
 from support.onnx_models import run_onnxruntime
+from support.paths import DATA
 
-RCNN = Path(__file__).parents[1] / "data" / "onnx" / "faster-rcnn-tiny"
+RCNN = DATA / "onnx" / "faster-rcnn-tiny"
 
 
 def load(name):

@@ -7,6 +7,7 @@ import pytest
 
 import opreg
 from support.node_cases import load_cases, run_case
+from support.paths import ROOT
 
 GROUPS = tomllib.loads(Path(__file__).with_name("expected_failures.toml").read_text())["group"]
 EXPECTED = {name: group for group in GROUPS for name in group["cases"]}
@@ -51,4 +52,4 @@ def test_expected_failure(name):
 
 def test_the_manual_gives_the_score():
     total = len(load_cases())
-    assert f"{total - len(EXPECTED):,} of {total:,}" in (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
+    assert f"{total - len(EXPECTED):,} of {total:,}" in (ROOT / "docs" / "onnx.md").read_text()

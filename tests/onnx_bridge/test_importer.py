@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -13,6 +12,7 @@ import opreg
 import opreg_onnx
 from opreg_onnx import coverage, from_onnx, register_adapter
 from support.onnx_models import assert_same, check_model, make_model, one_node
+from support.paths import ROOT
 
 X = np.arange(6, dtype="float32").reshape(2, 3)
 
@@ -209,5 +209,5 @@ def test_backend():
 
 def test_the_table_of_operators_is_fresh_and_complete():
     page = coverage.page()
-    assert page == (Path(__file__).parents[2] / "docs" / "onnx-operators.md").read_text()
+    assert page == (ROOT / "docs" / "onnx-operators.md").read_text()
     assert "not supported" not in page

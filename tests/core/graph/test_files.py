@@ -8,7 +8,7 @@ import pytest
 
 import opreg
 import opreg_ops as ops
-from support.vectors import DATA
+from support.paths import DATA
 
 
 @pytest.fixture

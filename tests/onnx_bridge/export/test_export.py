@@ -1,7 +1,6 @@
 """Export of whole graphs, and of the ops whose conventions differ from ONNX's."""
 
 import itertools
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -13,8 +12,9 @@ import opreg_onnx
 import opreg_ops as ops
 from support.models import model_path
 from support.onnx_models import assert_same, one_node, run_onnxruntime
+from support.paths import DATA
 
-CASES = sorted((Path(__file__).parents[1] / "data" / "onnx").glob("**/model.onnx"))
+CASES = sorted((DATA / "onnx").glob("**/model.onnx"))
 
 
 def floats(*shape):

@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.commands import printed, refusal
-
-ROOT = Path(__file__).parents[2]
+from support.paths import ROOT
 
 
 def call(*words, code=0, **options):

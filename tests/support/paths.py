@@ -1,0 +1,6 @@
+"""Where the tests find the repository's files."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+DATA = ROOT / "tests" / "data"
