@@ -1,6 +1,8 @@
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
+from support import draws
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 # Hypothesis also draws literals from whichever local modules are imported, so its draws would follow the tests' order.
@@ -8,7 +10,11 @@ providers._get_local_constants = providers.Constants
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="also run the tests that download models or need large peers")
+    parser.addoption("--all", action="store_true", help="make every draw, and run the tests that are marked full")
+
+
+def pytest_configure(config):
+    draws.thorough = config.getoption("--all")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -8,6 +8,7 @@ import pytest
 import opreg
 import opreg_ops
 from opreg.testing import check_op
+from support.draws import draws
 
 LIBRARY = [name for name in opreg.list_ops() if opreg.get_op(name).compute.__module__.startswith("opreg_ops.")]
 
@@ -18,7 +19,7 @@ def test_every_namespace_loads():
 
 @pytest.mark.parametrize("name", LIBRARY)
 def test_check_op(name):
-    check_op(name, strict=True, max_examples=40)
+    check_op(name, strict=True, max_examples=draws(6, 40))
 
 
 @pytest.mark.parametrize("name", LIBRARY)
