@@ -11,7 +11,7 @@ from opreg.attrs.base import Attrs
 from opreg.attrs.dict_attrs import DictAttrs
 from opreg.attrs.fields import FieldInfo, field
 from opreg.attrs.structural import structural_diff, structural_equal, structural_hash
-from opreg.errors import (
+from opreg.base.errors import (
     ArgumentError,
     ComputeError,
     DataIndexError,
@@ -31,18 +31,19 @@ from opreg.errors import (
     brief,
     suggest,
 )
-from opreg.files import about_file, atomic_write, check_file, parse_json
-from opreg.frozen import freeze, packed
+from opreg.base.files import about_file, atomic_write, check_file, parse_json
+from opreg.base.frozen import freeze, packed
+from opreg.base.limits import Limits, check_limit, get_limits, limits
+from opreg.frontend.loading import load
 from opreg.graph.graph import Graph
 from opreg.graph.values import Node, Value, constant
 from opreg.graph.values import graph_input as input
-from opreg.limit import Limits, check_limit, get_limits, limits
-from opreg.loading import load
-from opreg.ops.configured import Configured, Split
-from opreg.ops.late import UNKNOWN
-from opreg.ops.op import AnyOp, Example, Op
-from opreg.ops.plugins import Plugin, list_plugins
-from opreg.ops.registry import get_attrs, get_op, list_attrs, list_ops, list_targets, register_op, registry_scope
+from opreg.registry.catalog import get_attrs, get_op, list_attrs, list_ops, list_targets, register_op, registry_scope
+from opreg.registry.late import UNKNOWN
+from opreg.registry.op import AnyOp, Example, Op
+from opreg.registry.plugins import Plugin, list_plugins
+from opreg.runtime.configured import Configured, Split
+from opreg.runtime.threads import computing, parallel, windows
 from opreg.shapes.algebra import ceil_div, dim_broadcast, dim_max, dim_min, dim_or, evaluate_dim, substitute_dim
 from opreg.shapes.bounds import prove_eq, prove_le
 from opreg.shapes.dims import Dim, DimLike, unknown_dim
@@ -50,7 +51,6 @@ from opreg.shapes.dims import product as dim_product
 from opreg.shapes.dtypes import as_dtype, dtype_kind
 from opreg.shapes.parse import parse_dim
 from opreg.shapes.types import TensorType, parse_type
-from opreg.threads import computing, parallel, windows
 
 if TYPE_CHECKING:
     from opreg.debug.comparing import compare

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from opreg.errors import DTypeError, InvalidValueError, ShapeError, UndecidedError
-from opreg.ops.inference import join_types
-from opreg.ops.late import known
+from opreg.base.errors import DTypeError, InvalidValueError, ShapeError, UndecidedError
+from opreg.registry.inference import join_types
+from opreg.registry.late import known
 from opreg.shapes.algebra import ceil_div, dim_broadcast, dim_max, dim_min
 from opreg.shapes.bounds import prove_eq, prove_le
 from opreg.shapes.dims import Dim, DimLike, is_unknown, unknown_dim

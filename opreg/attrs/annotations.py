@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from opreg.attrs import containers, kinds
 from opreg.attrs.structural import Subgraph
 from opreg.attrs.tensors import TensorKind
-from opreg.errors import ArgumentError
+from opreg.base.errors import ArgumentError
 from opreg.shapes.dims import Dim, DimLike
 from opreg.shapes.types import TensorType
 

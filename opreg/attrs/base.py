@@ -10,8 +10,8 @@ import attrs
 
 from opreg.attrs.fields import MISSING, Declaration, FieldInfo, field, format_value, is_subgraph
 from opreg.attrs.structural import key_of
-from opreg.errors import ArgumentError, FrozenError, OpregError, RegistrationError, brief, suggest
-from opreg.tables import Origin, Table, lock
+from opreg.base.errors import ArgumentError, FrozenError, OpregError, RegistrationError, brief, suggest
+from opreg.base.tables import Origin, Table, lock
 
 classes: "Table[str, type[Attrs]]" = Table()
 

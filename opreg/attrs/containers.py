@@ -7,8 +7,8 @@ import numpy as np
 
 from opreg.attrs.kinds import DTypeKind, Json, Kind
 from opreg.attrs.structural import Subgraph
-from opreg.errors import ArgumentError, InvalidValueError, OpregError, brief, suggest
-from opreg.limit import check_limit
+from opreg.base.errors import ArgumentError, InvalidValueError, OpregError, brief, suggest
+from opreg.base.limits import check_limit
 
 _SEQUENCES = (tuple, list, range)
 

@@ -10,8 +10,8 @@ from opreg.attrs import kinds
 from opreg.attrs.base import Attrs, classes
 from opreg.attrs.structural import Subgraph
 from opreg.attrs.tensors import TensorKind
-from opreg.errors import ArgumentError, NotFoundError, OpregError, brief, suggest
-from opreg.limit import check_limit
+from opreg.base.errors import ArgumentError, NotFoundError, OpregError, brief, suggest
+from opreg.base.limits import check_limit
 from opreg.shapes.dims import Dim
 
 # What JSON has no type for is written as {tag: value}.

@@ -4,7 +4,7 @@ import html
 from typing import TYPE_CHECKING
 
 from opreg.attrs.fields import format_value
-from opreg.text import printable
+from opreg.base.text import printable
 
 if TYPE_CHECKING:
     from opreg.attrs.base import Attrs

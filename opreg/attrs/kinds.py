@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from opreg.errors import ArgumentError, DTypeError, InvalidValueError, brief, suggest
+from opreg.base.errors import ArgumentError, DTypeError, InvalidValueError, brief, suggest
 from opreg.shapes import dtypes
 from opreg.shapes.dims import Dim, DimLike
 from opreg.shapes.layout import Layout, layout_pattern

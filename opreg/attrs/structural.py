@@ -10,7 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from opreg.errors import ArgumentError, brief
+from opreg.base.errors import ArgumentError, brief
 from opreg.shapes.dims import Dim
 
 

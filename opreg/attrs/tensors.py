@@ -10,8 +10,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from opreg.attrs.kinds import Json, Kind
-from opreg.errors import FormatError, LimitError, brief
-from opreg.frozen import freeze
+from opreg.base.errors import FormatError, LimitError, brief
+from opreg.base.frozen import freeze
 from opreg.shapes import dtypes
 from opreg.shapes.arrays import as_array
 from opreg.shapes.types import MAX_RANK

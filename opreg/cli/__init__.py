@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Sequence
 
+from opreg.base.errors import OpregError
 from opreg.cli.terminal import warn
-from opreg.errors import OpregError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

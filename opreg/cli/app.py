@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
+from opreg.base.limits import limits
 from opreg.cli import models, queries
 from opreg.cli.terminal import say
 from opreg.cli.words import assignments, whole_number
-from opreg.limit import limits
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 

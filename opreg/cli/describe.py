@@ -3,10 +3,10 @@
 from typing import Any
 
 from opreg.attrs.base import Attrs
-from opreg.errors import NotFoundError, brief, suggest
-from opreg.ops.op import AnyOp
-from opreg.ops.registry import get_attrs, get_op, list_attrs, list_ops
-from opreg.text import table
+from opreg.base.errors import NotFoundError, brief, suggest
+from opreg.base.text import table
+from opreg.registry.catalog import get_attrs, get_op, list_attrs, list_ops
+from opreg.registry.op import AnyOp
 
 
 def find(name: str) -> tuple[type[Attrs] | None, list[AnyOp]]:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from opreg.base.errors import ArgumentError, NotFoundError, brief, suggest
+from opreg.base.files import about_file
+from opreg.base.limits import check_limit
 from opreg.cli.words import assignments, whole_number
 from opreg.debug.arrays import open_npz, read_array, typed
-from opreg.errors import ArgumentError, NotFoundError, brief, suggest
-from opreg.files import about_file
-from opreg.graph.feeds import bind_dims
 from opreg.graph.graph import Graph
-from opreg.limit import check_limit
-from opreg.ops.late import dim_names
+from opreg.registry.late import dim_names
+from opreg.runtime.feeds import bind_dims
 from opreg.shapes.algebra import substitute_dim
 from opreg.shapes.dtypes import dtype_kind
 from opreg.shapes.types import TensorType

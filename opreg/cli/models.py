@@ -8,6 +8,9 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from opreg.base.errors import ArgumentError
+from opreg.base.files import atomic_write
+from opreg.base.text import table
 from opreg.cli.inputs import make_feeds
 from opreg.cli.queries import Json
 from opreg.cli.terminal import progress, say, say_json, warn
@@ -16,14 +19,11 @@ from opreg.debug.arrays import writing_npz
 from opreg.debug.comparing import BUDGET, compare
 from opreg.debug.dumping import dump
 from opreg.debug.measures import widened
-from opreg.errors import ArgumentError
-from opreg.files import atomic_write
+from opreg.frontend.loading import load
 from opreg.graph import drawing
 from opreg.graph.graph import Graph
-from opreg.loading import load
 from opreg.shapes.parse import parse_shape
 from opreg.shapes.types import TensorType
-from opreg.text import table
 
 
 def _option(text: str, metavar: str | None = None, *names: str) -> Any:

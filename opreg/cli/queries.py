@@ -5,15 +5,15 @@ from typing import Annotated
 
 import typer
 
+from opreg.base.errors import NotFoundError, OpregError, brief, suggest
+from opreg.base.text import counted, table
 from opreg.cli import describe, reference, scaffold
 from opreg.cli.terminal import say, say_json
 from opreg.cli.words import read_call
-from opreg.errors import NotFoundError, OpregError, brief, suggest
-from opreg.ops.inference import as_tuple
-from opreg.ops.op import AnyOp
-from opreg.ops.plugins import list_plugins, load_namespace
-from opreg.ops.registry import get_op, list_ops, package_of
-from opreg.text import counted, table
+from opreg.registry.catalog import get_op, list_ops, package_of
+from opreg.registry.inference import as_tuple
+from opreg.registry.op import AnyOp
+from opreg.registry.plugins import list_plugins, load_namespace
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

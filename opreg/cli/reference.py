@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from opreg.attrs.fields import format_value
+from opreg.base.errors import FileError
+from opreg.base.files import about_file, atomic_write
+from opreg.base.text import printable
 from opreg.cli.describe import signature, summary
-from opreg.errors import FileError
-from opreg.files import about_file, atomic_write
-from opreg.ops.op import AnyOp, namespace_of
-from opreg.text import printable
+from opreg.registry.op import AnyOp, namespace_of
 
 _MARK = "<!-- Written by `opreg docs`. To change it, change the ops. -->"
 _INDEX = "README.md"

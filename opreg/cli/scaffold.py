@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 from string import Template
 
-from opreg.errors import FileError, InvalidValueError, brief
-from opreg.files import about_file
-from opreg.ops.plugins import discover
+from opreg.base.errors import FileError, InvalidValueError, brief
+from opreg.base.files import about_file
+from opreg.registry.plugins import discover
 
 _FILES = {
     "pyproject.toml": "pyproject.toml.txt",

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TextIO
 
-from opreg.text import printable
+from opreg.base.text import printable
 
 _SLOW_SECONDS = 0.7
 

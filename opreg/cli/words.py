@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import Any
 
 from opreg.attrs.fields import FieldInfo
-from opreg.errors import ArgumentError, FormatError, OpregError, brief
-from opreg.files import parse_json
-from opreg.limit import check_limit
-from opreg.ops.op import AnyOp
+from opreg.base.errors import ArgumentError, FormatError, OpregError, brief
+from opreg.base.files import parse_json
+from opreg.base.limits import check_limit
+from opreg.registry.op import AnyOp
 from opreg.shapes.types import TensorType, parse_type
 
 _CONSTANTS = {"true": True, "false": False, "none": None, "null": None}

@@ -11,11 +11,11 @@ from opreg.attrs.containers import OptionalKind
 from opreg.attrs.fields import FieldInfo, format_value
 from opreg.attrs.kinds import BoolKind, DTypeKind, IntKind, LayoutKind
 from opreg.attrs.structural import key_of
+from opreg.base.errors import OpregError
 from opreg.debug.segments import Call
-from opreg.errors import OpregError
-from opreg.ops.op import AnyOp
-from opreg.ops.registry import get_op
-from opreg.ops.signature import arrange, flatten
+from opreg.registry.catalog import get_op
+from opreg.registry.op import AnyOp
+from opreg.registry.signature import arrange, flatten
 from opreg.shapes.arrays import as_array
 
 

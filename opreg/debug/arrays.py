@@ -12,10 +12,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from opreg.errors import FormatError, InvalidValueError, OpregError, PluginError, brief
-from opreg.files import about_file, atomic_write, check_file
-from opreg.limit import check_limit
-from opreg.ops.plugins import entry_points
+from opreg.base.errors import FormatError, InvalidValueError, OpregError, PluginError, brief
+from opreg.base.files import about_file, atomic_write, check_file
+from opreg.base.limits import check_limit
+from opreg.registry.plugins import entry_points
 from opreg.shapes.dtypes import as_dtype, dtype_kind
 
 _CHUNK = 2**18

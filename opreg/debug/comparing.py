@@ -10,17 +10,17 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
+from opreg.base.errors import ArgumentError, InvalidValueError, brief
 from opreg.debug.arrays import load_entry_point
 from opreg.debug.encodings import Reader
 from opreg.debug.following import Follower
 from opreg.debug.measures import Tolerance
 from opreg.debug.results import Comparison
 from opreg.debug.sources import Dump, Table, open_dump
-from opreg.errors import ArgumentError, InvalidValueError, brief
-from opreg.graph.feeds import take_feeds
+from opreg.frontend.loading import load
 from opreg.graph.graph import Graph
-from opreg.loading import load
-from opreg.threads import computing
+from opreg.runtime.feeds import take_feeds
+from opreg.runtime.threads import computing
 
 BUDGET = 2000
 

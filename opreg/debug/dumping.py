@@ -12,10 +12,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from opreg.base.errors import FileError, InvalidValueError, NotFoundError, brief, suggest
+from opreg.base.files import about_file
 from opreg.debug.arrays import write_npy, write_raw, writing_npz
 from opreg.debug.sources import MANIFEST, read_manifest
-from opreg.errors import FileError, InvalidValueError, NotFoundError, brief, suggest
-from opreg.files import about_file
 from opreg.graph.graph import Graph
 
 _DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)

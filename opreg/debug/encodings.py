@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from opreg.attrs.kinds import scalar
+from opreg.base.errors import DTypeError, FormatError, InvalidValueError, NotFoundError, OpregError, brief, suggest
+from opreg.base.files import about_file
 from opreg.debug.sources import Dump, Stored, Table, read_table
-from opreg.errors import DTypeError, FormatError, InvalidValueError, NotFoundError, OpregError, brief, suggest
-from opreg.files import about_file
 from opreg.graph.graph import Graph
 from opreg.shapes.dtypes import as_dtype, dtype_kind
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from opreg.base.errors import OpregError
 from opreg.debug import alternatives
 from opreg.debug.encodings import Dumped, epsilon
 from opreg.debug.measures import Difference, Tolerance, widened
 from opreg.debug.segments import Segment
-from opreg.errors import OpregError
 from opreg.graph.graph import Graph
 from opreg.graph.values import Node, Value
 from opreg.shapes.dtypes import dtype_kind

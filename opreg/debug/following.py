@@ -10,18 +10,18 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from opreg.base.errors import OpregError, ShapeError
+from opreg.base.text import counted
 from opreg.debug.encodings import Decoded, Dumped, Reader, epsilon
 from opreg.debug.explaining import Inquiry
 from opreg.debug.measures import Errors, Tolerance, confinement, measure
 from opreg.debug.results import TensorResult
 from opreg.debug.segments import Call, Held, Segment, fresh_sizes
-from opreg.errors import OpregError, ShapeError
-from opreg.graph.feeds import bind_dims
 from opreg.graph.graph import Graph
-from opreg.graph.runtime import has_state
 from opreg.graph.values import Node, Value
-from opreg.ops.late import dim_names
-from opreg.text import counted
+from opreg.registry.late import dim_names
+from opreg.runtime.feeds import bind_dims
+from opreg.runtime.program import has_state
 
 MOST_EXPLAINED = 10
 _NHWC_HINT = "if the whole dump has channels last, pass --layout NHWC"

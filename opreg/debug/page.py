@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from opreg.base.text import printable
 from opreg.debug.measures import Errors
 from opreg.debug.results import Comparison
-from opreg.text import printable
 
 # The chart's plot area in pixels, and the powers of ten that it spans.
 _WIDTH, _HEIGHT, _LOW, _HIGH = 880, 200, -4, 6

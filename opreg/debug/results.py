@@ -5,13 +5,13 @@ import os
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from opreg.base.errors import FileError, InvalidValueError
+from opreg.base.files import about_file, atomic_write
+from opreg.base.text import counted, printable, table
 from opreg.debug.arrays import writing_npz
 from opreg.debug.explaining import Explanation, Inquiry
 from opreg.debug.measures import Errors
-from opreg.errors import FileError, InvalidValueError
-from opreg.files import about_file, atomic_write
 from opreg.graph.graph import Graph
-from opreg.text import counted, printable, table
 
 Status = Literal["match", "drift", "inherited", "unchecked", "fault"]
 _MOST_ROWS = 12

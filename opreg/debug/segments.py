@@ -8,10 +8,10 @@ import numpy as np
 
 from opreg.graph.graph import Graph
 from opreg.graph.values import Node, Value, constant, graph_input
-from opreg.ops.inference import as_tuple
-from opreg.ops.late import map_dims
-from opreg.ops.op import AnyOp
-from opreg.ops.signature import Arguments, map_tensors
+from opreg.registry.inference import as_tuple
+from opreg.registry.late import map_dims
+from opreg.registry.op import AnyOp
+from opreg.registry.signature import Arguments, map_tensors
 from opreg.shapes.algebra import substitute_dim
 
 

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from opreg.base.errors import ArgumentError, FormatError, NotFoundError, OpregError, brief, suggest
+from opreg.base.files import about_file, check_file, parse_json
+from opreg.base.text import counted
 from opreg.debug.arrays import open_npz, read_array, read_raw, typed
-from opreg.errors import ArgumentError, FormatError, NotFoundError, OpregError, brief, suggest
-from opreg.files import about_file, check_file, parse_json
 from opreg.graph.graph import Graph
-from opreg.ops.plugins import entry_points
+from opreg.registry.plugins import entry_points
 from opreg.shapes.arrays import as_array
 from opreg.shapes.dtypes import as_dtype
-from opreg.text import counted
 
 MANIFEST = "manifest.json"
 _RAW = (".bin", ".raw")

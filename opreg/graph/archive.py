@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opreg.attrs.tensors import storing
-from opreg.errors import FormatError, OpregError, brief
-from opreg.files import atomic_write, parse_json
+from opreg.base.errors import FormatError, OpregError, brief
+from opreg.base.files import atomic_write, parse_json
+from opreg.base.limits import check_limit
 from opreg.graph import document
-from opreg.graph.values import Value
-from opreg.limit import check_limit
 
 if TYPE_CHECKING:
     from zipfile import ZipFile
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
     from opreg.graph.graph import Graph
 
 FORMAT_VERSION = 1
-Parts = tuple[list[Value], dict[str, Value]]
 
 
 class _Memory:
@@ -64,7 +62,7 @@ def to_memory(graph: "Graph") -> tuple[dict[str, Any], list[np.ndarray]]:
         return document.encode(graph), store.tensors
 
 
-def from_memory(data: dict[str, Any], tensors: list[np.ndarray]) -> Parts:
+def from_memory(data: dict[str, Any], tensors: list[np.ndarray]) -> document.Parts:
     with storing(_Memory(tensors)):
         return document.decode(data)
 
@@ -92,7 +90,7 @@ def _readable(data: dict[str, Any]) -> str:
     return "{\n" + ",\n".join(f'  "{key}": {part(value)}' for key, value in data.items()) + "\n}\n"
 
 
-def read(path: Path) -> Parts:
+def read(path: Path) -> document.Parts:
     import zipfile
 
     try:

@@ -9,20 +9,22 @@ from opreg.attrs.base import Attrs
 from opreg.attrs.containers import OptionalKind, TupleKind
 from opreg.attrs.kinds import DimKind
 from opreg.attrs.tensors import TensorKind
-from opreg.errors import FormatError, NotFoundError, OpregError, brief
+from opreg.base.errors import FormatError, NotFoundError, OpregError, brief
+from opreg.base.limits import check_limit
 from opreg.graph.nodes import add_node, fresh_dims
 from opreg.graph.values import Node, Value, checked_name, constant, graph_input
-from opreg.limit import check_limit
-from opreg.ops.inference import as_tuple
-from opreg.ops.late import map_dims
-from opreg.ops.op import AnyOp
-from opreg.ops.registry import get_op, package_of
-from opreg.ops.signature import map_tensors
+from opreg.registry.catalog import get_op, package_of
+from opreg.registry.inference import as_tuple
+from opreg.registry.late import map_dims
+from opreg.registry.op import AnyOp
+from opreg.registry.signature import map_tensors
 from opreg.shapes.algebra import substitute_dim
 from opreg.shapes.dims import DimLike
 
 if TYPE_CHECKING:
     from opreg.graph.graph import Graph
+
+Parts = tuple[list[Value], dict[str, Value], bool]
 
 _SHAPE = OptionalKind(TupleKind(DimKind({"ge": 0}), None, spread=False))
 _TENSOR = TensorKind()
@@ -42,7 +44,7 @@ def encode(graph: "Graph") -> dict[str, Any]:
         "constants": [{"name": key, "tensor": _TENSOR.encode(data)} for key, data in constants if data is not None],
         "nodes": [_encode_node(graph, node) for node in graph.nodes],
         "outputs": [{"name": key, "tensor": name(value)} for key, value in graph.outputs.items()],
-    }
+    } | ({"fixed_sizes": True} if graph.fixed_sizes else {})
 
 
 def _encode_node(graph: "Graph", node: Node) -> dict[str, Any]:
@@ -62,10 +64,12 @@ def _encode_node(graph: "Graph", node: Node) -> dict[str, Any]:
     return {key: value for key, value in entry.items() if value or key not in ("late", "dims")}
 
 
-def decode(data: Any) -> tuple[list[Value], dict[str, Value]]:
-    """Return the inputs and outputs of the graph that `data` describes."""
+def decode(data: Any) -> Parts:
+    """Return the arguments of the Graph that `data` describes."""
     with _nested():
-        parts = _entry(data, "a graph", inputs=list, constants=list, nodes=list, outputs=list, packages={})
+        parts = _entry(
+            data, "a graph", inputs=list, constants=list, nodes=list, outputs=list, packages={}, fixed_sizes=False
+        )
         reader = _Reader(parts["packages"])
         inputs = [reader.input(entry) for entry in parts["inputs"]]
         for entry in parts["constants"]:
@@ -77,7 +81,7 @@ def decode(data: Any) -> tuple[list[Value], dict[str, Value]]:
         outputs = {entry["name"]: reader.value(entry["tensor"]) for entry in entries}
         if len(outputs) < len(entries):
             raise FormatError("two outputs have the same name")
-        return inputs, outputs
+        return inputs, outputs, parts["fixed_sizes"]
 
 
 @contextmanager

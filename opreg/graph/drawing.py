@@ -4,10 +4,10 @@ import html
 from typing import TYPE_CHECKING, Any
 
 from opreg.attrs.fields import format_value, is_subgraph
-from opreg.errors import PluginError
+from opreg.base.errors import PluginError
+from opreg.base.text import printable
 from opreg.graph.printing import shown_attrs
 from opreg.graph.values import Node, Value
-from opreg.text import printable
 
 if TYPE_CHECKING:
     from opreg.graph.graph import Graph

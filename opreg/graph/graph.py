@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from opreg.errors import ArgumentError, FrozenError, GraphError, NotFoundError, brief, suggest
+from opreg.base.errors import ArgumentError, FrozenError, GraphError, NotFoundError, brief, suggest
 from opreg.graph import archive, document, ordering, printing, structure
-from opreg.graph.runtime import Program
 from opreg.graph.values import Node, Value, checked_name, constant
+from opreg.runtime.program import Program
 from opreg.shapes.types import TensorType
 
 
@@ -24,12 +24,15 @@ class Graph:
     """In the order in which they were made, which is the order in which they run."""
     tensors: Mapping[str, Value]
     """Every tensor by name, in the order of `trace`. An output that has another name too is there under both."""
+    fixed_sizes: bool
+    """Whether its nodes were worked out from the integer sizes of its inputs, which then cannot be changed."""
     _names: Mapping[Value, str]
 
     def __init__(
         self,
         inputs: Iterable[Value] | Mapping[str, Value] | Value,
         outputs: Mapping[str, Value] | Sequence[Value] | Value,
+        fixed_sizes: bool = False,
     ) -> None:
         declared = list(
             inputs.values() if isinstance(inputs, Mapping) else [inputs] if isinstance(inputs, Value) else inputs
@@ -51,6 +54,7 @@ class Graph:
             outputs=MappingProxyType(results),
             nodes=tuple(nodes),
             tensors=MappingProxyType({name: value for value, name in names.items()} | results),
+            fixed_sizes=bool(fixed_sizes),
             _names=names,
         )
 

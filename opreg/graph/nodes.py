@@ -10,19 +10,19 @@ import numpy as np
 
 from opreg.attrs.base import Attrs
 from opreg.attrs.fields import is_subgraph
-from opreg.errors import ArgumentError, OpregError
-from opreg.frozen import freeze
+from opreg.base.errors import ArgumentError, OpregError
+from opreg.base.frozen import freeze
 from opreg.graph.values import Node, Value, constant
-from opreg.ops import late as lates
-from opreg.ops.configured import Configured, array_type
-from opreg.ops.inference import as_tuple, infer_types
-from opreg.ops.op import AnyOp, Operand
-from opreg.ops.scalars import SCALARS, with_typed_scalars
-from opreg.ops.signature import Arguments, arrange, map_tensors
+from opreg.registry import late as lates
+from opreg.registry.inference import as_tuple, infer_types
+from opreg.registry.op import AnyOp, Operand
+from opreg.registry.scalars import SCALARS, with_typed_scalars
+from opreg.registry.signature import Arguments, arrange, map_tensors
+from opreg.runtime.configured import Configured, array_type
+from opreg.runtime.threads import computing
 from opreg.shapes.algebra import substitute_dim
 from opreg.shapes.dims import Dim, DimLike, is_unknown
 from opreg.shapes.types import MAX_CONTENTS, TensorType
-from opreg.threads import computing
 
 _type_of = operator.attrgetter("_type")
 _NONE: Mapping[str, Any] = MappingProxyType({})

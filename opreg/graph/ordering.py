@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 
-from opreg.errors import GraphError
+from opreg.base.errors import GraphError
 from opreg.graph.nodes import fresh_dims, remake
 from opreg.graph.values import Node, Value
 from opreg.shapes.dims import Dim, DimLike

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from opreg.attrs.structural import key_of
 from opreg.graph.ordering import depth_first
 from opreg.graph.values import Value
-from opreg.ops.late import dim_names, map_dims
-from opreg.ops.signature import map_tensors
+from opreg.registry.late import dim_names, map_dims
+from opreg.registry.signature import map_tensors
 from opreg.shapes.algebra import substitute_dim
 from opreg.shapes.dims import Dim
 

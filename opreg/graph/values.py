@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from opreg.attrs.base import Attrs
-from opreg.errors import ArgumentError, FrozenError, OpregError, UndecidedError, brief
-from opreg.frozen import freeze
-from opreg.ops.late import dim_names
-from opreg.ops.op import AnyOp, Operand
-from opreg.ops.registry import get_op
-from opreg.ops.signature import Arguments, flatten
+from opreg.base.errors import ArgumentError, FrozenError, OpregError, UndecidedError, brief
+from opreg.base.frozen import freeze
+from opreg.registry.catalog import get_op
+from opreg.registry.late import dim_names
+from opreg.registry.op import AnyOp, Operand
+from opreg.registry.signature import Arguments, flatten
 from opreg.shapes.arrays import as_array
 from opreg.shapes.dims import Dim, DimLike
 from opreg.shapes.dtypes import as_dtype

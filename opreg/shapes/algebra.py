@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from opreg.errors import DimDivisionError, ShapeError
+from opreg.base.errors import DimDivisionError, ShapeError
 from opreg.shapes.bounds import interval, prove_eq, prove_le
 from opreg.shapes.dims import Atom, Bound, Dim, DimLike, from_atom, from_terms, product, terms_of, total
 

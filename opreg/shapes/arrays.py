@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opreg.errors import ArgumentError, DTypeError, brief
+from opreg.base.errors import ArgumentError, DTypeError, brief
 from opreg.shapes.dtypes import as_dtype
 
 

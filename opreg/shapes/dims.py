@@ -12,8 +12,8 @@ from typing import Any, NoReturn, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from opreg.errors import ArgumentError, FrozenError, UndecidedError, brief
-from opreg.limit import check_limit
+from opreg.base.errors import ArgumentError, FrozenError, UndecidedError, brief
+from opreg.base.limits import check_limit
 
 PLAIN_NAME = re.compile(r"[A-Za-z_?][\w.?]*", re.ASCII)
 _INFIX = {"floordiv": "//", "mod": "%", "or": "or"}

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from opreg.errors import DTypeError, brief, suggest
+from opreg.base.errors import DTypeError, brief, suggest
 
 Kind = Literal["bool", "int", "uint", "float", "complex"]
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from opreg.errors import InvalidValueError, ShapeError, brief
+from opreg.base.errors import InvalidValueError, ShapeError, brief
 from opreg.shapes.bounds import prove_eq
 from opreg.shapes.dims import DimLike
 from opreg.shapes.types import format_shape

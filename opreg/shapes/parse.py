@@ -3,8 +3,8 @@
 import json
 import re
 
-from opreg.errors import FormatError, brief
-from opreg.limit import check_limit
+from opreg.base.errors import FormatError, brief
+from opreg.base.limits import check_limit
 from opreg.shapes import algebra
 from opreg.shapes.dims import PLAIN_NAME, Dim, DimLike, total
 

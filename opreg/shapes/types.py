@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from opreg.errors import ArgumentError, FormatError, FrozenError, ShapeError, brief
+from opreg.base.errors import ArgumentError, FormatError, FrozenError, ShapeError, brief
 from opreg.shapes.bounds import interval
 from opreg.shapes.dims import Dim, DimLike, is_unknown, product
 from opreg.shapes.dtypes import as_dtype, dtype_name

@@ -1,6 +1,6 @@
 """Checks that any op can be put through. It needs the extra `testing`."""
 
-from opreg.errors import PluginError
+from opreg.base.errors import PluginError
 
 try:
     from opreg.testing.check import check_op

@@ -10,13 +10,13 @@ import numpy as np
 from hypothesis import strategies as st
 
 from opreg.attrs.base import Attrs
-from opreg.errors import ComputeError, LimitError, OpregError
+from opreg.base.errors import ComputeError, LimitError, OpregError
+from opreg.base.limits import limits
 from opreg.graph.graph import Graph
-from opreg.limit import limits
-from opreg.ops.op import AnyOp, Example
-from opreg.ops.plugins import list_plugins
-from opreg.ops.registry import get_op
-from opreg.ops.signature import flatten, map_tensors
+from opreg.registry.catalog import get_op
+from opreg.registry.op import AnyOp, Example
+from opreg.registry.plugins import list_plugins
+from opreg.registry.signature import flatten, map_tensors
 from opreg.testing.inputs import calls, op_examples, with_data
 from opreg.testing.properties import Broken, Call
 from opreg.testing.schemas import DTYPES

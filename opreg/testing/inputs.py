@@ -13,10 +13,10 @@ from hypothesis import reject
 from hypothesis import strategies as st
 
 from opreg.attrs.base import Attrs
-from opreg.errors import OpregError, RuleError
-from opreg.ops.inference import apply_rule, as_tuple
-from opreg.ops.op import AnyOp, Example
-from opreg.ops.signature import Arguments, arrange, flatten, map_tensors
+from opreg.base.errors import OpregError, RuleError
+from opreg.registry.inference import apply_rule, as_tuple
+from opreg.registry.op import AnyOp, Example
+from opreg.registry.signature import Arguments, arrange, flatten, map_tensors
 from opreg.shapes.arrays import as_array
 from opreg.shapes.dims import Dim, DimLike
 from opreg.shapes.dtypes import dtype_kind

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from opreg.attrs.structural import structural_diff, structural_equal
-from opreg.errors import OpregError, UndecidedError, UnsupportedError
+from opreg.base.errors import OpregError, UndecidedError, UnsupportedError
+from opreg.frontend.loading import load
 from opreg.graph.graph import Graph
 from opreg.graph.values import graph_input
-from opreg.loading import load
-from opreg.ops.inference import as_tuple
-from opreg.ops.op import AnyOp, Example
-from opreg.ops.signature import Arguments, flatten, map_tensors
+from opreg.registry.inference import as_tuple
+from opreg.registry.op import AnyOp, Example
+from opreg.registry.signature import Arguments, flatten, map_tensors
 from opreg.shapes.algebra import evaluate_dim
 from opreg.shapes.dims import Dim
 from opreg.shapes.dtypes import dtype_kind

@@ -11,7 +11,7 @@ from opreg.attrs import containers, kinds
 from opreg.attrs.base import Attrs
 from opreg.attrs.fields import FieldInfo
 from opreg.attrs.tensors import TensorKind
-from opreg.errors import OpregError
+from opreg.base.errors import OpregError
 
 A = TypeVar("A", bound=Attrs)
 

@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, Phase, given, settings
 import opreg
 from benchmarks.timing import duration
 from opreg import Example, TensorType
-from opreg.ops.inference import as_tuple
-from opreg.ops.signature import flatten, map_tensors
+from opreg.registry.inference import as_tuple
+from opreg.registry.signature import flatten, map_tensors
 from opreg.testing import calls
 from opreg.testing.inputs import op_examples, with_data
 

@@ -19,9 +19,9 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis.errors import Unsatisfiable
 
 import opreg
-import opreg.ops.configured
-from opreg.errors import RuleError
-from opreg.ops.signature import flatten, map_tensors
+import opreg.runtime.configured
+from opreg.base.errors import RuleError
+from opreg.registry.signature import flatten, map_tensors
 from opreg.testing import calls
 from opreg.testing.inputs import op_examples, with_data
 
@@ -151,7 +151,7 @@ class _Casts:
 
     @contextmanager
     def computing(self, threads):
-        with opreg.threads.computing(1), np.errstate(invalid="log", call=self):
+        with opreg.runtime.threads.computing(1), np.errstate(invalid="log", call=self):
             yield
 
 
@@ -200,7 +200,7 @@ def _in_child(work):
 
 def _try_all(op, cases, log):
     casts = _Casts()
-    opreg.ops.configured.computing = casts.computing
+    opreg.runtime.configured.computing = casts.computing
     signal.signal(signal.SIGPROF, _too_slow)
     slow = 0
     with opreg.limits(memory=RESULT_BYTES, loop_count=10**4):

@@ -6,8 +6,8 @@ from functools import cache, cached_property, lru_cache
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from opreg import tables
-from opreg.errors import PluginError
+from opreg.base import tables
+from opreg.base.errors import PluginError
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint

@@ -7,15 +7,15 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from opreg.attrs.base import Attrs
-from opreg.errors import ComputeError, DTypeError, OpregError, RuleError, ShapeError, UndecidedError, brief
-from opreg.limit import check_limit
-from opreg.ops.late import UnknownLength, known, stand_ins
-from opreg.ops.signature import Arguments, flatten, map_tensors
+from opreg.base.errors import ComputeError, DTypeError, OpregError, RuleError, ShapeError, UndecidedError, brief
+from opreg.base.limits import check_limit
+from opreg.registry.late import UnknownLength, known, stand_ins
+from opreg.registry.signature import Arguments, flatten, map_tensors
 from opreg.shapes.dims import DimLike, is_unknown, unknown_dim
 from opreg.shapes.types import TensorType
 
 if TYPE_CHECKING:
-    from opreg.ops.op import AnyOp
+    from opreg.registry.op import AnyOp
 
 Inferred: TypeAlias = TensorType | tuple[TensorType, ...]
 

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from opreg.attrs.base import Attrs
-from opreg.errors import DTypeError, RuleError, brief
-from opreg.frozen import freeze
-from opreg.ops.signature import Arguments, flatten, map_tensors
+from opreg.base.errors import DTypeError, RuleError, brief
+from opreg.base.frozen import freeze
+from opreg.registry.signature import Arguments, flatten, map_tensors
 from opreg.shapes.dtypes import dtype_kind
 
 T = TypeVar("T")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeAlias, TypeVar
 
-from opreg.errors import ArgumentError, OpregError, suggest
+from opreg.base.errors import ArgumentError, OpregError, suggest
 
 T = TypeVar("T")
 Arguments: TypeAlias = tuple[T | tuple[T, ...] | None, ...]

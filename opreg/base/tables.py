@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from opreg.errors import RegistrationError
+from opreg.base.errors import RegistrationError
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")

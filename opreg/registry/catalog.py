@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ParamSpec
 
-from opreg import tables
 from opreg.attrs.base import Attrs, classes
-from opreg.errors import ArgumentError, NotFoundError, OpregError, RegistrationError, brief, suggest
-from opreg.ops import extras, plugins
-from opreg.ops.configured import Split
-from opreg.ops.op import AnyOp, Example, Op, namespace_of
-from opreg.ops.signature import check_takes, read_inputs
+from opreg.base import tables
+from opreg.base.errors import ArgumentError, NotFoundError, OpregError, RegistrationError, brief, suggest
+from opreg.registry import extras, plugins
+from opreg.registry.op import AnyOp, Example, Op, namespace_of
+from opreg.registry.signature import check_takes, read_inputs
+from opreg.runtime.configured import Split
 
 P = ParamSpec("P")
 

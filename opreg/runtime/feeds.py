@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from opreg.errors import ArgumentError, DTypeError, OpregError, ShapeError, brief, suggest
+from opreg.base.errors import ArgumentError, DTypeError, OpregError, ShapeError, brief, suggest
 from opreg.graph.values import Value
-from opreg.ops.scalars import holds
+from opreg.registry.scalars import holds
 from opreg.shapes.algebra import substitute_dim
 from opreg.shapes.arrays import as_array, read_only
 from opreg.shapes.dims import Dim, DimLike

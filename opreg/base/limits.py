@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
-from opreg.errors import ArgumentError, InvalidValueError, LimitError, MemoryLimitError, suggest
+from opreg.base.errors import ArgumentError, InvalidValueError, LimitError, MemoryLimitError, suggest
 
 
 def _machine_memory() -> int:

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opreg.attrs.base import Attrs
-from opreg.errors import ComputeError, InvalidValueError, MemoryLimitError, OpregError, ShapeError, brief
-from opreg.limit import check_limit
-from opreg.ops.inference import apply_rule, as_tuple
-from opreg.ops.signature import Arguments, arrange, flatten, map_tensors
+from opreg.base.errors import ComputeError, InvalidValueError, MemoryLimitError, OpregError, ShapeError, brief
+from opreg.base.limits import check_limit
+from opreg.registry.inference import apply_rule, as_tuple
+from opreg.registry.signature import Arguments, arrange, flatten, map_tensors
+from opreg.runtime.threads import computing, parallel, windows
 from opreg.shapes.arrays import as_array, read_only
 from opreg.shapes.bounds import prove_eq
 from opreg.shapes.types import TensorType
-from opreg.threads import computing, parallel, windows
 
 if TYPE_CHECKING:
-    from opreg.ops.op import AnyOp
+    from opreg.registry.op import AnyOp
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,14 +4,14 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from opreg.attrs.structural import key_of
-from opreg.errors import ArgumentError, NotFoundError, OpregError, ShapeError, brief, suggest
+from opreg.base.errors import ArgumentError, NotFoundError, OpregError, ShapeError, brief, suggest
 from opreg.graph.graph import Graph
 from opreg.graph.nodes import fresh_dims, remake
-from opreg.graph.runtime import has_state
 from opreg.graph.values import Node, Value, constant
-from opreg.ops.inference import as_tuple
-from opreg.ops.late import dim_names, map_dims
-from opreg.ops.signature import map_tensors
+from opreg.registry.inference import as_tuple
+from opreg.registry.late import dim_names, map_dims
+from opreg.registry.signature import map_tensors
+from opreg.runtime.program import has_state
 from opreg.shapes.algebra import substitute_dim
 from opreg.shapes.dims import Dim, DimLike
 from opreg.shapes.types import TensorType

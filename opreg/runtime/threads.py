@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opreg.errors import InvalidValueError
+from opreg.base.errors import InvalidValueError
 
 W = TypeVar("W")
 

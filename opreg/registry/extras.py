@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from opreg.errors import InvalidValueError, RegistrationError
-from opreg.tables import Origin, Table, lock
+from opreg.base.errors import InvalidValueError, RegistrationError
+from opreg.base.tables import Origin, Table, lock
 
 _Slot = tuple[str, str]
 # Every level is kept, so that taking back a failed plugin's value uncovers the one that it beat.

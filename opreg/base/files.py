@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from opreg.errors import FileError, FormatError, MemoryLimitError, MissingFileError, OpregError
-from opreg.limit import check_limit
+from opreg.base.errors import FileError, FormatError, MemoryLimitError, MissingFileError, OpregError
+from opreg.base.limits import check_limit
 
 _LFS_POINTER = b"version https://git-lfs"
 

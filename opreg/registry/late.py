@@ -11,7 +11,7 @@ from opreg.attrs.containers import OptionalKind, TupleKind, UnionKind
 from opreg.attrs.fields import FieldInfo
 from opreg.attrs.kinds import BoolKind, FloatKind, Kind
 from opreg.attrs.tensors import TensorKind
-from opreg.errors import OpregError, ShapeError, UndecidedError
+from opreg.base.errors import OpregError, ShapeError, UndecidedError
 from opreg.shapes.bounds import prove_eq
 from opreg.shapes.dims import Dim, DimLike, unknown_dim
 from opreg.shapes.dtypes import dtype_kind

@@ -10,12 +10,12 @@ import numpy as np
 
 from opreg.attrs.base import Attrs
 from opreg.attrs.fields import FieldInfo
-from opreg.errors import ArgumentError, OpregError, ShapeError
-from opreg.ops import extras, late
-from opreg.ops.configured import Configured, Split, array_type
-from opreg.ops.inference import infer_types
-from opreg.ops.scalars import SCALARS, with_typed_scalars
-from opreg.ops.signature import Arguments, Input, arrange, check_takes, flatten, map_tensors
+from opreg.base.errors import ArgumentError, OpregError, ShapeError
+from opreg.registry import extras, late
+from opreg.registry.inference import infer_types
+from opreg.registry.scalars import SCALARS, with_typed_scalars
+from opreg.registry.signature import Arguments, Input, arrange, check_takes, flatten, map_tensors
+from opreg.runtime.configured import Configured, Split, array_type
 from opreg.shapes.arrays import as_array
 from opreg.shapes.types import TensorType
 
@@ -214,7 +214,7 @@ class Op(Generic[P]):
         return f"<op {self.name}({', '.join(self.inputs)})>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from opreg.ops.registry import get_op
+        from opreg.registry.catalog import get_op
 
         return get_op, (self.name,)
 

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from opreg.errors import GraphError, NotFoundError, OpregError, suggest
-from opreg.frozen import freeze
-from opreg.graph.feeds import bind_dims, take_feeds
+from opreg.base.errors import GraphError, NotFoundError, OpregError, suggest
+from opreg.base.frozen import freeze
+from opreg.base.limits import get_limits
 from opreg.graph.values import Node, Value
-from opreg.limit import get_limits
-from opreg.ops import late
-from opreg.ops.configured import Configured, array_type, handed_over
-from opreg.ops.registry import list_targets
-from opreg.ops.signature import map_tensors
+from opreg.registry import late
+from opreg.registry.catalog import list_targets
+from opreg.registry.signature import map_tensors
+from opreg.runtime.configured import Configured, array_type, handed_over
+from opreg.runtime.feeds import bind_dims, take_feeds
+from opreg.runtime.threads import computing
 from opreg.shapes.algebra import substitute_dim
 from opreg.shapes.arrays import read_only
-from opreg.threads import computing
 
 if TYPE_CHECKING:
     from opreg.graph.graph import Graph

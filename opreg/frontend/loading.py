@@ -3,13 +3,13 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from opreg.errors import ArgumentError, FormatError, NotFoundError, PluginError, brief, suggest
-from opreg.files import about_file, check_file
+from opreg.base.errors import ArgumentError, FormatError, NotFoundError, PluginError, brief, suggest
+from opreg.base.files import about_file, check_file
 from opreg.graph import archive
 from opreg.graph.graph import Graph
 from opreg.graph.values import graph_input
-from opreg.ops.plugins import entry_points
 from opreg.passes import with_input_types
+from opreg.registry.plugins import entry_points
 from opreg.shapes.dims import DimLike
 
 Shapes = Mapping[str, Sequence[DimLike | str | None]]

@@ -1,0 +1,1 @@
+"""What every layer stands on: errors, limits, files, text, frozen arrays and tables."""

@@ -1,0 +1,1 @@
+"""Runs ops and graphs: configured calls and their windows, threads, programs and targets."""
