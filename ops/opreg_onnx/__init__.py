@@ -3,6 +3,7 @@
 import os
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -20,12 +21,17 @@ def _require_onnx() -> None:
         raise opreg.PluginError("ONNX models need the package onnx, which the extra brings: pip install 'opreg[onnx]'")
 
 
-def from_onnx(proto: "onnx.ModelProto", shapes: Shapes | None = None) -> opreg.Graph:
-    """Convert a model to a graph. `shapes` overrides the shapes of some inputs, as in `{"x": (1, 3, "h", "w")}`."""
+def from_onnx(
+    proto: "onnx.ModelProto", shapes: Shapes | None = None, *, path: str | os.PathLike[str] | None = None
+) -> opreg.Graph:
+    """Convert a model to a graph. `shapes` overrides the shapes of some inputs, as in `{"x": (1, 3, "h", "w")}`.
+
+    `path` is the file that the model came from, which is needed if its external data has not been loaded.
+    """
     _require_onnx()
     from opreg_onnx.model import convert_model
 
-    return convert_model(proto, shapes, folder=None)
+    return convert_model(proto, shapes, None if path is None else Path(path))
 
 
 def read(path: str | os.PathLike[str], shapes: Shapes | None = None) -> opreg.Graph:

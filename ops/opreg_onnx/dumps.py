@@ -1,5 +1,6 @@
 """What `opreg compare` needs of ONNX: tensors in `.pb` files, and every tensor of a live onnxruntime run."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -7,6 +8,11 @@ import numpy as np
 import onnx
 
 import opreg
+from opreg_onnx.external import external_tensors, locate
+from opreg_onnx.model import read_model
+from opreg_onnx.protos import dtype_of
+
+_SMALL_TENSOR = 4096
 
 
 def read_tensor(path: Path) -> tuple[str | None, np.ndarray]:
@@ -33,8 +39,12 @@ def run_onnxruntime(
         import onnxruntime
     except ImportError:
         raise opreg.PluginError("comparing with onnxruntime needs it installed: pip install onnxruntime") from None
+    options = onnxruntime.SessionOptions()
     if source is not None and source.suffix.lower() == ".onnx":
-        model = onnx.load(source)
+        with opreg.about_file(source):
+            model = read_model(source)
+            folder = _resolve_external_data(model, source)
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
     else:
         from opreg_onnx import to_onnx
 
@@ -50,7 +60,6 @@ def run_onnxruntime(
     for value in (*model.graph.input, *model.graph.output):
         if value.name in graph.inputs or value.name in graph.outputs:
             value.type.tensor_type.ClearField("shape")
-    options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = threads or 0, 4
     try:
@@ -58,3 +67,23 @@ def run_onnxruntime(
         return dict(zip(names, session.run(names, dict(feeds))))
     except Exception as error:  # onnxruntime's errors share no base class.
         raise opreg.UnsupportedError(f"onnxruntime could not run the model: {error}") from None
+
+
+def _resolve_external_data(model: onnx.ModelProto, path: Path) -> str:
+    """Make a model's external tensors name their real files, and return the folder that those names start from.
+
+    Large tensors stay in their files, since a proto holds 2 GB at most. Small ones move into the model, because
+    onnxruntime's shape inference reads no files.
+    """
+    tensors = list(external_tensors(model))
+    spans = [locate(tensor, dtype_of(tensor.data_type).itemsize, path) for tensor in tensors]
+    folder = os.path.commonpath([span.path.parent for span in spans] or [path.parent.resolve()])
+    for tensor, span in zip(tensors, spans):
+        del tensor.external_data[:]
+        if span.length <= _SMALL_TENSOR:
+            tensor.data_location, tensor.raw_data = onnx.TensorProto.DEFAULT, span.read()
+        else:
+            entries = {"location": span.path.relative_to(folder), "offset": span.offset, "length": span.length}
+            for key, value in entries.items():
+                tensor.external_data.add(key=key, value=str(value))
+    return folder

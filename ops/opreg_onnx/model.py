@@ -14,17 +14,21 @@ from opreg_onnx.registry import Shapes, plain_domain
 from opreg_onnx.scope import Scope, located
 
 
-def convert_file(path: str | os.PathLike[str], shapes: Shapes | None) -> opreg.Graph:
+def read_model(path: Path) -> onnx.ModelProto:
+    """Parse a model's file, less its external data."""
     try:
-        proto = onnx.ModelProto.FromString(Path(path).read_bytes())
+        return onnx.ModelProto.FromString(path.read_bytes())
     except DecodeError:
         raise FormatError("is not an ONNX model, or is damaged or truncated") from None
     except OSError as error:
         raise opreg.FileError(str(error)) from None
-    return convert_model(proto, shapes, Path(path).parent)
 
 
-def convert_model(proto: onnx.ModelProto, shapes: Shapes | None, folder: Path | None) -> opreg.Graph:
+def convert_file(path: str | os.PathLike[str], shapes: Shapes | None) -> opreg.Graph:
+    return convert_model(read_model(Path(path)), shapes, Path(path))
+
+
+def convert_model(proto: onnx.ModelProto, shapes: Shapes | None, path: Path | None) -> opreg.Graph:
     if not isinstance(proto, onnx.ModelProto):
         raise opreg.ArgumentError(f"from_onnx needs an onnx.ModelProto, got {brief(proto)}; opreg.load takes a path")
     graph = proto.graph
@@ -33,7 +37,7 @@ def convert_model(proto: onnx.ModelProto, shapes: Shapes | None, folder: Path | 
     opsets = operators.opsets_of(proto.opset_import) or {"": 1}
     functions = {(plain_domain(f.domain), f.name, f.overload): f for f in proto.functions}
     operators.check_operators(graph, opsets, functions)
-    scope = Scope(TensorReader(folder), functions, opsets)
+    scope = Scope(TensorReader(path), functions, opsets)
     scope.add_initializers(graph)
     inputs = _declare_inputs(graph, scope, shapes or {})
     dims = [dim for value in inputs for dim in value.type.shape or () if isinstance(dim, opreg.Dim)]

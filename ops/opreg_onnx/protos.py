@@ -12,6 +12,7 @@ from onnx import AttributeProto, TensorProto, numpy_helper
 
 import opreg
 from opreg import DimLike, FormatError, TensorType, UnsupportedError, brief
+from opreg_onnx.external import locate
 
 
 def dtype_of(code: int) -> np.dtype[Any]:
@@ -48,18 +49,19 @@ def text_of(text: str | bytes) -> str:
 
 
 class TensorReader:
-    """Decodes a model's tensors. External data comes from inside `folder`, and from nowhere if that is None."""
+    """Decodes a model's tensors. External data needs `model`, the path of the model's file."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self.folder = folder
+    def __init__(self, model: Path | None) -> None:
+        self.model = model
         self.unpacked = 0
 
     def dense(self, tensor: TensorProto) -> np.ndarray:
         dtype = dtype_of(tensor.data_type)
         shape = TensorType(tensor.dims, dtype).shape
         if tensor.data_location == TensorProto.EXTERNAL:
-            most = math.prod(tensor.dims) * dtype.itemsize
-            tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=self._external(tensor, most))
+            span = locate(tensor, dtype.itemsize, self.model)
+            self._count(span.length)
+            tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=span.read())
         try:
             array: np.ndarray = numpy_helper.to_array(tensor)
         except (ValueError, TypeError, OverflowError, IndexError, MemoryError) as error:
@@ -84,29 +86,6 @@ class TensorReader:
     def _count(self, size: int) -> None:
         self.unpacked += size
         opreg.check_limit("unpacked_size", self.unpacked, "the size of the model's external and sparse data")
-
-    def _external(self, tensor: TensorProto, most: int) -> bytes:
-        entries = {entry.key: text_of(entry.value) for entry in tensor.external_data}
-        location = entries.get("location", "")
-        if self.folder is None:
-            raise FormatError(f"its data is in the file {brief(location)}; open the model by its path, with opreg.load")
-        try:
-            offset, length = int(entries.get("offset", 0)), int(entries.get("length", -1))
-            path = (self.folder / location).resolve()
-        except (ValueError, RuntimeError) as error:
-            raise FormatError(f"its external data is not described properly: {error}") from None
-        if Path(location).is_absolute() or not path.is_relative_to(self.folder.resolve()):
-            raise opreg.FileError(f"its external data {brief(location)} is outside the model's folder")
-        with opreg.about_file(path):
-            opreg.check_file(path)
-            size = path.stat().st_size
-            length = min(most, size - offset) if length == -1 else length
-            if not 0 <= offset <= offset + length <= size:
-                raise FormatError(f"is truncated: it has {size} bytes, and {length} are wanted from offset {offset}")
-            self._count(length)
-            with path.open("rb") as file:
-                file.seek(offset)
-                return file.read(length)
 
     def attribute(self, attribute: AttributeProto, subgraph: Callable[[onnx.GraphProto], Any]) -> Any:
         """Return an attribute's value: a number, a string, an array, a subgraph or a tuple of them."""
