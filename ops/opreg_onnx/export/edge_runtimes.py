@@ -106,7 +106,7 @@ def slices(c: Call, x: Tensor) -> list[Tensor]:
 
 
 CONVERTERS |= {
-    "tidl.arg_max": lambda c, x: x.to("ArgMax", axis=-3),
+    "tidl.arg_max": lambda c, x: x.to("ArgMax", axis=-3, select_last_index=int(c.attrs.select_last_index)),
     "tidl.batch_norm": lambda c, x, weight, bias: x.wide() * weight.wide().along(-3, x) + bias.wide().along(-3, x),
     "tidl.bias": lambda c, x, bias: x + bias.along(-3, x),
     "tidl.concat": lambda c, tensors: c.op("Concat", *tensors, axis=c.attrs.axis.of(tensors[0].rank)),

@@ -2,7 +2,7 @@
 
 import enum
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -77,6 +77,10 @@ def infer_elt_wise(attrs: EltWiseParams, tensors: Sequence[TensorType]) -> Tenso
     return result
 
 
+def _larger(best: np.ndarray, candidate: np.ndarray) -> np.ndarray:
+    return np.where(candidate > best, candidate, best)
+
+
 @opreg.register_op(
     "tidl.elt_wise",
     attrs=EltWiseParams,
@@ -86,8 +90,8 @@ def infer_elt_wise(attrs: EltWiseParams, tensors: Sequence[TensorType]) -> Tenso
     examples=[Example([SAMPLE, TensorType((4, 1, 1), "float32"), SAMPLE], elt_wise_type="SUM")],
 )
 def elt_wise(attrs: EltWiseParams, tensors: Sequence[np.ndarray]) -> np.ndarray:
-    """Return the elementwise product, sum or maximum of tensors."""
-    combine: np.ufunc = (np.multiply, np.add, np.maximum)[attrs.elt_wise_type.value]
+    """Return the elementwise product, sum or maximum of tensors. The maximum skips a NaN, except in the first."""
+    combine: Callable[..., np.ndarray] = (np.multiply, np.add, _larger)[attrs.elt_wise_type.value]
     return np.asarray(functools.reduce(combine, map(widened, tensors)), tensors[0].dtype)
 
 
@@ -179,6 +183,11 @@ def batch_norm(attrs: BatchNormParams, data: np.ndarray, weight: np.ndarray, bia
 class ArgMaxParams(ChannelParams, type_key="tidl.ArgMaxParams"):
     """Attributes of an argmax layer."""
 
+    select_last_index: Flag = field(
+        default=False,
+        doc="Whether the last of equal maxima wins. It always does in TIDL releases without this field, like 8.6.",
+    )
+
 
 def infer_arg_max(attrs: ArgMaxParams, data: TensorType) -> TensorType:
     check_images(data, "real")
@@ -195,8 +204,17 @@ def infer_arg_max(attrs: ArgMaxParams, data: TensorType) -> TensorType:
     mirrors=["sTIDL_ArgMaxParams_t"],
 )
 def arg_max(attrs: ArgMaxParams, data: np.ndarray) -> np.ndarray:
-    """Return the first channel that has each pixel's maximum, as an int32 image of one channel."""
-    return np.asarray(widened(data).argmax(axis=-3, keepdims=True), np.int32)
+    """Return the channel that has each pixel's maximum, as an int32 image of one channel.
+
+    A NaN is skipped, except in channel 0, where it wins.
+    """
+    values = widened(data)
+    found = values == np.fmax.reduce(values, axis=-3, keepdims=True)
+    if attrs.select_last_index:
+        channels = data.shape[-3] - 1 - np.flip(found, -3).argmax(axis=-3, keepdims=True)
+    else:
+        channels = found.argmax(axis=-3, keepdims=True)
+    return np.where(np.isnan(values[..., :1, :, :]), 0, channels).astype(np.int32)
 
 
 class SoftMaxParams(ChannelParams, type_key="tidl.SoftMaxParams"):
@@ -247,8 +265,10 @@ def infer_reduce(attrs: ReduceParams, data: TensorType) -> TensorType:
 
 @opreg.register_op("tidl.reduce", attrs=ReduceParams, infer=infer_reduce, mirrors=["sTIDL_ReduceParams_t"])
 def reduce(attrs: ReduceParams, data: np.ndarray) -> np.ndarray:
-    """Take the maximum, minimum or mean along one of TIDL's axes."""
+    """Take the maximum, minimum or mean along one of TIDL's axes. The first two skip a NaN, unless it comes first."""
     kinds: tuple[Literal["max", "min", "mean"], ...] = ("max", "min", "mean")
     axis = attrs.axis.of(data.ndim)
+    if attrs.ops is not ReduceOp.MEAN and (missing := np.isnan(widened(data))).any():
+        data = np.where(missing, data.take([0], axis), data)
     result = reduce_axes(kinds[attrs.ops.value], data, [axis])
     return result if attrs.keep_dims else result.squeeze(axis)

@@ -7,8 +7,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, TensorType, field, rules
-from opreg_ops.kernels.dtypes import cast
-from opreg_ops.kernels.elementwise import round_half_away
+from opreg_ops.kernels.dtypes import cast, clip_cast
 
 __all__ = ["DataConvertParams", "TensorLayout", "data_convert"]
 
@@ -48,6 +47,17 @@ def infer_data_convert(attrs: DataConvertParams, data: TensorType) -> TensorType
     return TensorType(shape, data.dtype if attrs.out_dtype is None else attrs.out_dtype)
 
 
+def _scaled(attrs: DataConvertParams, data: np.ndarray, real: type[np.floating]) -> np.ndarray:
+    """Return `data * scale + bias`, rounded to `real` after each step in TIDL's order."""
+    scale = real(attrs.out_scale) / real(attrs.in_scale)
+    if not 0 < scale < math.inf:
+        raise opreg.InvalidValueError(
+            f"out_scale / in_scale must fit in {real.__name__}, got {attrs.out_scale} / {attrs.in_scale}"
+        )
+    bias = real(attrs.out_zero_point) - real(attrs.in_zero_point) * scale
+    return np.asarray(data.astype(real) * scale + bias)
+
+
 @opreg.register_op(
     "tidl.data_convert",
     attrs=DataConvertParams,
@@ -58,9 +68,16 @@ def infer_data_convert(attrs: DataConvertParams, data: TensorType) -> TensorType
 def data_convert(attrs: DataConvertParams, data: np.ndarray) -> np.ndarray:
     """Return `(data - in_zero_point) * out_scale / in_scale + out_zero_point` in another layout and dtype.
 
-    An integer result rounds ties away from zero, and saturates.
+    If either side is a float, the work is in float32, and an integer result rounds ties away from zero. From integers
+    to integers ties go up, and the ratio of the scales is not cut to TIDL's fixed-point multiplier. Results saturate.
     """
     dtype = data.dtype if attrs.out_dtype is None else attrs.out_dtype
-    steps = data.transpose(_order(attrs, data.ndim)).astype(np.float64) - attrs.in_zero_point
-    values = np.asarray(steps * attrs.out_scale / attrs.in_scale + attrs.out_zero_point)
-    return cast(values if opreg.dtype_kind(dtype) == "float" else round_half_away(values), dtype)
+    data = data.transpose(_order(attrs, data.ndim))
+    if opreg.dtype_kind(dtype) == "float":
+        return clip_cast(_scaled(attrs, data, np.float64 if dtype == np.float64 else np.float32), dtype)
+    if opreg.dtype_kind(data.dtype) == "float":
+        values = _scaled(attrs, data, np.float32)
+        # The sum is a float32 too, so 0.49999997 becomes 1.
+        return cast(np.asarray(values + np.copysign(np.float32(0.5), values)), dtype)
+    steps = (data.astype(np.float64) - attrs.in_zero_point) * attrs.out_scale / attrs.in_scale
+    return cast(np.asarray(np.floor(steps + 0.5) + attrs.out_zero_point), dtype)

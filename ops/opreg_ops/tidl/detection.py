@@ -106,6 +106,16 @@ def _rows(heads: Sequence[np.ndarray], width: int, layout: DataLayout) -> np.nda
     return np.concatenate(rows)
 
 
+def _scan_order(locations: Sequence[np.ndarray]) -> np.ndarray:
+    """Return the numbers of the `_rows` as TIDL visits them, which decides ties: by head, anchor, row and column."""
+    order: list[np.ndarray] = []
+    for head in locations:
+        _, channels, height, columns = head.shape
+        numbers = np.arange(head.size // 4).reshape(height * columns, channels // 4)
+        order.append(sum(map(len, order)) + numbers.T.ravel())
+    return np.concatenate(order)
+
+
 def _decoded(code: CodeType, anchors: np.ndarray, deltas: np.ndarray) -> np.ndarray:
     if code is CodeType.CORNER:
         return np.asarray(anchors + deltas)
@@ -120,7 +130,8 @@ def _candidates(attrs: DetectOutputParams, scores: np.ndarray) -> np.ndarray:
     if attrs.background_label_id >= 0:
         chosen[attrs.background_label_id] = False
     if attrs.top_k_all_classes >= 0:
-        places = np.flatnonzero(chosen)
+        # TIDL drops the worst one by one, so of equal scores the last stay.
+        places = np.flatnonzero(chosen)[::-1]
         chosen.flat[places[best_first(scores.flat[places])[attrs.top_k_all_classes :]]] = False
     return chosen
 
@@ -169,6 +180,7 @@ def detect_output(
 
     Ids count the detections by class and then score, and rows come in that order until `keep_top_k` is reached.
     Unused rows have a score of 0 and -1 elsewhere. They stand in for the count in TIDL's header, which is left out.
+    Equal scores go by head, anchor, row and column. Scores stay float32, where TIDL cuts them to 15 bits.
     """
     deltas = _rows(locations, 4, attrs.data_layout)
     if variances is not None and not attrs.variance_encoded:
@@ -179,6 +191,8 @@ def detect_output(
             special.softmax(scores, 1) if attrs.score_converter is ScoreConverter.SOFTMAX else special.sigmoid(scores)
         )
     boxes = _decoded(attrs.code_type, anchors.astype(np.float32), deltas)
+    order = _scan_order(locations)
+    scores, boxes = scores[order], boxes[order]
     found = []
     for label, chosen in enumerate(_candidates(attrs, scores.T)):
         rows = np.flatnonzero(chosen)

@@ -6,14 +6,11 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
-from opreg_ops.kernels import resample
 from opreg_ops.kernels.dtypes import as_float
 from opreg_ops.kernels.roi_inputs import check_boxes
 from opreg_ops.tidl.common import IMAGES, SAMPLE, check_images
 
 __all__ = ["ResizeLayerParams", "ResizeMode", "RoiPoolingLayerParams", "RoiPoolingType", "resize", "roi_pooling"]
-
-_LINEAR = resample.Filter("linear")
 
 
 class ResizeMode(enum.Enum):
@@ -54,8 +51,31 @@ def _resized(size: DimLike, ratio: float) -> DimLike:
 
 def infer_resize(attrs: ResizeLayerParams, data: TensorType) -> TensorType:
     check_images(data, "float" if attrs.mode is ResizeMode.BILINEAR else "real")
+    for size, ratio in zip(data.shape[-2:], attrs.resize_ratio[-2:]):
+        if ratio < 0:
+            rules.require(opreg.prove_le(1, size), f"an empty axis cannot be resized to {int(-ratio)}")
     sizes = map(_resized, data.shape[-2:], attrs.resize_ratio[-2:])
     return TensorType((*data.shape[:-2], *sizes), data.dtype)
+
+
+def _sources(count: int, ratio: np.float32 | np.ndarray, real: type[np.floating]) -> np.ndarray:
+    """Return where `count` results read an axis that grows by a float32 `ratio`, as float32.
+
+    TIDL multiplies by the ratio's float32 inverse. It does so in `real`: float32 in its kernel for floats, and float64
+    in the others.
+    """
+    step = (1 / ratio).astype(real)
+    return np.asarray(np.maximum(step * (np.arange(count, dtype=real) + 0.5) - 0.5, 0), np.float32)
+
+
+def _neighbours(sources: np.ndarray, size: int | np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the pixels before and after each source, and the share of the second."""
+    before = np.minimum(sources.astype(np.intp), size - 1)
+    return before, np.minimum(before + 1, size - 1), sources % 1
+
+
+def _mixed(first: np.ndarray, second: np.ndarray, share: np.ndarray) -> np.ndarray:
+    return np.asarray(first * (1 - share) + second * share)
 
 
 @opreg.register_op(
@@ -67,14 +87,23 @@ def infer_resize(attrs: ResizeLayerParams, data: TensorType) -> TensorType:
     examples=[Example(SAMPLE, resize_ratio=(2, 0.7)), Example(SAMPLE, resize_ratio=(1, 1, -3, 1.5), mode="BILINEAR")],
 )
 def resize(attrs: ResizeLayerParams, data: np.ndarray) -> np.ndarray:
-    """Resize the height and width to `trunc(size * ratio)`, with half-pixel centres and repeated edges."""
-    positions = {}
-    for axis, ratio in enumerate(attrs.resize_ratio[-2:], data.ndim - 2):
-        size, resized = data.shape[axis], int(_resized(data.shape[axis], ratio))
-        scale = ratio if ratio > 0 else resized / max(size, 1)
-        positions[axis] = resample.source_positions("half_pixel", size, resized, scale=scale)
-    how = _LINEAR if attrs.mode is ResizeMode.BILINEAR else resample.Filter("nearest", "round_prefer_ceil")
-    return resample.resize(data, positions, how).astype(data.dtype, copy=False)
+    """Resize the height and width to `trunc(size * ratio)`, with half-pixel centres and repeated edges.
+
+    Positions are found in float32, by the inverse of the ratio, which decides the cell that a near tie picks.
+    """
+    real = np.float32 if opreg.dtype_kind(data.dtype) == "float" else np.float64
+    result = as_float(data) if attrs.mode is ResizeMode.BILINEAR else data
+    for axis in (-1, -2):
+        size, ratio = data.shape[axis], attrs.resize_ratio[axis]
+        growth = np.float32(ratio) if ratio > 0 else np.float32(-ratio) / np.float32(size)
+        sources = _sources(int(_resized(size, ratio)), growth, real)
+        if attrs.mode is ResizeMode.NEAREST:
+            result = result.take((sources.astype(real) + 0.5).astype(np.intp), axis, mode="clip")
+        else:
+            before, after, share = _neighbours(sources, size)
+            share = share if axis == -1 else share[:, None]
+            result = _mixed(result.take(before, axis), result.take(after, axis), share)
+    return result.astype(data.dtype, copy=False)
 
 
 class RoiPoolingType(enum.Enum):
@@ -103,12 +132,11 @@ def infer_roi_pooling(attrs: RoiPoolingLayerParams, data: TensorType, boxes: Ten
     return TensorType((boxes.shape[0], data.shape[1], attrs.out_height, attrs.out_width), data.dtype)
 
 
-def _neighbours(first: np.ndarray, stop: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the pixels before and after `count` samples across each crop, and the share of the second."""
-    length = (stop - first).astype(np.float32)[:, None]
-    position = np.clip((np.arange(count, dtype=np.float32) + 0.5) * (length / count) - 0.5, 0, length - 1)
-    before, after = (first[:, None] + edge(position).astype(np.intp) for edge in (np.floor, np.ceil))
-    return before, after, position % 1
+def _crop_neighbours(first: np.ndarray, stop: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the `_neighbours` of `count` samples across each crop, as pixels of the image."""
+    lengths = (stop - first)[:, None]
+    before, after, share = _neighbours(_sources(count, count / lengths.astype(np.float32), np.float64), lengths)
+    return first[:, None] + before, first[:, None] + after, share
 
 
 @opreg.register_op(
@@ -141,11 +169,11 @@ def roi_pooling(attrs: RoiPoolingLayerParams, data: np.ndarray, boxes: np.ndarra
     extent = np.array(data.shape[2:], np.float32)
     pixels = np.clip(corners.reshape(-1, 2, 2)[..., ::-1] * extent, 0, extent - 1).astype(np.intp)
     first, stop = pixels[:, 0], np.maximum(pixels[:, 1], pixels[:, 0] + 1)
-    top, bottom, down = (a[:, :, None] for a in _neighbours(first[:, 0], stop[:, 0], attrs.out_height))
-    left, right, across = (a[:, None] for a in _neighbours(first[:, 1], stop[:, 1], attrs.out_width))
+    top, bottom, down = (a[:, :, None] for a in _crop_neighbours(first[:, 0], stop[:, 0], attrs.out_height))
+    left, right, across = (a[:, None] for a in _crop_neighbours(first[:, 1], stop[:, 1], attrs.out_width))
     image = as_float(data[0])
-    upper, lower = (image[:, y, left] * (1 - across) + image[:, y, right] * across for y in (top, bottom))
-    out: np.ndarray = (upper * (1 - down) + lower * down).swapaxes(0, 1).astype(data.dtype)
+    upper, lower = (_mixed(image[:, y, left], image[:, y, right], across) for y in (top, bottom))
+    out = _mixed(upper, lower, down).swapaxes(0, 1).astype(data.dtype)
     if boxes.shape[1] == 7:
         out[~(boxes[:, 0] >= 0)] = 0
     return out

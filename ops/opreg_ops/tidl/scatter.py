@@ -1,6 +1,7 @@
 """The scatter layer."""
 
 import enum
+import math
 from typing import Literal
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, Example, TensorType, field, rules
 from opreg_ops.kernels import index
-from opreg_ops.kernels.dtypes import clip_cast
+from opreg_ops.kernels.dtypes import clip_cast, finite_range, widened
 from opreg_ops.tidl.common import Axis
 
 __all__ = ["ScatterElementsParams", "ScatterReduction", "scatter_elements"]
@@ -46,6 +47,48 @@ def infer_scatter(
     return TensorType(data.shape, rules.same_dtype(data=data, updates=updates))
 
 
+def _targets(
+    attrs: ScatterElementsParams, shape: tuple[int, ...], indices: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the flat cell of each element of the updates, and whether its indices are in range."""
+    if isinstance(attrs.axis, Axis):
+        coordinates, places = list(np.indices(indices.shape, sparse=True)), indices.shape
+        coordinates[attrs.axis.of(len(shape))] = indices
+    else:
+        coordinates, places = list(np.moveaxis(indices, -1, 0)), indices.shape[:-1]
+    sizes, width = shape[: len(coordinates)], math.prod(shape[len(coordinates) :])
+    inside, wrapped = np.ones(places, bool), []
+    for coordinate, size in zip(coordinates, sizes):
+        inside &= (coordinate >= -size) & (coordinate < size)
+        wrapped.append(coordinate.astype(np.int64) % max(size, 1))
+    starts = index.flat_positions(wrapped, sizes, places).reshape(-1, 1) * width
+    return (starts + np.arange(width)).ravel(), np.repeat(inside.ravel(), width)
+
+
+def _accumulator_range(dtype: np.dtype) -> tuple[float, float]:
+    """Return the limits at which a running sum stops. For integers it has twice their bits."""
+    return finite_range(np.dtype(f"{dtype.kind}{2 * dtype.itemsize}") if dtype.kind in "iu" else dtype)
+
+
+def _combined(
+    start: np.ndarray, cells: np.ndarray, updates: np.ndarray, kind: index.Reduction, low: float, high: float
+) -> np.ndarray:
+    """Combine updates into a vector one after another, with sums that stop at `low` and `high`."""
+    result = index.scatter(start, cells, 1, updates, kind)
+    if kind == "update":
+        return result
+    # Only a cell that meets a NaN, or whose sum could reach a limit, needs its steps replayed.
+    reach = np.abs(start) + np.bincount(cells, np.abs(updates), len(start))
+    replayed = (~(reach <= high) if kind == "add" else np.isnan(reach))[cells]
+    result[cells[replayed]] = start[cells[replayed]]
+    for cell, update in zip(cells[replayed], updates[replayed]):
+        if kind == "add":
+            result[cell] = min(max(result[cell] + update, low), high)
+        elif not (result[cell] > update if kind == "max" else result[cell] < update):
+            result[cell] = update
+    return result
+
+
 @opreg.register_op(
     "tidl.scatter_elements",
     attrs=ScatterElementsParams,
@@ -64,12 +107,14 @@ def infer_scatter(
 def scatter_elements(
     attrs: ScatterElementsParams, data: np.ndarray, indices: np.ndarray, updates: np.ndarray
 ) -> np.ndarray:
-    """Combine updates into a copy of the data. Integer sums are exact, and then saturate."""
-    if isinstance(attrs.axis, Axis):
-        positions, axes = index.element_positions(data.shape, indices, attrs.axis.of(data.ndim)), data.ndim
-    else:
-        positions, axes = index.tuple_positions(data.shape, indices), indices.shape[-1]
-    kind = _KERNELS[attrs.reduction.value]
-    if data.dtype.kind not in "iu":
-        return index.scatter(data, positions, axes, updates, kind)
-    return clip_cast(index.scatter(data.astype(np.int64), positions, axes, updates.astype(np.int64), kind), data.dtype)
+    """Combine updates into a copy of the data, skipping those whose index is out of range.
+
+    A negative index counts from the end. A running sum saturates at each step, for integers at twice their width, and
+    the result saturates too. A NaN restarts a maximum or minimum.
+    """
+    cells, inside = _targets(attrs, data.shape, indices)
+    integers = data.dtype.kind in "iu"
+    start, values = (array.astype(np.int64) if integers else widened(array) for array in (data, updates))
+    kind, limits = _KERNELS[attrs.reduction.value], _accumulator_range(data.dtype)
+    result = _combined(start.ravel(), cells[inside], values.ravel()[inside], kind, *limits).reshape(data.shape)
+    return clip_cast(result, data.dtype) if integers else result.astype(data.dtype, copy=False)

@@ -10,6 +10,7 @@ import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
 from opreg_ops.kernels import conv as convolution
 from opreg_ops.kernels import pool
+from opreg_ops.kernels.dtypes import finite_range, widened
 from opreg_ops.kernels.window import Window
 from opreg_ops.nn.conv import check_weight
 from opreg_ops.tidl.arrange import depth_to_space
@@ -99,6 +100,22 @@ def infer_pooling(attrs: PoolingParams, data: TensorType) -> TensorType:
     return TensorType((*data.shape[:-2], *window.fitted_shape(data.shape[-2:])), data.dtype)
 
 
+def _maxima(images: np.ndarray, window: Window) -> np.ndarray:
+    """Scan each window in row-major order from the lowest finite value, which padding holds too. A NaN restarts it."""
+    lowest, sizes = finite_range(images.dtype)[0], images.shape[2:]
+    maxima = widened(pool.max_pool(images, window, lowest))
+    if np.isnan(maxima).any():
+        maxima[...] = lowest
+        ends_in_padding = np.ones(maxima.shape[2:], bool)
+        for tap, outputs, cells in window.taps(sizes):
+            best, cell = maxima[:, :, *outputs], widened(images[:, :, *cells])
+            best[...] = np.where(best > cell, best, cell)
+            if all(at == taps - 1 for at, taps in zip(tap, window.kernel)):
+                ends_in_padding[outputs] = False
+        np.fmax(maxima, lowest, out=maxima, where=ends_in_padding)
+    return maxima.astype(images.dtype, copy=False)
+
+
 @opreg.register_op(
     "tidl.pooling",
     attrs=PoolingParams,
@@ -116,11 +133,12 @@ def pooling(attrs: PoolingParams, data: np.ndarray) -> np.ndarray:
     """Take each window's maximum or average.
 
     The average's divisor counts the padding at the top and left, but stops at the image's bottom and right edges.
-    A window with no cell gives 0 for the average, and the lowest value for the maximum.
+    A window with no cell gives 0 for the average, and the lowest finite value for the maximum. A NaN restarts the
+    maximum.
     """
     images, window = as_nchw(data), _pool_window(attrs, data.shape[-2:])
     if attrs.pooling_type is PoolingType.MAX:
-        return batched_like(pool.max_pool(images, window), data)
+        return batched_like(_maxima(images, window), data)
     counts = window.counts(data.shape[-2:], begin=True)
     return batched_like(pool.mean(pool.sum_pool(images, window), counts, data.dtype), data)
 

@@ -72,7 +72,7 @@ def test_pooling(use_ceil, pads):
         top, left = 2 * y - pads[0], 3 * x - pads[1]
         bottom, right = min(top + 3, 5), min(left + 2, 7)
         cells = X[..., max(top, 0) : bottom, max(left, 0) : right]
-        same(maxima[..., y, x], cells.max((2, 3), initial=-np.inf))
+        same(maxima[..., y, x], cells.max((2, 3), initial=np.finfo("float32").min))
         same(means[..., y, x], cells.sum((2, 3)) / max((bottom - top) * (right - left), 1))
 
 
