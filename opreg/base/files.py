@@ -4,12 +4,14 @@ import json
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from opreg.base.errors import FileError, FormatError, MemoryLimitError, MissingFileError, OpregError
 from opreg.base.limits import check_limit
+from opreg.base.outputs import check_not_output, real_path
+from opreg.base.staging import staging_in
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -29,8 +31,9 @@ def about_file(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def check_file(path: Path) -> None:
-    """Refuse what is not a plain file, is over the size limit, or is a Git LFS pointer."""
+    """Refuse what is not a plain file, is over the size limit, is a Git LFS pointer, or is the command's output."""
     status = path.stat()
+    check_not_output(path)
     if not stat.S_ISREG(status.st_mode):
         raise FileError("is a folder or a device, not a file")
     check_limit("file_size", status.st_size, "the file's size")
@@ -53,15 +56,14 @@ def parse_json(text: bytes | str) -> Any:
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Open a file for writing that takes the place of `path` only if the `with` block ends well."""
-    target = Path(os.path.realpath(path))
-    temporary = target.with_name(f".{os.urandom(8).hex()}.tmp")
-    with about_file(path):
-        if target.exists() and not target.is_file():
-            raise FileError("is a folder or a device, not a file")
-        file = temporary.open("xb")
-    try:
+    target = real_path(path)
+    with ExitStack() as stack:
+        with about_file(path):
+            if target.exists() and not target.is_file():
+                raise FileError("is a folder or a device, not a file")
+            temporary = stack.enter_context(staging_in(target.parent)) / target.name
         try:
-            with file:
+            with temporary.open("xb") as file:
                 if target.exists():
                     temporary.chmod(stat.S_IMODE(target.stat().st_mode))
                 yield file
@@ -70,5 +72,3 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             os.replace(temporary, target)
         except OSError as error:
             raise error if isinstance(error, OpregError) else FileError(f"{os.fspath(path)}: {error}") from None
-    finally:
-        temporary.unlink(missing_ok=True)

@@ -4,22 +4,29 @@ import sys
 from collections.abc import Sequence
 
 from opreg.base.errors import OpregError
-from opreg.cli.terminal import warn
+from opreg.cli.terminal import guarded_stderr, guarded_stdout, warn
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code: 0, 1 for a difference, 2 for bad input, or 130 after Ctrl-C."""
-    try:
-        from opreg.cli.app import app
+    with guarded_stderr():
+        try:
+            with guarded_stdout():
+                return _run(sys.argv[1:] if arguments is None else arguments)
+        except (OpregError, OSError, MemoryError) as error:
+            warn(*f"error: {str(error) or 'ran out of memory'}".split("\n"))
+            return 2
+        except KeyboardInterrupt:
+            return 130
 
-        app(_limits_first(sys.argv[1:] if arguments is None else arguments), prog_name="opreg")
+
+def _run(arguments: Sequence[str]) -> int:
+    from opreg.cli.app import app
+
+    try:
+        app(_limits_first(arguments), prog_name="opreg")
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else 2
-    except (OpregError, OSError, MemoryError) as error:
-        warn(*f"error: {str(error) or 'ran out of memory'}".split("\n"))
-        return 2
-    except KeyboardInterrupt:
-        return 130
     return 0
 
 

@@ -1,6 +1,6 @@
 """The commands that take a model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +9,8 @@ import numpy as np
 import typer
 
 from opreg.base.errors import ArgumentError
-from opreg.base.files import atomic_write
+from opreg.base.files import about_file, atomic_write
+from opreg.base.outputs import declared_output, real_path
 from opreg.base.text import table
 from opreg.cli.inputs import make_feeds
 from opreg.cli.queries import Json
@@ -18,6 +19,7 @@ from opreg.cli.words import assignments
 from opreg.debug.arrays import writing_npz
 from opreg.debug.comparing import BUDGET, compare
 from opreg.debug.dumping import dump
+from opreg.debug.folders import REPORT_FILES, dump_files, earlier_report
 from opreg.debug.measures import widened
 from opreg.frontend.loading import load
 from opreg.graph import drawing
@@ -28,6 +30,22 @@ from opreg.shapes.types import TensorType
 
 def _option(text: str, metavar: str | None = None, *names: str) -> Any:
     return typer.Option(*names, help=text, metavar=metavar, show_default=False)
+
+
+def _output(text: str, metavar: str, *names: str, replaces: Callable[[Path], Iterable[Path]] = lambda p: [p]) -> Any:
+    """Return an option that names a path to write. The command cannot read a file that `replaces` lists for it."""
+
+    def declare(context: typer.Context, path: Path | None) -> Path | None:
+        if path is not None:
+            # The command's own context is never closed if a later option is wrong.
+            context.find_root().with_resource(declared_output(f"{names[-1]} {path}", path, replaces(path)))
+        return path
+
+    return typer.Option(*names, help=text, metavar=metavar, show_default=False, callback=declare)
+
+
+def _report_files(folder: Path) -> list[Path]:
+    return [folder / name for name in REPORT_FILES]
 
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A .opreg or .onnx file.")]
@@ -47,7 +65,7 @@ def _load(model: Path, shapes: list[str] | None) -> Graph:
 
 def graph_command(
     model: Model,
-    output: Annotated[Path | None, _option("Draw it in a .svg or .dot file.", "FILE", "--output", "-o")] = None,
+    output: Annotated[Path | None, _output("Draw it in a .svg or .dot file.", "FILE", "--output", "-o")] = None,
     shape: Shapes = None,
 ) -> None:
     """Print a model's nodes and their types, or draw them."""
@@ -65,7 +83,7 @@ def graph_command(
 def run(
     model: Model,
     inputs: Inputs = None,
-    output: Annotated[Path | None, _option("Save the outputs in a .npz file.", "FILE", "--output", "-o")] = None,
+    output: Annotated[Path | None, _output("Save the outputs in a .npz file.", "FILE", "--output", "-o")] = None,
     random: Random = False,
     seed: Seed = None,
     dim: Dims = None,
@@ -73,7 +91,7 @@ def run(
     threads: Threads = None,
     target: Annotated[str | None, _option("Use this target's kernels where there are any.", "NAME")] = None,
     dump_path: Annotated[
-        Path | None, _option("Save every tensor in a .npz file or a folder.", "PATH", "--dump")
+        Path | None, _output("Save every tensor in a .npz file or a folder.", "PATH", "--dump", replaces=dump_files)
     ] = None,
     only: Annotated[list[str] | None, _option("Dump only this tensor; * matches anything.", "NAME")] = None,
     form: Annotated[str | None, _option("What a dump folder holds.", "npy|bin", "--format")] = None,
@@ -83,8 +101,6 @@ def run(
         raise ArgumentError("--only and --format go with --dump")
     if output is not None and output.suffix.lower() != ".npz":
         raise ArgumentError(f"-o needs a .npz file, got {output}")
-    if output is not None and dump_path is not None and dump_path.resolve() == output.resolve():
-        raise ArgumentError(f"-o and --dump both name {output}")
     graph = _load(model, shape)
     feeds = make_feeds(graph, inputs or [], random, seed, dim or [])
     options: dict[str, Any] = {"threads": threads, "target": target}
@@ -139,8 +155,11 @@ def compare_command(
     budget: Annotated[int, typer.Option(metavar="N", help="Node runs to spend on explaining a fault.")] = BUDGET,
     every_tensor: Annotated[bool, _option("Print a row for every tensor.", None, "--all")] = False,
     as_json: Json = False,
-    html: Annotated[Path | None, _option("Also write the report as one page.", "FILE")] = None,
-    reduce: Annotated[Path | None, _option("Save the first faulty node and its tensors here.", "DIR")] = None,
+    html: Annotated[Path | None, _output("Also write the report as one page.", "FILE", "--html")] = None,
+    reduce: Annotated[
+        Path | None,
+        _output("Save the first faulty node and its tensors here.", "DIR", "--reduce", replaces=_report_files),
+    ] = None,
 ) -> None:
     """Find the first node at which a dump differs, and why.
 
@@ -148,6 +167,9 @@ def compare_command(
     """
     graph = _load(model, shape)
     feeds = make_feeds(graph, inputs or [], random, seed, dim or [])
+    if reduce is not None:
+        with about_file(reduce):
+            earlier_report(real_path(reduce))
     stored: dict[str, Any] = {"names": names, "layout": layout.upper(), "quantization": quantization, "dtype": dtype}
     with progress("comparing", len(graph.tensors)) as step:
         found = compare(

@@ -7,6 +7,7 @@ from pathlib import Path
 from opreg.attrs.fields import format_value
 from opreg.base.errors import FileError
 from opreg.base.files import about_file, atomic_write
+from opreg.base.outputs import real_path
 from opreg.base.text import printable
 from opreg.cli.describe import signature, summary
 from opreg.registry.op import AnyOp, namespace_of
@@ -97,11 +98,15 @@ def stale(wanted: Mapping[str, str], folder: Path) -> list[Path]:
     """List the pages that are missing or differ, and in a whole reference those of namespaces that are gone."""
     others = [path for path in sorted(folder.glob("*.md")) if path.name not in wanted and _INDEX in wanted]
     changed = [folder / file for file, text in wanted.items() if _content(folder / file) != text]
-    return changed + [path for path in others if (_content(path) or "").startswith(_MARK)]
+    # A page under another name than its heading is someone's copy.
+    return changed + [
+        path for path in others if (_content(path) or "").startswith(f"{_MARK}\n\n# {_text(path.stem)}\n")
+    ]
 
 
 def write(wanted: Mapping[str, str], folder: Path) -> None:
     """Bring a folder up to date. It never replaces a page that someone else wrote."""
+    folder = real_path(folder)
     paths = stale(wanted, folder)
     for path in paths:
         if not (_content(path) or _MARK).startswith(_MARK):

@@ -7,6 +7,7 @@ from string import Template
 
 from opreg.base.errors import FileError, InvalidValueError, brief
 from opreg.base.files import about_file
+from opreg.base.outputs import real_path
 from opreg.registry.plugins import discover
 
 _FILES = {
@@ -29,7 +30,7 @@ def write(name: str, folder: Path) -> list[Path]:
     words = {"namespace": namespace, "module": module, "package": module.replace("_", "-")}
     files = {folder / Template(file).substitute(words): template for file, template in _FILES.items()}
     with about_file(folder):
-        if folder.exists() and any(folder.iterdir()):
+        if (real := real_path(folder)).exists() and any(real.iterdir()):
             raise FileError("already exists and is not empty")
         for path, template in files.items():
             text = (Path(__file__).parent / "plugin_template" / template).read_text("utf-8")

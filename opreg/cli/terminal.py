@@ -1,13 +1,15 @@
 """Everything that the command line prints goes through here."""
 
+import errno
 import json
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout, suppress
 from typing import Any, TextIO
 
+from opreg.base.errors import FileError
 from opreg.base.text import printable
 
 _SLOW_SECONDS = 0.7
@@ -28,13 +30,66 @@ def say_json(data: Any) -> None:
 
 
 def _write(stream: TextIO, lines: Iterable[str]) -> None:
-    text = "".join(f"{printable(line)}\n" for line in lines)
-    try:
-        stream.write(text.encode(stream.encoding or "utf-8", "backslashreplace").decode(stream.encoding or "utf-8"))
-        stream.flush()
-    except BrokenPipeError:
-        # The command goes on, so that its files and its exit code do not depend on who is reading.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    encoding = stream.encoding or "utf-8"
+    for line in lines:
+        # An unbuffered stream drops the rest of a write that a full disk cuts short. The line's end, which `print`
+        # writes apart, then fails.
+        print(printable(line).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+    stream.flush()
+
+
+class _Guarded:
+    """A stream that notes a failure to write, and discards what follows it."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+        self.failure: OSError | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+    def write(self, text: str) -> int:
+        self._attempt(lambda: self.stream.write(text))
+        return len(text)
+
+    def flush(self) -> None:
+        self._attempt(self.stream.flush)
+
+    def _attempt(self, action: Callable[[], object]) -> None:
+        try:
+            action()
+        except OSError as error:
+            self.failure = error
+            # Python flushes the stream again as it exits.
+            with open(os.devnull, "wb") as nowhere, suppress(OSError):
+                os.dup2(nowhere.fileno(), self.stream.fileno())
+
+
+@contextmanager
+def guarded_stdout() -> Iterator[None]:
+    """Let a command finish whatever becomes of stdout. Then raise a FileError if a reader has lost its output."""
+    with _guarded(sys.stdout) as stream, redirect_stdout(stream):
+        yield
+    # With a closed pipe or descriptor, nobody wants the output.
+    if stream.failure and stream.failure.errno not in (errno.EPIPE, errno.EBADF):
+        raise FileError(f"could not write to stdout: {stream.failure.strerror or stream.failure}")
+
+
+@contextmanager
+def guarded_stderr() -> Iterator[None]:
+    """Let a command finish whatever becomes of stderr."""
+    with _guarded(sys.stderr) as stream, redirect_stderr(stream):
+        yield
+
+
+@contextmanager
+def _guarded(stream: TextIO | None) -> Iterator[Any]:
+    with open(os.devnull, "w") if stream is None or stream.closed else nullcontext(stream) as usable:
+        guarded = _Guarded(usable)
+        try:
+            yield guarded
+        finally:
+            guarded.flush()
 
 
 @contextmanager

@@ -89,7 +89,7 @@ def typed(array: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
     """Give back the dtype that `np.save` drops from bfloat16 and its kin."""
     if not array.dtype.name.startswith("void"):
         return array
-    if dtype.isbuiltin == 1 or array.dtype.itemsize != dtype.itemsize:
+    if as_dtype(dtype).isbuiltin == 1 or array.dtype.itemsize != dtype.itemsize:
         raise FormatError(f"holds {array.dtype.itemsize}-byte elements of no known dtype, where {dtype.name} is wanted")
     return array.view(dtype)
 
@@ -128,7 +128,9 @@ def write_raw(file: IO[bytes], array: np.ndarray) -> None:
 
 def write_npy(file: IO[bytes], array: np.ndarray) -> None:
     """Write a `.npy` file. bfloat16 and its kin go by name, which `np.load` knows once ml_dtypes is imported."""
-    descr = array.dtype.newbyteorder("<").str if array.dtype.isbuiltin == 1 else array.dtype.name
+    # Only the canonical dtype tells whether it is NumPy's own: an unpickled or byte-swapped one never says so.
+    dtype = as_dtype(array.dtype)
+    descr = dtype.newbyteorder("<").str if dtype.isbuiltin == 1 else dtype.name
     np.lib.format.write_array_header_1_0(file, {"descr": descr, "fortran_order": False, "shape": array.shape})
     write_raw(file, array)
 

@@ -3,13 +3,15 @@
 import dataclasses
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
-from opreg.base.errors import FileError, InvalidValueError
-from opreg.base.files import about_file, atomic_write
+from opreg.base.errors import InvalidValueError
+from opreg.base.files import atomic_write
 from opreg.base.text import counted, printable, table
 from opreg.debug.arrays import writing_npz
 from opreg.debug.explaining import Explanation, Inquiry
+from opreg.debug.folders import writing_report
 from opreg.debug.measures import Errors
 from opreg.graph.graph import Graph
 
@@ -161,13 +163,9 @@ class Comparison:
         got = self.evidence.dumped.decoded(own if self.evidence.explained is None else self.evidence.explained)
         actual = got.array if got.step is None else got.array.astype(own.dtype)
         files = {"inputs.npz": feeds, "expected.npz": {name: own}, "actual.npz": {name: actual}}
-        with about_file(folder) as path:
-            path.mkdir(parents=True, exist_ok=True)
-            there = [file for file in ("graph.opreg", *files) if (path / file).exists()]
-            if 0 < len(there) <= len(files):
-                raise FileError(f"holds {there[0]}, which is no part of an earlier report; name a new folder")
-        graph.save(path / "graph.opreg")
-        for file, arrays in files.items():
-            with writing_npz(path / file) as add:
-                for key, array in arrays.items():
-                    add(key, array)
+        with writing_report(Path(folder)) as staging:
+            graph.save(staging / "graph.opreg")
+            for file, arrays in files.items():
+                with writing_npz(staging / file) as add:
+                    for key, array in arrays.items():
+                        add(key, array)

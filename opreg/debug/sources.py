@@ -13,6 +13,8 @@ import numpy as np
 
 from opreg.base.errors import ArgumentError, FormatError, NotFoundError, OpregError, brief, suggest
 from opreg.base.files import about_file, check_file, parse_json
+from opreg.base.outputs import check_not_output
+from opreg.base.staging import is_staging
 from opreg.base.text import counted
 from opreg.debug.arrays import open_npz, read_array, read_raw, typed
 from opreg.graph.graph import Graph
@@ -117,6 +119,10 @@ def _files(path: Path, others: list[str]) -> Iterator[Stored]:
     suffixes = [".npy", *(f".{entry.name}" for entry in entry_points("opreg.tensors"))]
     for file in files:
         relative = file.relative_to(folder)
+        if any(map(is_staging, relative.parts)):
+            continue
+        with about_file(file):
+            check_not_output(file)
         key, entry = relative.as_posix().removesuffix(file.suffix), manifest.get(relative.as_posix(), {})
         if file.suffix.lower() in suffixes and not file.name.startswith("._"):
             yield Stored(key, str(file), partial(_array_in, file), False, file, entry.get("name"))

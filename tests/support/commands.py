@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from pathlib import Path
 from typing import NamedTuple
 
 from opreg.cli import main
@@ -32,3 +33,9 @@ def refusal(*words):
     assert code == 2, out + err
     assert "Traceback" not in err
     return err
+
+
+def files_in(folder="."):
+    """Return the bytes of each file under a folder, and None for each folder, by path."""
+    paths = Path(folder).rglob("*")
+    return {path.relative_to(folder).as_posix(): path.read_bytes() if path.is_file() else None for path in paths}
