@@ -17,11 +17,12 @@ from opreg_onnx.scope import Scope, located
 def read_model(path: Path) -> onnx.ModelProto:
     """Parse a model's file, less its external data."""
     try:
-        return onnx.ModelProto.FromString(path.read_bytes())
+        proto: onnx.ModelProto = onnx.ModelProto.FromString(path.read_bytes())
     except DecodeError:
         raise FormatError("is not an ONNX model, or is damaged or truncated") from None
     except OSError as error:
         raise opreg.FileError(str(error)) from None
+    return proto
 
 
 def convert_file(path: str | os.PathLike[str], shapes: Shapes | None) -> opreg.Graph:
