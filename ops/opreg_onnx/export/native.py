@@ -81,7 +81,13 @@ def cast(c: Call, x: Tensor) -> list[Tensor]:
 @converts("onnx.quantize_linear", "onnx.dequantize_linear")
 def linear(c: Call, x: Tensor, scale: Tensor, zero_point: Tensor | None) -> list[Tensor]:
     op_type = "QuantizeLinear" if c.name == "onnx.quantize_linear" else "DequantizeLinear"
-    return c.same(op_type, x, scale, zero_point, block_size=0 if scale.type.shape in ((), (1,)) else c.attrs.block_size)
+    per_tensor = all(given is None or given.type.shape in ((), (1,)) for given in (scale, zero_point))
+    if zero_point is not None and not per_tensor and zero_point.type.shape != scale.type.shape:
+        # ONNX wants one shape for both. Expand takes none of the narrow dtypes.
+        scale = scale.to("Expand", zero_point.to("Shape"))
+        if zero_point.dtype.isbuiltin == 1:
+            zero_point = zero_point.to("Expand", scale.to("Shape"))
+    return c.same(op_type, x, scale, zero_point, block_size=0 if per_tensor else c.attrs.block_size)
 
 
 @converts("onnx.top_k")
@@ -169,6 +175,8 @@ def recurrent(c: Call, x: Tensor, w: Tensor, r: Tensor, *others: Tensor | None) 
 
 @converts("onnx.attention")
 def attention(c: Call, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *cache: Tensor | None) -> list[Tensor]:
+    if len({x.rank for x in (q, k, v) if x.type.has_rank}) > 1:
+        raise UnsupportedError("ONNX's Attention needs q, k and v of one rank")
     if mask is not None:
         # Only from opset 24 may a mask be short of keys.
         c.builder.model.require(24)

@@ -216,3 +216,13 @@ def test_attention_in_a_window(mask, queries, keys):
     q, k = opreg.input("q", (1, queries, 2, 4)), opreg.input("k", (1, keys, 2, 4))
     y = ops.nn.attention(q, k, k, causal_mask=mask, window_size=2)
     exported([q, k], [y], [floats(1, queries, 2, 4), floats(1, keys, 2, 4)])
+
+
+@pytest.mark.parametrize("shapes", [(3, 1), (1, 3), (3, ()), ((), 3)])
+def test_one_scale_or_zero_point_serves_every_channel(shapes):
+    x = np.arange(6, dtype="int8").reshape(2, 3)
+    scale, zero_point = np.full(shapes[0], 0.5, "float32"), np.full(shapes[1], 2, "int8")
+    given = opreg.input("x", x.shape, x.dtype)
+    real = ops.onnx.dequantize_linear(given, scale, zero_point)
+    graph = opreg.Graph([given], [real, ops.onnx.quantize_linear(real, scale, zero_point)])
+    assert_same(run_onnxruntime(opreg_onnx.to_onnx(graph), {"x": x}), [np.float32(x - 2) / 2, x])
