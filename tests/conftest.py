@@ -6,7 +6,8 @@ from support import draws
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 # Hypothesis also draws literals from whichever local modules are imported, so its draws would follow the tests' order.
-providers._get_local_constants = providers.Constants
+# It has no public switch for that.
+providers._get_local_constants = lambda: providers.Constants()
 
 
 def pytest_addoption(parser):

@@ -7,13 +7,12 @@ import opreg
 from opreg.testing import calls
 
 
-def draw_calls(op, count, seed=0, **options):
-    """Return up to `count` different calls that an op computes, each with its results."""
-    drawn = {}
+def _batch(op, count, seed, options):
+    drawn = []
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
-        max_examples=count,
+        max_examples=count + 1,
         phases=[hypothesis.Phase.generate],
         database=None,
         deadline=None,
@@ -21,15 +20,22 @@ def draw_calls(op, count, seed=0, **options):
     )
     @hypothesis.given(calls(op, **options))
     def collect(call):
-        try:
-            results = op(*call.inputs, **call.attrs)
-        except opreg.OpregError:
-            hypothesis.reject()
-        drawn.setdefault(describe(call), (call, results if isinstance(results, tuple) else (results,)))
+        drawn.append(call)
 
     collect()
-    # The first is the simplest call, whatever the seed.
-    return list(drawn.values())[1:]
+    # The first is the simplest call, whatever the seed, so it comes once, and last.
+    return drawn[1:] + drawn[:1] * (seed == 0)
+
+
+def stream_calls(op, batch, most, **options):
+    """Yield up to about `most` different calls that an op's rule accepts, drawing `batch` more when they are needed."""
+    seen = set()
+    for seed in range(most // batch):
+        for call in _batch(op, batch, seed, options):
+            key = describe(call), *(x.tobytes() for x in arrays_of(call))
+            if key not in seen:
+                seen.add(key)
+                yield call
 
 
 def arrays_of(call):
@@ -41,23 +47,31 @@ def describe(call):
     return f"{[opreg.TensorType(x.shape, x.dtype) for x in arrays_of(call)]} {call.attrs}"
 
 
-def graph_of(op, call, form="static"):
+def graph_of_call(op, call, form="static"):
     """Return the graph of one call, and its feeds.
 
-    In the form "symbolic" each size above 1 is a dim named after it. In "constant" only the first tensor is fed.
+    In the form "symbolic" each size above 1 is a dim named after it, and in "unknown sizes" each is a dim of its own.
+    In "constant" only the first tensor is fed, and in "late" the attributes that may be tensors are fed too.
     """
     inputs, feeds = [], {}
+
+    def feed(array, shape):
+        name = f"x{len(feeds)}"
+        feeds[name] = array
+        inputs.append(opreg.input(name, shape, array.dtype))
+        return inputs[-1]
 
     def declare(given):
         if not isinstance(given, np.ndarray):
             return given and [declare(x) for x in given]
-        if feeds and form == "constant":
+        if form == "constant" and feeds:
             return given
-        feeds[name := f"x{len(feeds)}"] = given
-        inputs.append(
-            opreg.input(name, [f"d{n}" if form == "symbolic" and n > 1 else n for n in given.shape], given.dtype)
-        )
-        return inputs[-1]
+        if form == "symbolic":
+            return feed(given, [f"d{size}" if size > 1 else size for size in given.shape])
+        return feed(given, [None] * given.ndim if form == "unknown sizes" else given.shape)
 
-    results = op.node(*map(declare, call.inputs), **call.attrs)
-    return opreg.Graph(inputs, results), feeds
+    tensors, keywords = [declare(given) for given in call.inputs], dict(call.attrs)
+    for field in op.late_fields if form == "late" else ():
+        if (value := getattr(op.make_attrs(call.attrs), field)) not in (None, ()):
+            keywords[field] = feed(np.array(value), np.shape(value))
+    return opreg.Graph(inputs, op.node(*tensors, **keywords)), feeds

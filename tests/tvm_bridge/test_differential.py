@@ -1,7 +1,7 @@
 """Compares each of Relax's tensor ops with live TVM, on drawn attributes and inputs.
 
-A case goes to TVM through the bridge, is compiled and run, and comes back as a graph, which is run too. The bridge
-refuses a call whose type TVM infers otherwise, and here that is a failure. OPREG_DRAWS=40 makes a longer search.
+A case goes to TVM through the bridge, is compiled and run, and comes back as a graph, which is run too. Each op
+needs ENOUGH cases that agree, and a refusal that is not listed is a failure. OPREG_DRAWS=40 makes a longer search.
 """
 
 import itertools
@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 
 import opreg
-from support.drawn_calls import arrays_of, describe, draw_calls, graph_of
+from support.drawn_calls import arrays_of, describe, graph_of_call, stream_calls
+from support.refusals import listed_reason
 from support.tvm_peer import RELAX_OPS, Peer
+from support.vectors import outputs
 
 pytestmark = pytest.mark.full
 
@@ -25,6 +27,21 @@ REWRITTEN = {
     "nn.attention_var_len": "TVM has no kernel",
     "nn.pixel_shuffle": "TVM's lowering calls a function that does not exist",
 }
+# The calls that the bridge may refuse: the ops, what the refusal says, and why it cannot do better.
+REFUSALS = [
+    ("dynamic_strided_slice", "has no value until the graph runs", "the lowering needs the sizes as numbers"),
+    ("full_like", "exceeds range of bool", "TVM makes no bool constant of another number than 0 or 1"),
+    ("grad.(avg|max)_pool2d_backward", "takes no dilation", "TVM's kernel ignores the dilation"),
+    ("grad.avg_pool2d_backward", "widens integers", "TVM's kernel gives another dtype than it infers"),
+    ("grad.avg_pool2d_backward", "miscounts with ceil_mode|writes nothing for 2x2", "TVM's kernel is wrong"),
+    ("take|grad.take_backward", "Relax has no (batch_dims|mode)", "only Relay had the option"),
+    ("image.affine_grid", "greater than 1 when align_corners", "TVM aligns no lone cell"),
+    ("index_put", "Cannot broadcast index shapes", "TVM's kernel broadcasts no symbolic sizes"),
+    (r"nn.conv\dd_transpose", "must divide group size", "TVM cannot divide symbolic channels into groups"),
+    ("nn.group_norm", "only support float32 and float16", "TVM has no kernel for the dtype"),
+    ("one_hot", r"Index \d+ out of bounds", "TVM's kernel takes no axis that counts from the end but the last"),
+    ("vision.all_class_non_max_suppression", "mismatched types", "TVM's kernel takes float32 alone"),
+]
 
 
 def fault_on(name, call, results):
@@ -39,10 +56,10 @@ def fault_on(name, call, results):
     return None
 
 
-def fault_in(outcome):
+def fault_in(name, outcome):
     """Name the fault behind an outcome other than agreement, if it is a known one."""
-    if outcome.verdict == "refused" and "where opreg gives" not in outcome.detail:
-        return outcome.detail  # The bridge names the fault, or quotes TVM's own refusal.
+    if outcome.verdict == "refused":
+        return listed_reason(REFUSALS, name, outcome.detail)
     if "CanProveDivisible" in outcome.detail:
         return "TVM's simplifier fails an internal check on some reshapes of symbolic sizes"
     return None
@@ -57,10 +74,20 @@ def peer():
 def built(op, call, form):
     """Return a call's graph in a form, or the static one if the op's types need numbers."""
     try:
-        graph, feeds = graph_of(op, call, form)
+        graph, feeds = graph_of_call(op, call, form)
     except opreg.OpregError:
-        return graph_of(op, call)
-    return (graph, feeds) if all(value.type.has_rank for value in graph.outputs.values()) else graph_of(op, call)
+        return graph_of_call(op, call)
+    return (graph, feeds) if all(value.type.has_rank for value in graph.outputs.values()) else graph_of_call(op, call)
+
+
+def computed_calls(op):
+    """Yield drawn calls that an op computes, each with its results."""
+    for call in stream_calls(op, batch=2 * ENOUGH, most=25 * ENOUGH):
+        try:
+            results = op(*call.inputs, **call.attrs)
+        except opreg.OpregError:
+            continue
+        yield call, outputs(results)
 
 
 @pytest.mark.parametrize("name", RELAX_OPS)
@@ -69,8 +96,7 @@ def test_op_agrees_with_tvm(name, peer):
     # TVM ignores this op's limit on boxes unless it is a constant.
     forms = ["constant"] if name == "vision.all_class_non_max_suppression" else ["static", "symbolic", "constant"]
     agreed, direct, excluded = 0, name in REWRITTEN, []
-    drawn = itertools.chain.from_iterable(draw_calls(op, 2 * ENOUGH, seed) for seed in range(5))
-    for form, (call, results) in zip(itertools.cycle(forms), drawn):
+    for form, (call, results) in zip(itertools.cycle(forms), computed_calls(op)):
         if not any(np.size(result) for result in results):
             continue
         if (fault := fault_on(name, call, results)) is None:
@@ -80,7 +106,7 @@ def test_op_agrees_with_tvm(name, peer):
                 if agreed >= ENOUGH and direct:
                     return
                 continue
-            fault = fault_in(outcome)
+            fault = fault_in(name, outcome)
             assert fault, f"{form} {describe(call)} {outcome.verdict}: {outcome.detail}"
         excluded.append(fault)
     pytest.fail(f"{agreed} cases agreed, and TVM's own op ran in {'some' if direct else 'none'}; left out: {excluded}")
