@@ -1,31 +1,34 @@
 """ROI pooling as Arm Compute Library's NEROIPoolingLayerKernel computes it."""
 
+from typing import Literal
+
 import numpy as np
 
 import opreg
-from opreg import Attrs, TensorType, field, rules
+from opreg import TensorType, field, rules
+from opreg_ops.acl.common import ROIParams, box_count, check_quantization, quantized
 from opreg_ops.kernels import roi
 from opreg_ops.kernels.roi_inputs import ROIS, boxes_per_window, prepare_rois
 
 __all__ = ["ROIPoolingLayerInfo", "roi_pool"]
 
 
-class ROIPoolingLayerInfo(Attrs):
+class ROIPoolingLayerInfo(ROIParams):
     """Attributes of Arm Compute Library's ROI pooling."""
 
-    pooled_width: int = field(ge=1, doc="Bins across each box.")
-    pooled_height: int = field(ge=1, doc="Bins down each box.")
-    spatial_scale: float = field(gt=0, doc="Feature map size over image size, used as a float32.")
+    offset_rounding: Literal["nearest_even", "toward_zero"] = field(
+        default="nearest_even",
+        doc="For uint8, how the input's offset becomes whole steps of the result. The library on arm64 rounds to "
+        "nearest; its older releases truncate.",
+    )
 
 
 def infer_roi_pool(attrs: ROIPoolingLayerInfo, data: TensorType, rois: TensorType) -> TensorType:
-    rules.check_dtype(data, "data", "float32")
+    rules.check_dtype(data, "data", "float32", "uint8")
     rules.check_dtype(rois, "rois", "uint16")
     rules.check_shape(data, "data", ("n", "c", "h", "w"))
-    # The library drops leading axes of size 1, so a vector is one box.
-    rules.check_shape(rois, "rois", (5,) if rois.rank == 1 else ("k", 5))
-    count = rois.size // 5
-    return TensorType((count, data.shape[1], attrs.pooled_height, attrs.pooled_width), data.dtype)
+    check_quantization(attrs, data)
+    return TensorType((box_count(rois), data.shape[1], attrs.pooled_height, attrs.pooled_width), data.dtype)
 
 
 def _edges(first: np.ndarray, last: np.ndarray, bins: int, scale: float) -> roi.Edges:
@@ -34,6 +37,14 @@ def _edges(first: np.ndarray, last: np.ndarray, bins: int, scale: float) -> roi.
     size = np.maximum(np.trunc((last - first) * scale + 0.5), 1)
     edges = anchor + np.floor(np.arange(bins + 1, dtype=np.float32) / bins * size)
     return edges[:, :-1], edges[:, 1:]
+
+
+def _requantized(attrs: ROIPoolingLayerInfo, stored: np.ndarray) -> np.ndarray:
+    """Move uint8 values to the result's scale and offset. The library rounds the values and the offset apart."""
+    (in_scale, in_offset), (out_scale, out_offset) = attrs.input_quantization(), attrs.output_quantization()
+    whole = np.rint if attrs.offset_rounding == "nearest_even" else np.trunc
+    offset = out_offset - float(whole(np.float32(in_offset) * in_scale / out_scale))
+    return quantized(stored.astype(np.float32), out_scale / in_scale, offset, stored.dtype)
 
 
 @opreg.register_op(
@@ -46,7 +57,7 @@ def _edges(first: np.ndarray, last: np.ndarray, bins: int, scale: float) -> roi.
         size=lambda attrs, data, rois: boxes_per_window(data.shape[1], (attrs.pooled_height, attrs.pooled_width)),
         prepare=lambda attrs, data, rois: prepare_rois(attrs, data, rois.reshape(-1, 5)),
     ),
-    arguments={"data": "The feature maps, NCHW and float32.", "rois": f"{ROIS} They are uint16."},
+    arguments={"data": "The feature maps, NCHW, of float32 or uint8 (QASYMM8).", "rois": f"{ROIS} They are uint16."},
     mirrors=["NEROIPoolingLayerKernel", "ROIPoolingLayerInfo"],
     siblings={
         "tidl.roi_pooling": "resizes a crop bilinearly, and takes no maximum",
@@ -55,20 +66,26 @@ def _edges(first: np.ndarray, last: np.ndarray, bins: int, scale: float) -> roi.
     },
     examples=lambda: [
         opreg.Example(
-            TensorType((2, 3, 6, 7), "float32"),
+            TensorType((2, 3, 6, 7), dtype),
             np.array([[1, 0, 1, 6, 5], [0, 4, 4, 2, 9]], "uint16"),
             pooled_width=3,
             pooled_height=2,
             spatial_scale=0.75,
+            **quantization,
         )
+        for dtype, quantization in (("float32", {}), ("uint8", {"input_offset": 9, "output_scale": 0.3}))
     ],
 )
 def roi_pool(attrs: ROIPoolingLayerInfo, data: np.ndarray, rois: np.ndarray) -> np.ndarray:
     """Round each box's first corner and size, cut it into bins that do not overlap, and take the maximum of each.
 
-    The result equals the library's on Linux to the bit. An empty bin gives 0, and a NaN restarts a bin's maximum.
+    A float result equals the library's on Linux to the bit, and a NaN restarts a bin's maximum. A uint8 maximum is
+    requantised. An empty bin stores 0, whatever the result's offset.
     """
     x1, y1, x2, y2 = rois[:, 1:].astype(np.float32).T[..., None]
     rows = _edges(y1, y2, attrs.pooled_height, attrs.spatial_scale)
     columns = _edges(x1, x2, attrs.pooled_width, attrs.spatial_scale)
-    return roi.roi_max_pool(data, rois[:, 0].astype(np.intp), rows, columns, roi.running_maximum)
+    batch = rois[:, 0].astype(np.intp)
+    if data.dtype == np.float32:
+        return roi.roi_max_pool(data, batch, rows, columns, roi.running_maximum)
+    return roi.roi_max_pool(data, batch, rows, columns, lambda cells: _requantized(attrs, cells.max(axis=1)))

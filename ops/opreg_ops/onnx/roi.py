@@ -66,7 +66,10 @@ def _prepare(attrs: Attrs, data: np.ndarray, rois: np.ndarray, batch_indices: np
         "batch_indices": "The image of each box.",
     },
     mirrors=["onnx.RoiAlign"],
-    siblings={"vision.roi_align": "never shifts boxes by half a pixel; its max is that of the interpolated samples"},
+    siblings={
+        "vision.roi_align": "never shifts boxes by half a pixel; its max is that of the interpolated samples",
+        "acl.roi_align": "no half-pixel shift; moves a bin that starts outside the image to its edge",
+    },
     examples=[opreg.Example(TensorType((2, 3, 5, 6), "float32"), TensorType((3, 4), "float32"), [1, 0, 1])],
 )
 def roi_align(attrs: RoiAlignAttrs, data: np.ndarray, rois: np.ndarray, batch_indices: np.ndarray) -> np.ndarray:

@@ -91,7 +91,7 @@ def resize(attrs: ResizeLayerParams, data: np.ndarray) -> np.ndarray:
 
     Positions are found in float32, by the inverse of the ratio, which decides the cell that a near tie picks.
     """
-    real = np.float32 if opreg.dtype_kind(data.dtype) == "float" else np.float64
+    real: type[np.floating] = np.float32 if opreg.dtype_kind(data.dtype) == "float" else np.float64
     result = as_float(data) if attrs.mode is ResizeMode.BILINEAR else data
     for axis in (-1, -2):
         size, ratio = data.shape[axis], attrs.resize_ratio[axis]

@@ -51,6 +51,7 @@ def _targets(
     attrs: ScatterElementsParams, shape: tuple[int, ...], indices: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the flat cell of each element of the updates, and whether its indices are in range."""
+    coordinates: list[np.ndarray]
     if isinstance(attrs.axis, Axis):
         coordinates, places = list(np.indices(indices.shape, sparse=True)), indices.shape
         coordinates[attrs.axis.of(len(shape))] = indices

@@ -65,7 +65,10 @@ _ARGUMENTS = {"data": "The feature maps.", "rois": ROIS}
     split=_BY_BOXES,
     arguments=_ARGUMENTS,
     mirrors=["relax.vision.roi_align", "relax.attrs.ROIAlignAttrs", "relay.attrs.ROIAlignAttrs"],
-    siblings={"onnx.roi_align": "half-pixel shift; its max is that of the weighted corners of the samples"},
+    siblings={
+        "onnx.roi_align": "half-pixel shift; its max is that of the weighted corners of the samples",
+        "acl.roi_align": "moves a bin that starts outside the image to its edge",
+    },
 )
 def roi_align(attrs: ROIAlignAttrs, data: np.ndarray, rois: np.ndarray) -> np.ndarray:
     """Cut each box into bins, and pool a grid of bilinear samples in each bin.

@@ -21,6 +21,7 @@ CALLS = {
     ),
     "onnx.max_roi_pool": lambda data, rois: ops.onnx.max_roi_pool(data, rois, pooled_shape=7),
     "acl.roi_pool": lambda data, rois: ops.acl.roi_pool(data, rois.astype("uint16"), **ARM),
+    "acl.roi_align": lambda data, rois: ops.acl.roi_align(data, rois, **ARM),
 }
 
 
