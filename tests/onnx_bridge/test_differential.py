@@ -4,14 +4,11 @@ import numpy as np
 import pytest
 
 import opreg_onnx
+from support.arrays import pick
 from support.onnx_models import check_node, one_node
 
 SEEDS = range(40)
 REDUCTIONS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
-
-
-def pick(rng, *options):
-    return options[rng.integers(len(options))]
 
 
 def tensor(rng, least=1, dtype="float32", rank=None):

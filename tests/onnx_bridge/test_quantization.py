@@ -11,13 +11,10 @@ import opreg
 import opreg_onnx
 import opreg_ops as ops
 from opreg_ops.onnx import packed_blocks
+from support.arrays import integers
 from support.onnx_models import assert_same, check_model, check_node, make_model, one_node
 
 seeded = pytest.mark.parametrize("seed", range(30))
-
-
-def integers(rng, dtype, *shape):
-    return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 
 
 def scales(rng, *shape):
@@ -138,7 +135,9 @@ def test_cast_keeps_symbolic_contents():
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("form", typing.get_args(packed_blocks.Format))
 def test_dequantize_packed(form):
-    elements, size, _ = packed_blocks._FORMATS[form]
+    from onnx.reference.ops.op_dequantize_packed import GGUF_BLOCK_SIZES, GGUF_FORMATS
+
+    elements, size = GGUF_BLOCK_SIZES[GGUF_FORMATS[form]]
     x = integers(np.random.default_rng(0), "uint8", 200 * size)
     model, feeds = one_node("DequantizePacked", [x], 29, format=form, shape=[100, 2 * elements])
     # onnxruntime lacks this operator.

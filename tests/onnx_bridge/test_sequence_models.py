@@ -13,17 +13,17 @@ ACTIVATIONS |= {"Affine": 2, "ScaledTanh": 2, "HardSigmoid": 2}
 LAYERS = [("RNN", 1, 1), ("GRU", 3, 2), ("LSTM", 4, 3)]
 
 
-def floats(rng, *shape):
+def small(rng, *shape):
     return rng.uniform(-0.7, 0.7, shape).astype("float32")
 
 
 def layer_inputs(rng, gates, directions):
     steps, batch, features, hidden = rng.integers(1, 5, 4).tolist()
     state, width = (directions, batch, hidden), gates * hidden
-    optional = [floats(rng, directions, 2 * width), rng.integers(0, steps + 1, batch, "int32"), floats(rng, *state)]
-    optional += [floats(rng, *state), floats(rng, directions, 3 * hidden)] if gates == 4 else []
-    weights = floats(rng, directions, width, features), floats(rng, directions, width, hidden)
-    return [floats(rng, steps, batch, features), *weights, *(x if rng.integers(3) else None for x in optional)]
+    optional = [small(rng, directions, 2 * width), rng.integers(0, steps + 1, batch, "int32"), small(rng, *state)]
+    optional += [small(rng, *state), small(rng, directions, 3 * hidden)] if gates == 4 else []
+    weights = small(rng, directions, width, features), small(rng, directions, width, hidden)
+    return [small(rng, steps, batch, features), *weights, *(x if rng.integers(3) else None for x in optional)]
 
 
 @pytest.mark.parametrize("seed", range(50))
@@ -67,10 +67,10 @@ def test_attention(seed):
     batch, groups, share, queries, keys, size, wide = rng.integers(1, 4, 7).tolist()
     past, heads = seed % 3 and 2, groups * share
     q, k, v = (
-        floats(rng, batch, *shape) for shape in [(heads, queries, size), (groups, keys, size), (groups, keys, wide)]
+        small(rng, batch, *shape) for shape in [(heads, queries, size), (groups, keys, size), (groups, keys, wide)]
     )
-    cache = [floats(rng, batch, groups, past, last) if past else None for last in (size, wide)]
-    mask = floats(rng, *(batch, heads, queries, past + keys)[rng.integers(3) :])
+    cache = [small(rng, batch, groups, past, last) if past else None for last in (size, wide)]
+    mask = small(rng, *(batch, heads, queries, past + keys)[rng.integers(3) :])
     mask = [None, mask, (mask > 0) | (np.arange(past + keys) == 0)][rng.integers(3)]
     # onnxruntime lets a lone query see every key.
     given = {
@@ -88,7 +88,7 @@ def test_attention(seed):
 def test_rotary_embedding(seed):
     rng = np.random.default_rng(seed)
     flat, partial, interleaved, indexed = (seed >> bit & 1 for bit in range(4))
-    x = floats(rng, 2, 3, 16) if flat else floats(rng, 2, 2, 3, 8)
-    cos, sin = floats(rng, 2, *((5,) if indexed else (2, 3)), 2 if partial else 4)
+    x = small(rng, 2, 3, 16) if flat else small(rng, 2, 2, 3, 8)
+    cos, sin = small(rng, 2, *((5,) if indexed else (2, 3)), 2 if partial else 4)
     inputs = [x, cos, sin, rng.integers(0, 5, (2, 3))][: 3 + indexed]
     check_node("RotaryEmbedding", inputs, 23, num_heads=2, rotary_embedding_dim=4 * partial, interleaved=interleaved)

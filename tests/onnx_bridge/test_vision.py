@@ -6,14 +6,11 @@ from onnx.reference import ReferenceEvaluator
 
 import opreg
 import opreg_onnx
+from support.arrays import pick
 from support.onnx_models import assert_same, check_model, check_node, one_node
 
 SEEDS = range(60)
 NOTHING = np.zeros(0, "float32")
-
-
-def pick(rng, *choices):
-    return choices[rng.integers(len(choices))]
 
 
 def image(rng, rank=2):

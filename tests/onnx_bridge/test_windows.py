@@ -8,14 +8,11 @@ import pytest
 import opreg
 import opreg_onnx
 import opreg_ops as ops
+from support.arrays import floats
 from support.onnx_models import assert_same, check_node, one_node, run_onnxruntime
 
 SEEDS = range(60)
 PADDINGS = ["NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
-
-
-def floats(rng, *shape):
-    return rng.standard_normal(shape).astype("float32")
 
 
 def window(rng, dilated=True):
@@ -38,8 +35,9 @@ def window(rng, dilated=True):
 def test_conv(seed):
     rng = np.random.default_rng(seed)
     (given, sizes), (group, channels, filters) = window(rng), rng.integers(1, 4, 3).tolist()
-    x, w = floats(rng, 2, group * channels, *sizes), floats(rng, group * filters, channels, *given["kernel_shape"])
-    bias = floats(rng, group * filters) if seed % 2 else None
+    x = floats(2, group * channels, *sizes, rng=rng)
+    w = floats(group * filters, channels, *given["kernel_shape"], rng=rng)
+    bias = floats(group * filters, rng=rng) if seed % 2 else None
     opset = int(rng.choice([7, 11, 22]))
     check_node("Conv", [x, w, bias], opset, constant=[1, 2][: seed % 3], group=group, atol=1e-4, **given)
 
@@ -49,11 +47,12 @@ def test_conv_transpose(seed):
     rng = np.random.default_rng(seed)
     (given, sizes), (group, channels, filters) = window(rng), rng.integers(1, 4, 3).tolist()
     sizes = [size + 3 for size in sizes]
-    x, w = floats(rng, 2, group * channels, *sizes), floats(rng, group * channels, filters, *given["kernel_shape"])
+    x = floats(2, group * channels, *sizes, rng=rng)
+    w = floats(group * channels, filters, *given["kernel_shape"], rng=rng)
     given["output_padding"] = rng.integers(0, given["strides"]).tolist()
     if seed % 3 == 0:
         given["output_shape"] = [(n - 1) * s + int(rng.integers(0, 2)) for n, s in zip(sizes, given["strides"])]
-    bias = floats(rng, group * filters) if seed % 2 else None
+    bias = floats(group * filters, rng=rng) if seed % 2 else None
     check_node("ConvTranspose", [x, w, bias], int(rng.choice([11, 22])), constant=[1], group=group, atol=1e-4, **given)
 
 
@@ -78,20 +77,20 @@ def test_pool(op_type, opsets, dilated, ceiled, seed):
         "AveragePool": {"count_include_pad": seed % 2},
         "LpPool": {"p": seed % 3 + 1},
     }[op_type]
-    check_node(op_type, [floats(rng, 2, 3, *sizes)], opset, outputs=1 + indices, **given)
+    check_node(op_type, [floats(2, 3, *sizes, rng=rng)], opset, outputs=1 + indices, **given)
 
 
 @pytest.mark.parametrize("op_type", ["GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool"])
 @pytest.mark.parametrize("sizes", [(5,), (3, 4), (2, 3, 4)])
 def test_global_pool(op_type, sizes):
-    check_node(op_type, [floats(np.random.default_rng(0), 2, 3, *sizes)], 13)
+    check_node(op_type, [floats(2, 3, *sizes, rng=np.random.default_rng(0))], 13)
 
 
 @pytest.mark.parametrize(("auto_pad", "pads"), [("SAME_UPPER", [1, 0, 2, 0]), ("SAME_LOWER", [2, 0, 1, 0])])
 @pytest.mark.parametrize("op_type", ["Conv", "MaxPool", "AveragePool"])
 def test_same_with_dilation_and_long_strides_is_the_explicit_padding(op_type, auto_pad, pads):
     rng = np.random.default_rng(0)
-    inputs = [floats(rng, 1, 2, 8, 8), floats(rng, 3, 2, 3, 1)][: 1 + (op_type == "Conv")]
+    inputs = [floats(1, 2, 8, 8, rng=rng), floats(3, 2, 3, 1, rng=rng)][: 1 + (op_type == "Conv")]
     given = {"kernel_shape": [3, 1], "strides": [2, 4], "dilations": [2, 1]}
     expected = run_onnxruntime(*one_node(op_type, inputs, 22, pads=pads, **given))
     for symbolic in (False, True):
@@ -113,7 +112,7 @@ def test_nodes_become_library_ops_where_the_meaning_is_the_same():
 
 @pytest.mark.parametrize("late_shape", [False, True])
 def test_max_unpool(late_shape):
-    x = floats(np.random.default_rng(0), 2, 3, 6, 4)
+    x = floats(2, 3, 6, 4, rng=np.random.default_rng(0))
     given = {"kernel_shape": [2, 2], "strides": [2, 2]}
     pooled = run_onnxruntime(*one_node("MaxPool", [x], 12, outputs=2, **given))
     check_node("MaxUnpool", [*pooled, np.array(x.shape)][: 2 + late_shape], 11, **given)
@@ -130,10 +129,10 @@ def test_col2im(seed):
     given, sizes = window(rng)
     del given["auto_pad"]
     # onnxruntime's Col2Im is wrong with some dilations, but its ConvTranspose does the same job with one-hot weights.
-    counts = run_onnxruntime(*one_node("MaxPool", [floats(rng, 1, 1, *sizes)], 12, **given))[0].shape[2:]
+    counts = run_onnxruntime(*one_node("MaxPool", [floats(1, 1, *sizes, rng=rng)], 12, **given))[0].shape[2:]
     block = given.pop("kernel_shape")
     taps = np.prod(block)
-    x, one_hot = floats(rng, 2, taps, *counts), np.eye(taps, dtype="float32").reshape(taps, 1, *block)
+    x, one_hot = floats(2, taps, *counts, rng=rng), np.eye(taps, dtype="float32").reshape(taps, 1, *block)
     (spread,) = run_onnxruntime(*one_node("ConvTranspose", [x, one_hot], 11, **given | {"pads": None}))
     spread = np.pad(spread, [(0, 0), (0, 0), *[(0, 3)] * len(sizes)])
     expected = spread[:, :, *(slice(at, at + size) for at, size in zip(given.get("pads", [0] * 3), sizes))]
@@ -145,8 +144,9 @@ def test_col2im(seed):
 @pytest.mark.parametrize(("group", "offset_group", "masked"), list(itertools.product((1, 2), (1, 2), (False, True))))
 def test_deform_conv(group, offset_group, masked):
     rng = np.random.default_rng(0)
-    x, w, offset = floats(rng, 2, 4, 6, 5), floats(rng, 6, 4 // group, 2, 3), floats(rng, 2, 12 * offset_group, 3, 4)
-    more = [floats(rng, 6), floats(rng, 2, 6 * offset_group, 3, 4)] if masked else []
+    x, w = floats(2, 4, 6, 5, rng=rng), floats(6, 4 // group, 2, 3, rng=rng)
+    offset = floats(2, 12 * offset_group, 3, 4, rng=rng)
+    more = [floats(6, rng=rng), floats(2, 6 * offset_group, 3, 4, rng=rng)] if masked else []
     given = {"strides": [2, 1], "dilations": [2, 1], "pads": [1, 0, 1, 1], "group": group, "offset_group": offset_group}
     check_node("DeformConv", [x, w, offset, *more], 19, atol=1e-4, **given)
 

@@ -27,7 +27,9 @@ def sweep(name, draws, most):
     # Each child process would import it again.
     importlib.import_module("scipy.sparse")
     op = opreg.get_op(name)
-    cases = hostile_calls(op, valid_calls(op, draws))
+    valid = valid_calls(op, draws)
+    assert valid, "no call was found to bend"
+    cases = hostile_calls(op, valid)
     found = faults(op, random.Random(0).sample(cases, min(most, len(cases))))
     # ONNX's node cases want the 0 that ml_dtypes gives for a float beyond a 2-bit or 4-bit integer.
     assert [fault for fault in found if not (name == "onnx.cast" and "casts NaN" in fault)] == []

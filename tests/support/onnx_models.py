@@ -95,3 +95,13 @@ def check_node(op_type, inputs, opset, outputs=1, constant=(), rtol=1e-4, atol=1
     for symbolic in (False, True):
         graph = check_model(*one_node(op_type, inputs, opset, outputs, constant, symbolic, **attributes), rtol, atol)
     return graph
+
+
+def run_node(op_type, *inputs, outputs=1, opset=21, **attributes):
+    """Return onnxruntime's outputs, as a list, for one node."""
+    return run_onnxruntime(*one_node(op_type, inputs, opset, outputs, **attributes))
+
+
+def resized_by_onnxruntime(data, size, roi=None, **attributes):
+    inputs = [data, roi, None, np.int64([*data.shape[:2], *size])]
+    return run_onnxruntime(*one_node("Resize", inputs, 19, **attributes))[0]

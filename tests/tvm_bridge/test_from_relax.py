@@ -7,13 +7,10 @@ import opreg
 import opreg_ops as ops
 from opreg import Dim
 from opreg_tvm import from_relax
+from support.arrays import floats
 from support.tvm_peer import assert_close, run_module
 
 pytestmark = pytest.mark.full
-
-
-def floats(*shape):
-    return np.random.default_rng(sum(shape)).standard_normal(shape).astype("float32")
 
 
 def script(text):

@@ -30,12 +30,12 @@ def test_the_catalogue_is_what_tvm_registers():
 def test_fields_are_those_of_the_attrs_class(name):
     import tvm
     import tvm.relax
-    from tvm_ffi.core import _lookup_or_register_type_info_from_type_key as type_info
+    from tvm_ffi.stub.lib_state import object_info_from_type_key
 
     op, key = opreg.get_op(name), tvm.ir.Op.get(f"relax.{name}").attrs_type_key
     assert f"relax.{name}" in op.mirrors
     if key:
-        theirs = [field.name for field in type_info(str(key)).fields]
+        theirs = [field.name for field in object_info_from_type_key(str(key)).fields]
         assert key in op.mirrors
         assert set(theirs) <= {info.name for info in op.attrs.list_field_info()}
 

@@ -10,15 +10,12 @@ import opreg
 import opreg_ops as ops
 from opreg import Dim
 from opreg_tvm import to_relax
+from support.arrays import floats
 from support.models import model_path
 from support.tvm_peer import assert_close, check_bridge, run_module
 
 full = pytest.mark.full
 n, m = Dim("n"), Dim("m")
-
-
-def floats(*shape):
-    return np.random.default_rng(len(shape)).standard_normal(shape).astype("float32")
 
 
 def test_only_converting_needs_tvm():

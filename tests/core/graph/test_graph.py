@@ -1,7 +1,4 @@
 import pickle
-import weakref
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from multiprocessing import get_context
 
 import numpy as np
 import pytest
@@ -9,24 +6,7 @@ import pytest
 import opreg
 import opreg_ops as ops
 from opreg import Dim, Graph, TensorType, passes, rules
-
-X = np.arange(6, dtype="float32").reshape(2, 3)
-
-
-def affine(dim="n", inner="inner", factor=2):
-    x = opreg.input("x", (dim, 3))
-    return Graph([x], {"y": (x * factor).named(inner) + np.ones(3, "float32")})
-
-
-def counter(name="acme.count", **options):
-    calls = []
-
-    @opreg.register_op(name, infer=lambda attrs, data: data, **options)
-    def count(attrs, data):
-        calls.append(weakref.ref(result := data + 1))
-        return result
-
-    return count, calls
+from support.tiny_graphs import X, affine
 
 
 def test_run_trace_types_and_print():
@@ -92,34 +72,6 @@ def test_bad_graphs():
     ]:
         with pytest.raises(opreg.OpregError, match=words):
             Graph(inputs, outputs)
-
-
-@pytest.mark.parametrize(
-    ("changes", "words"),
-    [
-        ({"mask": np.ones(3, "float32")}, 'input "mask": axis 0 is 3, but n = 2 was set by axis 0 of "image"'),
-        ({"image": np.ones((2, 3), "float32")}, r'input "image": axis 1 is 3, which 2\*w cannot be'),
-        ({"image": np.ones(2, "float32")}, r"needs shape \(n, 2\*w\), got \(2,\)"),
-        ({"mask": np.ones(2)}, r'needs float32, got float64; convert it with \.astype\("float32"\)'),
-        ({"mask": "text"}, "needs an array of numbers"),
-        ({"maks": 1}, "Did you mean 'mask'"),
-    ],
-)
-def test_bad_feeds(changes, words):
-    image, mask = opreg.input("image", ("n", 2 * Dim("w"))), opreg.input("mask", ("n",))
-    with pytest.raises(opreg.OpregError, match=words):
-        Graph([image, mask], {"y": image}).run({"image": np.ones((2, 4), "float32"), "mask": [1, 2.5], **changes})
-
-
-def test_ordinary_arrays(tmp_path):
-    class Exported:
-        __dlpack__, __dlpack_device__ = X.__dlpack__, X.__dlpack_device__
-
-    np.save(tmp_path / "x.npy", X)
-    mapped = np.load(tmp_path / "x.npy", mmap_mode="r")
-    for given in (np.asfortranarray(X), X[::-1].copy()[::-1], mapped, X.astype(">f4"), Exported()):
-        np.testing.assert_array_equal(affine().run({"x": given})["y"], X * 2 + 1, strict=True)
-        np.testing.assert_array_equal(ops.add(given, 1), X + 1, strict=True)
 
 
 def test_what_build_time_cannot_decide_the_run_does():
@@ -194,40 +146,6 @@ def test_structural_comparison():
     assert opreg.structural_diff(pair("n", "m"), pair("n", "m", 1)) == "nodes[0].attrs.axis"
 
 
-def test_a_run_plans_once_and_frees_tensors():
-    rule_calls, alive = [], []
-    count, results = counter()
-
-    @opreg.register_op("acme.watch", infer=lambda attrs, data: rule_calls.append(data) or data)
-    def watch(attrs, data):
-        alive.append(sum(result() is not None for result in results))
-        return data.copy()
-
-    x = opreg.input("x", ("n", 3))
-    graph = Graph([x], {"y": watch(count(count(count(x))))})
-    for given in (X, X, X[:1], X):
-        graph.run({"x": given})
-    assert (len(rule_calls), alive) == (3, [1] * 4)
-
-
-@pytest.mark.parametrize(("stateful", "expected"), [(False, 1), (True, 3)])
-def test_constant_subgraphs_run_once(stateful, expected):
-    count, calls = counter(stateful=stateful)
-    x = opreg.input("x", ())
-    graph = Graph([x], {"y": count.node(np.zeros(100, "float32")) + x})
-    assert [graph.run({"x": value})["y"][0] for value in (1, 2, 3)] == [2, 3, 4]
-    assert len(calls) == expected
-
-
-def test_a_result_too_large_is_refused_before_it_is_made():
-    a, b = opreg.input("a", ("n", 1)), opreg.input("b", ("n",))
-    graph, huge = Graph([a, b], {"y": a + b}), np.zeros(2**20, "float32")
-    with pytest.raises(MemoryError, match=r"float32\[1048576, 1048576\] is too large"):
-        graph.run({"a": huge[:, None], "b": huge})
-    with opreg.limits(memory=15), pytest.raises(opreg.LimitError, match="memory"):
-        graph.run({"a": [[1], [2]], "b": [1, 2]})
-
-
 def test_nothing_recurses_over_a_long_graph(tmp_path):
     y = x = opreg.input("x", ("n",), "int64")
     for _ in range(3000):
@@ -237,34 +155,6 @@ def test_nothing_recurses_over_a_long_graph(tmp_path):
     assert opreg.load(tmp_path / "long.opreg") == pickle.loads(pickle.dumps(graph)) == passes.fold_constants(graph)
     assert len(str(graph).splitlines()) == 3002
     assert graph.run({"x": [1]})["y"].tolist() == [3001]
-
-
-def test_threads_and_processes_give_the_same_bits():
-    rng = np.random.default_rng(0)
-    x = opreg.input("x", ("n", 16, 40, 40))
-    features = ops.nn.conv2d(x, rng.standard_normal((64, 16, 3, 3), "float32"), padding=1)
-    graph = Graph([x], {"y": ops.nn.softmax(ops.reshape(features, shape=(-1, 400)) @ rng.random((400, 90), "float32"))})
-    feeds = [{"x": rng.standard_normal((1 + i % 2, 16, 40, 40), "float32")} for i in range(8)]
-    wanted = [graph.run(feed, threads=1)["y"].tobytes() for feed in feeds]
-    assert [dict(graph.trace(feed, threads=3))["y"].tobytes() for feed in feeds] == wanted
-    for pool in (ThreadPoolExecutor(8), ProcessPoolExecutor(2, get_context("spawn"))):
-        with pool:
-            assert [result["y"].tobytes() for result in pool.map(graph.run, feeds)] == wanted
-
-
-def test_an_interrupt_stops_the_windows():
-    started = []
-
-    @opreg.register_op(
-        "acme.slow", infer=lambda attrs, data: data, split=opreg.Split(axis=0, inputs={"data": 0}, size=1)
-    )
-    def slow(attrs, data):
-        started.append(data)
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        slow.configure(np.ones(1000)).run(np.ones(1000), threads=2)
-    assert len(started) <= 2
 
 
 def test_subgraph_attribute_prints_saves_and_compares():
@@ -283,38 +173,3 @@ def test_subgraph_attribute_prints_saves_and_compares():
     assert "    body = graph(x: float32[n, 3]):" in str(graph).splitlines()
     assert Graph.from_dict(graph.to_dict()) == outer(affine(dim="m")) != outer(affine(factor=3))
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(graph)).run({"x": X})["y"], X * 2 + 1)
-
-
-def test_rewrite_and_visit():
-    graph = passes.rewrite(affine(), lambda node: ops.subtract(*node.inputs) if node.op is ops.multiply else None)
-    np.testing.assert_array_equal(dict(graph.trace({"x": X}))["inner"], X - 2)
-    seen = []
-    passes.visit(graph, lambda node: seen.append(node.op.name))
-    assert seen == ["subtract", "add"]
-
-
-def test_fold_constants_and_merge_common_nodes():
-    noise, _ = counter(stateful=True)
-    x, ones = opreg.input("x", (100,)), np.ones(100, "float32")
-    graph = Graph(
-        [x], {"y": (x + 1) * (x + 1) + (x + 2) * ops.add.node(ones, ones), "z": noise.node(ones) + noise.node(ones)}
-    )
-    folded, merged = passes.fold_constants(graph), passes.eliminate_common_subexpressions(graph)
-    assert (len(graph.nodes), len(folded.nodes), len(merged.nodes)) == (10, 9, 9)
-    for result in (folded, merged):
-        assert result.run({"x": ones})["y"].tolist() == [10] * 100
-
-
-def test_shape_arithmetic_runs_once_for_each_set_of_shapes():
-    calls = []
-
-    @opreg.register_op("acme.rows", infer=lambda attrs, data: TensorType((), "int64", data.shape[:1]))
-    def rows(attrs, data):
-        calls.append(len(data))
-        return np.array(len(data))
-
-    x = opreg.input("x", ("n", 3))
-    graph = Graph([x], {"all": rows(x) * 2, "found": rows(ops.permute_dims(ops.nonzero(x)))})
-    results = [[int(array) for array in graph.run({"x": given}).values()] for given in (X, X * 0, X[:1], X)]
-    assert results == [[4, 5], [4, 0], [2, 2], [4, 5]]
-    assert calls == [2, 5, 0, 1, 2, 5]

@@ -27,7 +27,7 @@ def every(rule=right_rule, compute=right_compute, attrs=StepAttrs, **options):
     return opreg.register_op("mutant.every", attrs=attrs, infer=rule, **options)(compute)
 
 
-def floats(attrs, data):
+def infer_vector(attrs, data):
     rules.check_dtype(data, "data", "float32")
     rules.check_rank(data, "data", 1)
     return data
@@ -64,7 +64,7 @@ def reads_memory_order(attrs, data):
 
 ROWS = opreg.Split(axis=0, inputs={"data": 0})
 MUTANTS = {
-    "dtype": (floats, lambda attrs, data: data.astype("float64"), {}, "gave float64"),
+    "dtype": (infer_vector, lambda attrs, data: data.astype("float64"), {}, "gave float64"),
     "symbolic": (
         lambda a, d: TensorType([n if type(n) is int else n + 1 for n in d.shape], d.dtype),
         lambda a, d: d,
@@ -83,18 +83,18 @@ MUTANTS = {
         {},
         "with contents",
     ),
-    "writes": (floats, writes, {}, "must not change its inputs"),
-    "unlocks": (floats, unlocks_and_writes, {}, "changed its inputs"),
-    "empty": (floats, lambda attrs, data: data - data.max(), {}, "on an empty input"),
-    "strided": (floats, reads_memory_order, {}, "strided inputs change"),
-    "windows": (floats, lambda attrs, data: np.cumsum(data), {"split": ROWS}, "do not add up"),
+    "writes": (infer_vector, writes, {}, "must not change its inputs"),
+    "unlocks": (infer_vector, unlocks_and_writes, {}, "changed its inputs"),
+    "empty": (infer_vector, lambda attrs, data: data - data.max(), {}, "on an empty input"),
+    "strided": (infer_vector, reads_memory_order, {}, "strided inputs change"),
+    "windows": (infer_vector, lambda attrs, data: np.cumsum(data), {"split": ROWS}, "do not add up"),
     "threads": (
-        floats,
+        infer_vector,
         lambda a, data: data + (threading.current_thread().name.startswith("ThreadPool")),
         {"split": ROWS},
         "thread count",
     ),
-    "random": (floats, lambda a, d: np.random.default_rng().random(d.shape, "float32"), {}, "second run"),
+    "random": (infer_vector, lambda a, d: np.random.default_rng().random(d.shape, "float32"), {}, "second run"),
 }
 
 

@@ -10,15 +10,12 @@ from onnx import numpy_helper
 import opreg
 import opreg_onnx
 import opreg_ops as ops
+from support.arrays import floats
 from support.models import model_path
 from support.onnx_models import assert_same, one_node, run_onnxruntime
 from support.paths import DATA
 
 CASES = sorted((DATA / "onnx").glob("**/model.onnx"))
-
-
-def floats(*shape):
-    return np.random.default_rng(shape).standard_normal(shape).astype("float32")
 
 
 def exported(inputs, outputs, *feeds, atol=1e-5):

@@ -7,39 +7,32 @@ import pytest
 
 import opreg
 from opreg_ops import nn
-from support.onnx_models import assert_same, one_node, run_onnxruntime
+from support.arrays import floats
+from support.onnx_models import assert_same, run_node
 
 RNG = np.random.default_rng(0)
 FLAGS = list(itertools.product((False, True), repeat=2))
 
 
-def floats(*shape):
-    return RNG.standard_normal(shape, "float32")
-
-
-def peer(op_type, *inputs, outputs=1, opset=21, **attributes):
-    return run_onnxruntime(*one_node(op_type, inputs, opset, outputs, **attributes))
-
-
 @pytest.fixture(params=[(2, 3, 5), (2, 130, 120)], ids=["small", "in windows"])
 def images(request):
     """The same tensor of 12 channels, in row-major order and as a channels-last view."""
-    view = (floats(*request.param, 12) * 3 + 5).transpose(0, 3, 1, 2)
+    view = (floats(*request.param, 12, rng=RNG) * 3 + 5).transpose(0, 3, 1, 2)
     return np.ascontiguousarray(view), view
 
 
 def affine(center, scale, *shape):
     """Return gamma and beta as the op gets them, and as they should act."""
-    gamma, beta = floats(*shape), floats(*shape)
+    gamma, beta = floats(*shape, rng=RNG), floats(*shape, rng=RNG)
     return (gamma, beta), (gamma if scale else np.ones_like(gamma), beta if center else np.zeros_like(beta))
 
 
 @pytest.mark.parametrize(("center", "scale"), FLAGS)
 def test_batch_norm(images, center, scale):
-    (given, acting), moving = affine(center, scale, 12), (floats(12), floats(12) ** 2)
+    (given, acting), moving = affine(center, scale, 12), (floats(12, rng=RNG), floats(12, rng=RNG) ** 2)
     attrs = {"epsilon": 0.01, "momentum": 0.8}
-    inferred = [*peer("BatchNormalization", images[0], *acting, *moving, **attrs), *moving]
-    trained = peer("BatchNormalization", images[0], *acting, *moving, outputs=3, training_mode=1, **attrs)
+    inferred = [*run_node("BatchNormalization", images[0], *acting, *moving, **attrs), *moving]
+    trained = run_node("BatchNormalization", images[0], *acting, *moving, outputs=3, training_mode=1, **attrs)
     for x, (training, wanted) in itertools.product(images, [(False, inferred), (True, trained)]):
         got = nn.batch_norm(x, *given, *moving, axis=-3, center=center, scale=scale, training=training, **attrs)
         assert_same(got, wanted, atol=5e-5)
@@ -53,7 +46,7 @@ def test_instance_and_group_norm(images, center, scale):
         (nn.instance_norm, "InstanceNormalization", {}),
         (nn.group_norm, "GroupNormalization", {"num_groups": 3}),
     ]:
-        [wanted] = peer(op_type, images[0], *acting, epsilon=0.5, **groups)
+        [wanted] = run_node(op_type, images[0], *acting, epsilon=0.5, **groups)
         for x in images:
             first = op(x, *given, channel_axis=1, axes=(2, 3), **attrs, **groups)
             last = op(x.transpose(0, 2, 3, 1), *given, channel_axis=-1, axes=(2, 1), **attrs, **groups)
@@ -67,7 +60,7 @@ def test_layer_and_rms_norm_over_any_axes(images, axes):
     moved = np.ascontiguousarray(np.moveaxis(images[0], axes, ends), "float64")
     for center, scale in FLAGS:
         given, acting = affine(center, scale, *moved.shape[ends[0] :])
-        [wanted] = peer("LayerNormalization", moved, *np.array(acting, "float64"), axis=ends[0])
+        [wanted] = run_node("LayerNormalization", moved, *np.array(acting, "float64"), axis=ends[0])
         for x in images:
             got = nn.layer_norm(x, *given, axes=axes, center=center, scale=scale)
             assert_same([np.moveaxis(got, axes, ends)], [wanted.astype("float32")], atol=1e-4)
@@ -82,14 +75,14 @@ def test_layer_and_rms_norm_over_any_axes(images, axes):
     ("dtype", "offset", "tolerance"), [("float32", 1e4, 1e-3), ("float16", 3e3, 2e-3), ("bfloat16", 300, 1e-2)]
 )
 def test_a_large_mean_neither_cancels_nor_overflows(dtype, offset, tolerance):
-    x = (floats(3, 500) * 10 + offset).astype(opreg.as_dtype(dtype))
+    x = (floats(3, 500, rng=RNG) * 10 + offset).astype(opreg.as_dtype(dtype))
     exact, ones = x.astype("float64"), np.ones(500, x.dtype)
     wanted = (exact - exact.mean(1, keepdims=True)) / exact.std(1, keepdims=True) + 1
     assert_same([nn.layer_norm(x, ones, ones, axes=1)], [wanted.astype(x.dtype)], tolerance, tolerance)
 
 
 def test_bad_norms():
-    x, vector = floats(2, 4, 3), floats(4)
+    x, vector = floats(2, 4, 3, rng=RNG), floats(4, rng=RNG)
     with pytest.raises(opreg.ShapeError, match="3 must divide the 4 channels"):
         nn.group_norm(x, vector, vector, num_groups=3, channel_axis=1, axes=2)
     with pytest.raises(opreg.InvalidValueError, match="cannot include channel_axis"):
@@ -100,7 +93,7 @@ def test_bad_norms():
 
 @pytest.mark.parametrize("size", [1, 2, 3, 4, 5, 15])
 def test_lrn(size):
-    x = floats(2, 6, 3)
+    x = floats(2, 6, 3, rng=RNG)
     wanted = np.empty_like(x)
     for c in range(6):
         squares = x[:, max(c - (size - 1) // 2, 0) : c + size // 2 + 1] ** 2
@@ -109,6 +102,6 @@ def test_lrn(size):
 
 
 def test_l2_normalize():
-    x = floats(2, 6, 3)
-    assert_same([nn.l2_normalize(x, eps=1e-12, axis=1)], peer("LpNormalization", x, axis=1))
+    x = floats(2, 6, 3, rng=RNG)
+    assert_same([nn.l2_normalize(x, eps=1e-12, axis=1)], run_node("LpNormalization", x, axis=1))
     assert nn.l2_normalize(np.array([[3.0, 4], [0, 0]]), eps=100).tolist() == [[0.3, 0.4], [0, 0]]

@@ -1,4 +1,4 @@
-"""Pooling and its gradients against plain loops, in every rank and in shuffled and blocked layouts."""
+"""Pooling against plain loops, in every rank and in shuffled and blocked layouts."""
 
 import numpy as np
 import pytest
@@ -7,27 +7,13 @@ import opreg
 import opreg_ops as ops
 from opreg import Dim, TensorType
 from support import window_loops as loops
-
-
-def draws(rank):
-    """Yield a generator, data, attributes, the output shape, and for each output its real cells and its divisor."""
-    rng = np.random.default_rng(rank)
-    for _ in range(60 // rank):
-        sizes, *geometry = loops.random_geometry(rng, rank)
-        attrs = dict(zip(["pool_size", "strides", "dilation", "padding"], geometry))
-        attrs["ceil_mode"], attrs["count_include_pad"] = rng.random(2) < 0.5
-        shape, windows = loops.positions(sizes, *geometry, attrs["ceil_mode"])
-        for at, taps in windows.items():
-            real = [cell for _, cell in taps if loops.inside(cell, sizes)]
-            padded = [cell for _, cell in taps if np.less(cell, np.add(sizes, attrs["padding"][rank:])).all()]
-            windows[at] = real, max(len(padded if attrs["count_include_pad"] else real), 1)
-        yield rng, rng.integers(-4, 4, (2, 2, *sizes)).astype(float), attrs, shape, windows
+from support.drawn_pools import drawn_pools
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_max_and_avg(rank):
     plain = "NC" + "DHW"[-rank:]
-    for rng, data, attrs, shape, windows in draws(rank):
+    for rng, data, attrs, shape, windows in drawn_pools(rank):
         maxima, means = np.full((2, 2, *shape), np.finfo(float).min), np.zeros((2, 2, *shape))
         for at, (cells, divisor) in windows.items():
             for cell in cells:
@@ -38,21 +24,6 @@ def test_max_and_avg(rank):
             attrs["out_layout"], expected = loops.random_layout(rng, expected, plain)
             result = opreg.get_op(f"nn.{kind}_pool{rank}d")(data, **attrs)
             np.testing.assert_allclose(result, expected, atol=1e-12, strict=True)
-
-
-def test_gradients():
-    for rng, data, attrs, shape, windows in draws(2):
-        grad, to_max, to_all = rng.standard_normal((2, 2, *shape)), np.zeros_like(data), np.zeros_like(data)
-        for at, (cells, divisor) in windows.items():
-            for cell in cells:
-                to_all[..., *cell] += grad[..., *at] / divisor
-            for plane in np.ndindex(2, 2) if cells else ():
-                to_max[*plane, *max(cells, key=data[plane].__getitem__)] += grad[*plane, *at]
-        attrs["layout"], data = loops.random_layout(rng, data, "NCHW")
-        attrs["out_layout"], grad = loops.random_layout(rng, grad, "NCHW")
-        for op, expected in (ops.grad.max_pool2d_backward, to_max), (ops.grad.avg_pool2d_backward, to_all):
-            expected = loops.laid_out(expected, "NCHW", attrs["layout"])
-            np.testing.assert_allclose(op(grad, data, **attrs), expected, atol=1e-12, strict=True)
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])

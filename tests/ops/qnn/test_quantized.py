@@ -1,4 +1,4 @@
-"""Quantised and fixed-point arithmetic, against exact fractions and onnxruntime."""
+"""Quantised arithmetic, against exact fractions and onnxruntime."""
 
 import itertools
 import math
@@ -6,31 +6,15 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 import opreg
 import opreg_ops as ops
-from support.onnx_models import one_node, run_onnxruntime
+from support.arrays import integers
+from support.fixed_point import rounded, scales
+from support.onnx_models import run_node
 
 f32, i32 = np.float32, np.int32
-assert_equal = np.testing.assert_array_equal
-
-
-def ort(op_type, *inputs, **attributes):
-    return run_onnxruntime(*one_node(op_type, inputs, 21, **attributes))[0]
-
-
-def stored(rng, dtype, shape):
-    limits = np.iinfo(dtype)
-    return rng.integers(limits.min, limits.max, shape, dtype, endpoint=True)
-
-
-def scales(rng, shape=()):
-    # Small dyadic ratios make many ties.
-    return f32(rng.choice([0.125, 0.25, 0.375, 0.5, 1, 1.5, 0.1, 0.037], shape))
-
-
-def rounded(value, ties_away=False):
-    return -rounded(-value) if ties_away and value < 0 else math.floor(value + Fraction(1, 2))
 
 
 def rescaled(steps, scale, new_scale, ties_away=False):
@@ -40,24 +24,6 @@ def rescaled(steps, scale, new_scale, ties_away=False):
 
 def saturated(values, dtype):
     return np.clip(np.array(values, object), np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
-
-
-@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16"])
-@pytest.mark.parametrize("axis", [0, 1, -1])
-def test_quantize_and_back_equal_onnxruntime(dtype, axis):
-    rng = np.random.default_rng(0)
-    data = f32(rng.integers(-800, 800, (2, 3, 4)) / 16)
-    scale, zero_point = scales(rng, data.shape[axis]), stored(rng, dtype, data.shape[axis])
-    quantised = ops.quantize(data, scale, zero_point, axis=axis, out_dtype=dtype)
-    assert_equal(quantised, ort("QuantizeLinear", data, scale, zero_point, axis=axis), strict=True)
-    expected = ort("DequantizeLinear", quantised, scale, zero_point, axis=axis)
-    assert_equal(ops.dequantize(quantised, scale, zero_point, axis=axis), expected, strict=True)
-
-
-def test_narrow_floats_saturate_and_are_not_rounded_to_integers():
-    result = ops.quantize(f32([0.375, 1e4, -np.inf]), f32(0.5), np.int8(0), out_dtype="float8_e4m3fn")
-    assert result.astype(f32).tolist() == [0.75, 448, -448]
-    assert ops.dequantize(i32([1 << 20, -3]), f32(1), np.uint32(1), out_dtype="float16").tolist() == [65504, -4]
 
 
 @pytest.mark.parametrize("rounding", ["UPWARD", "TONEAREST"])
@@ -73,7 +39,7 @@ def test_requantize_in_fixed_point(rounding, out_dtype, axis):
         for at, x in np.ndenumerate(data)
     ]
     result = ops.qnn.requantize(data, scale, zero_point, 0.5, 3, axis=axis, rounding=rounding, out_dtype=out_dtype)
-    assert_equal(result.ravel(), saturated(expected, out_dtype), strict=True)
+    assert_array_equal(result.ravel(), saturated(expected, out_dtype), strict=True)
 
 
 @pytest.mark.parametrize("compute_dtype", ["float32", "float64"])
@@ -91,7 +57,7 @@ def test_requantize_in_floats_adds_the_zero_point_first(compute_dtype, rounding)
 @pytest.mark.parametrize(("lhs_axis", "rhs_axis"), [(0, 0), (1, -1), (-1, 0)])
 def test_arithmetic(name, dtype, lhs_axis, rhs_axis):
     rng = np.random.default_rng(2)
-    lhs, rhs = stored(rng, dtype, (4, 4)), stored(rng, dtype, (4, 4))
+    lhs, rhs = integers(rng, dtype, 4, 4), integers(rng, dtype, 4, 4)
     (a_scale, b_scale), (a_zero, b_zero) = scales(rng, (2, 4)), rng.integers(-9, 9, (2, 4)).tolist()
     scale, expected = f32(48 if name == "mul" else 0.75), []
     for at in np.ndindex(4, 4):
@@ -102,29 +68,7 @@ def test_arithmetic(name, dtype, lhs_axis, rhs_axis):
         expected.append({"add": left + right, "subtract": left - right, "mul": product}[name] + 7)
     parameters = a_scale, i32(a_zero), b_scale, i32(b_zero), scale, i32(7)
     result = getattr(ops.qnn, name)(lhs, rhs, *parameters, lhs_axis=lhs_axis, rhs_axis=rhs_axis)
-    assert_equal(result.ravel(), saturated(expected, dtype), strict=True)
-
-
-@pytest.mark.parametrize(
-    ("multiplier", "shift"), [(1 << 30, 1), (1 << 30, -3), (-(2**31), 0), (12345, 9), (2**31 - 1, -40)]
-)
-def test_fixed_point_multiply(multiplier, shift):
-    data = i32([*range(-20, 20), 2**31 - 1, 1 - 2**31])
-    expected = [rounded(x * multiplier * Fraction(2) ** (shift - 31)) for x in data.tolist()]
-    assert ops.fixed_point_multiply(data, multiplier=multiplier, shift=shift).tolist() == expected
-
-
-@pytest.mark.parametrize("axes", [(0,), (2, 0), (-2, 2)])
-@pytest.mark.parametrize("shifts_left", [False, True])
-def test_fixed_point_multiply_per_axis(axes, shifts_left):
-    rng = np.random.default_rng(3)
-    data = i32(rng.integers(-999, 999, (2, 3, 4)))
-    multiplier, left, right = (i32(rng.integers(0, top, [data.shape[a] for a in axes])) for top in (2**31, 4, 4))
-    result = ops.fixed_point_multiply_per_axis(data, multiplier, left, right, axes=axes, is_lshift_required=shifts_left)
-    for at, x in np.ndenumerate(data):
-        key = tuple(at[axis] for axis in axes)
-        power = Fraction(2) ** int(left[key] * shifts_left - right[key] - 31)
-        assert result[at] == rounded(int(x) * int(multiplier[key]) * power)
+    assert_array_equal(result.ravel(), saturated(expected, dtype), strict=True)
 
 
 @pytest.mark.parametrize(("code", "dtype"), [(1, "int8"), (2, "uint8"), (3, "int32")])
@@ -132,39 +76,43 @@ def test_simulated(code, dtype):
     data, scale, zero_point = f32(np.arange(-300, 300).reshape(3, -1) / 4), f32([0.5, 0.25, 1]), i32([3, 0, -9])
     steps = [rounded(Fraction(float(x / scale[i])), True) + zero_point[i] for (i, _), x in np.ndenumerate(data)]
     result = ops.qnn.simulated_quantize(data, i32(code), scale, zero_point, axis=0)
-    assert_equal(result.ravel(), saturated(steps, dtype).astype(f32), strict=True)
+    assert_array_equal(result.ravel(), saturated(steps, dtype).astype(f32), strict=True)
     expected = f32([(x - zero_point[i]) * scale[i] for (i, _), x in np.ndenumerate(result)])
-    assert_equal(ops.qnn.simulated_dequantize(result, i32(code), scale, zero_point, axis=0).ravel(), expected)
+    assert_array_equal(ops.qnn.simulated_dequantize(result, i32(code), scale, zero_point, axis=0).ravel(), expected)
     for op in ops.qnn.simulated_quantize, ops.qnn.simulated_dequantize:
-        assert_equal(op(data, i32(0), scale, zero_point, axis=0), data)
+        assert_array_equal(op(data, i32(0), scale, zero_point, axis=0), data)
 
 
 @pytest.mark.parametrize(("groups", "stride", "dilation"), list(itertools.product([1, 2, 4], [1, 2], [1, 2])))
 def test_conv2d_equals_onnxruntime(groups, stride, dilation):
     rng = np.random.default_rng(4)
-    data, weight = stored(rng, "uint8", (2, 4, 6, 7)), stored(rng, "uint8", (8, 4 // groups, 2, 3))
-    zeros, pads = stored(rng, "uint8", 8), [1, 0, 2, 1]
+    data, weight = integers(rng, "uint8", 2, 4, 6, 7), integers(rng, "uint8", 8, 4 // groups, 2, 3)
+    zeros, pads = integers(rng, "uint8", 8), [1, 0, 2, 1]
     window = {"strides": [stride, 1], "dilations": [1, dilation], "pads": pads, "group": groups}
     # onnxruntime takes one zero point for the whole weight.
-    channels = [ort("ConvInteger", data, weight, np.uint8(120), zero, **window)[:, c] for c, zero in enumerate(zeros)]
+    channels = [
+        run_node("ConvInteger", data, weight, np.uint8(120), zero, **window)[0][:, c] for c, zero in enumerate(zeros)
+    ]
     expected, parameters = np.stack(channels, 1), (i32(120), i32(zeros), f32(1), f32(1))
     given = {"strides": (stride, 1), "dilation": (1, dilation), "padding": pads, "groups": groups}
-    assert_equal(ops.qnn.conv2d(data, weight, *parameters, channels=8, **given), expected, strict=True)
+    assert_array_equal(ops.qnn.conv2d(data, weight, *parameters, channels=8, **given), expected, strict=True)
     if groups == 4:
         weight = weight.reshape(4, 2, 2, 3)
     layouts = {"data_layout": "NHWC", "kernel_layout": "HWOI", "out_layout": "NCHW"}
     result = ops.qnn.conv2d(data.transpose(0, 2, 3, 1), weight.transpose(2, 3, 0, 1), *parameters, **given, **layouts)
-    assert_equal(result, expected)
+    assert_array_equal(result, expected)
 
 
 def test_dense_equals_onnxruntime():
     rng = np.random.default_rng(5)
-    data, weight, zeros = stored(rng, "uint8", (3, 8)), stored(rng, "uint8", (6, 8)), stored(rng, "uint8", 6)
-    expected = ort("MatMulInteger", data, weight.T.copy(), np.uint8(9), zeros)
+    data, weight, zeros = integers(rng, "uint8", 3, 8), integers(rng, "uint8", 6, 8), integers(rng, "uint8", 6)
+    expected = run_node("MatMulInteger", data, weight.T.copy(), np.uint8(9), zeros)[0]
     parameters = i32(9), i32(zeros), f32(1), f32(1)
-    assert_equal(ops.qnn.dense(data, weight, *parameters, units=6), expected, strict=True)
+    assert_array_equal(ops.qnn.dense(data, weight, *parameters, units=6), expected, strict=True)
     blocks = weight.reshape(2, 3, 2, 4).transpose(0, 2, 1, 3)
-    assert_equal(ops.qnn.contrib_dense_pack(data, blocks, *parameters, weight_layout="NC3n4c"), expected, strict=True)
+    assert_array_equal(
+        ops.qnn.contrib_dense_pack(data, blocks, *parameters, weight_layout="NC3n4c"), expected, strict=True
+    )
 
 
 @pytest.mark.parametrize(

@@ -11,16 +11,12 @@ import scipy.special
 
 import opreg
 import opreg_ops as ops
-from support.onnx_models import assert_same, one_node, run_onnxruntime
+from support.onnx_models import assert_same, run_node
 
 INF, NAN = math.inf, math.nan
 FLOATS = np.array([NAN, -INF, -30, -2.5, -1, -0.5, -0.0, 0, 1e-3, 0.5, 1, 1.5, 2, 3, 30, INF], "float32")
 PAIRS = [FLOATS[:, None], FLOATS]
 BFLOAT16 = opreg.as_dtype("bfloat16")
-
-
-def peer(op_type, *inputs, **attributes):
-    return run_onnxruntime(*one_node(op_type, inputs, 21, **attributes))
 
 
 UNARY = {
@@ -32,7 +28,7 @@ UNARY |= {"negative": "Neg", "isnan": "IsNaN", "isinf": "IsInf"}
 
 @pytest.mark.parametrize("name", UNARY)
 def test_unary_matches_onnxruntime(name):
-    assert_same([opreg.get_op(name)(FLOATS)], peer(UNARY[name], FLOATS), 1e-5, 1e-6)
+    assert_same([opreg.get_op(name)(FLOATS)], run_node(UNARY[name], FLOATS), 1e-5, 1e-6)
 
 
 def test_unary_ops_that_onnx_lacks():
@@ -55,11 +51,11 @@ BINARY |= {"less_equal": "LessOrEqual", "greater_equal": "GreaterOrEqual"}
 
 @pytest.mark.parametrize("name", BINARY)
 def test_binary_matches_onnxruntime(name):
-    assert_same([opreg.get_op(name)(*PAIRS)], peer(BINARY[name], *np.broadcast_arrays(*PAIRS)))
+    assert_same([opreg.get_op(name)(*PAIRS)], run_node(BINARY[name], *np.broadcast_arrays(*PAIRS)))
 
 
 def test_binary_float_corners():
-    assert_same([ops.mod(*PAIRS)], peer("Mod", *PAIRS, fmod=1))
+    assert_same([ops.mod(*PAIRS)], run_node("Mod", *PAIRS, fmod=1))
     assert ops.not_equal(*PAIRS).tolist() == [[a != b for b in FLOATS.tolist()] for a in FLOATS.tolist()]
     np.testing.assert_allclose(ops.atan2(*PAIRS), [[math.atan2(a, b) for b in FLOATS] for a in FLOATS], rtol=1e-6)
     far = np.array([[100, -200, -INF], [101, -201, 1]], "float32")

@@ -9,15 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import opreg
 import opreg_ops as ops
-
-
-def counting(*shape):
-    return np.arange(1, np.prod(shape, dtype=int) + 1).reshape(shape)
-
-
-def built(shape, element):
-    return np.array([element(*place) for place in np.ndindex(*shape)]).reshape(shape)
-
+from support.arrays import built, counting
 
 M = counting(2, 3)
 
@@ -146,27 +138,6 @@ def test_slices_are_pythons():
         assert ops.dynamic_strided_slice(x, *np.array([[begin], [end], [step]])).tolist() == wanted
 
 
-SOURCES = {
-    "replicate": lambda at, n: min(max(at, 0), n - 1),
-    "circular": lambda at, n: at % n,
-    "reflect": lambda at, n: min(at % (2 * n - 2), -at % (2 * n - 2)),
-    "SYMMETRIC": lambda at, n: min(at % (2 * n), (-at - 1) % (2 * n)),
-}
-
-
-@pytest.mark.parametrize("mode", ["replicate", "circular", "reflect"])
-@pytest.mark.parametrize(("before", "after"), [(1, 2), (9, 7), (-1, 3), (2, -2), (-1, -1)])
-def test_pad_crops_and_then_copies(mode, before, after):
-    row = [1, 2, 3, 4][max(-before, 0) : 4 + min(after, 0)]
-    wanted = [row[SOURCES[mode](at, len(row))] for at in range(-max(before, 0), len(row) + max(after, 0))]
-    assert ops.nn.pad(counting(4), pad_width=(before, after), pad_mode=mode).tolist() == wanted
-
-
-def test_mirror_pad_wider_than_the_axis():
-    wanted = built((7, 9), lambda i, j: M[SOURCES["SYMMETRIC"](i - 5, 2), SOURCES["SYMMETRIC"](j - 2, 3)])
-    assert_array_equal(ops.nn.mirror_pad(M, pad_width=((5, 0), (2, 4))), wanted)
-
-
 @pytest.mark.parametrize("periodic", [False, True])
 @pytest.mark.parametrize("size", [0, 1, 2, 9])
 def test_hamming_window(size, periodic):
@@ -187,34 +158,6 @@ def test_matrix_set_diag(k1, k2, upper, lower):
             wanted[:, i, j] = new[:, row, at]
     attrs = {"k1": k1, "k2": k2, "super_diag_right_align": upper, "sub_diag_right_align": lower}
     assert_array_equal(ops.matrix_set_diag(data, new[:, 0] if k1 == k2 else new, **attrs), wanted)
-
-
-@pytest.mark.parametrize("mode", ["DCR", "CRD"])
-@pytest.mark.parametrize(("layout", "order"), [("NCHW", (0, 1, 2, 3)), ("NHWC", (0, 2, 3, 1))])
-def test_depth_and_space(mode, layout, order):
-    deep = counting(2, 18, 2, 3)
-
-    def element(n, c, y, x):
-        place = y % 3 * 3 + x % 3
-        return deep[n, place * 2 + c if mode == "DCR" else c * 9 + place, y // 3, x // 3]
-
-    wide, attrs = built((2, 2, 6, 9), element), {"block_size": 3, "mode": mode, "layout": layout}
-    assert_array_equal(ops.nn.depth_to_space(deep.transpose(order), **attrs), wide.transpose(order))
-    assert_array_equal(ops.nn.space_to_depth(wide.transpose(order), **attrs), deep.transpose(order))
-    if mode == "CRD":
-        assert_array_equal(ops.nn.pixel_shuffle(deep[None], upscale_factor=3), wide[None])
-
-
-def test_batch_and_space():
-    data, blocks, pairs = counting(2, 3, 4, 2, 2), (2, 3, 1), ((1, 0), (1, 1), (0, 0))
-
-    def element(b, y, x, z, c):
-        y, x = 2 * y + b // 6 - 1, 3 * x + b // 2 % 3 - 1
-        return data[b % 2, y, x, z, c] if 0 <= y < 3 and 0 <= x < 4 else -1
-
-    batched = built((12, 2, 2, 2, 2), element)
-    assert_array_equal(ops.nn.space_to_batch_nd(data, block_shape=blocks, paddings=pairs, pad_value=-1), batched)
-    assert_array_equal(ops.nn.batch_to_space_nd(batched, block_shape=blocks, crops=pairs), data)
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,10 @@ import numpy as np
 import pytest
 
 import opreg
+from support.arrays import pick
 from support.vectors import outputs
 
 pytestmark = [pytest.mark.full, pytest.mark.parametrize("seed", range(8))]
-
-
-def pick(rng, *choices):
-    return choices[rng.integers(len(choices))]
 
 
 def check(name, *arrays, constants=(), atol=1e-5, **attrs):

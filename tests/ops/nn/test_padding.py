@@ -1,0 +1,30 @@
+"""Padding against the index that each mode reads."""
+
+import pytest
+from numpy.testing import assert_array_equal
+
+import opreg_ops as ops
+from support.arrays import built, counting
+
+M = counting(2, 3)
+
+
+SOURCES = {
+    "replicate": lambda at, n: min(max(at, 0), n - 1),
+    "circular": lambda at, n: at % n,
+    "reflect": lambda at, n: min(at % (2 * n - 2), -at % (2 * n - 2)),
+    "SYMMETRIC": lambda at, n: min(at % (2 * n), (-at - 1) % (2 * n)),
+}
+
+
+@pytest.mark.parametrize("mode", ["replicate", "circular", "reflect"])
+@pytest.mark.parametrize(("before", "after"), [(1, 2), (9, 7), (-1, 3), (2, -2), (-1, -1)])
+def test_pad_crops_and_then_copies(mode, before, after):
+    row = [1, 2, 3, 4][max(-before, 0) : 4 + min(after, 0)]
+    wanted = [row[SOURCES[mode](at, len(row))] for at in range(-max(before, 0), len(row) + max(after, 0))]
+    assert ops.nn.pad(counting(4), pad_width=(before, after), pad_mode=mode).tolist() == wanted
+
+
+def test_mirror_pad_wider_than_the_axis():
+    wanted = built((7, 9), lambda i, j: M[SOURCES["SYMMETRIC"](i - 5, 2), SOURCES["SYMMETRIC"](j - 2, 3)])
+    assert_array_equal(ops.nn.mirror_pad(M, pad_width=((5, 0), (2, 4))), wanted)
