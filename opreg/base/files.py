@@ -3,12 +3,13 @@
 import json
 import os
 import stat
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from opreg.base.errors import FileError, FormatError, MemoryLimitError, MissingFileError, OpregError
+from opreg.base.errors import FileError, FormatError, MemoryLimitError, MissingFileError, OpregError, brief
 from opreg.base.limits import check_limit
 from opreg.base.outputs import check_not_output, real_path
 from opreg.base.staging import staging_in
@@ -46,11 +47,19 @@ def parse_json(text: bytes | str) -> Any:
     """Parse a JSON document, within the limits."""
     check_limit("text_size", len(text), "the size of the JSON text")
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=_without_repeats)
     except RecursionError:
         raise FormatError("the JSON is nested too deeply") from None
     except ValueError as error:
         raise FormatError(f"is not valid JSON: {error}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"an object has the key {brief(key)} twice")
+    return found
 
 
 @contextmanager

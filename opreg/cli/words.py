@@ -34,7 +34,9 @@ def assignments(words: Iterable[str] | None, option: str, names: Collection[str]
 
 def whole_number(text: str, what: str) -> int:
     """Read a count such as 1000, 1e9 or 8G, where K, M, G and T are powers of 1024."""
-    match = re.fullmatch(r"([0-9]{1,30})(?:e([0-9]{1,2})|([KMGT])(?:i?B)?)?", re.sub("[_, ]", "", text), re.IGNORECASE)
+    # A comma or a space may group thousands. Elsewhere, as in 1,5G or 2,3, it means something else.
+    plain = re.sub(r"_|(?<=[0-9])[, ](?=[0-9]{3}(?![0-9]))| (?=[KMGTkmgt])", "", text.strip())
+    match = re.fullmatch(r"([0-9]{1,30})(?:e([0-9]{1,2})|([KMGT])(?:i?B)?)?", plain, re.IGNORECASE)
     if not match:
         raise ArgumentError(f"{what} needs a whole number, got {brief(text)}")
     return int(int(match[1]) * 10 ** int(match[2] or 0) * 1024 ** " KMGT".index((match[3] or " ").upper()))

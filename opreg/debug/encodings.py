@@ -47,12 +47,13 @@ class Quantization(NamedTuple):
         numbers = []
         for key in keys[:2]:
             given = [scalar(x) for x in np.array(entry[key], object).flat]
-            if not given or not all(isinstance(x, int | float) and abs(x) < 1e300 for x in given):
+            if not given or not all(type(x) in (int, float) and abs(x) < 1e300 for x in given):
                 raise FormatError(f"{key} needs a finite number or a list of them, got {brief(entry[key])}")
             numbers.append(np.array(given, float))
-        if numbers[0].min() <= 0 or type(entry.get("axis", 1)) is not int:
+        axis = scalar(entry.get("axis", 1))
+        if numbers[0].min() <= 0 or type(axis) not in (int, float) or axis % 1:
             raise FormatError(f"needs a scale above 0 and an integer axis, got {brief(entry)}")
-        return cls(numbers[0], numbers[1], entry.get("axis", 1), as_dtype(entry["dtype"]) if "dtype" in entry else None)
+        return cls(numbers[0], numbers[1], int(axis), as_dtype(entry["dtype"]) if "dtype" in entry else None)
 
     def along(self, numbers: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         if numbers.size == 1:
@@ -136,6 +137,8 @@ class Reader:
             try:
                 if key not in names:
                     raise NotFoundError(f"is no tensor of the graph or the dump{suggest(key, names)}")
+                if names[key] in self.quantization:
+                    raise FormatError(f"is a second entry for the tensor {brief(names[key])}")
                 self.quantization[names[key]] = Quantization.parse(entry)
             except OpregError as error:
                 source = "quantization" if isinstance(quantization, Mapping) else quantization
