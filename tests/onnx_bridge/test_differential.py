@@ -5,9 +5,9 @@ import pytest
 
 import opreg_onnx
 from support.arrays import pick
+from support.draws import seeds
 from support.onnx_models import check_node, one_node
 
-SEEDS = range(40)
 REDUCTIONS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
 
 
@@ -24,7 +24,7 @@ def maybe_constant(rng, count):
     return pick(rng, (), range(1, count), [at for at in range(1, count) if rng.random() < 0.5])
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@seeds(10, 40)
 def test_pad(seed):
     rng = np.random.default_rng(seed)
     opset = pick(rng, 7, 10, 11, 13, 18, 19, 21)
@@ -39,7 +39,7 @@ def test_pad(seed):
         check_node("Pad", inputs, opset, constant=maybe_constant(rng, 4), mode=mode)
 
 
-@pytest.mark.parametrize("seed", range(100))
+@seeds(25, 100)
 def test_slice(seed):
     rng = np.random.default_rng(seed)
     opset, x = pick(rng, 7, 9, 10, 11, 13, 21), tensor(rng, least=0)
@@ -55,7 +55,7 @@ def test_slice(seed):
 
 
 @pytest.mark.parametrize("op", ["Softmax", "LogSoftmax", "Hardmax"])
-@pytest.mark.parametrize("seed", range(15))
+@seeds(4, 15)
 def test_softmax(op, seed):
     rng = np.random.default_rng(seed)
     opset, x = pick(rng, 7, 10, 11, 12, 13, 21), tensor(rng, rank=rng.integers(2, 5))
@@ -63,7 +63,7 @@ def test_softmax(op, seed):
 
 
 @pytest.mark.parametrize("kind", REDUCTIONS)
-@pytest.mark.parametrize("seed", range(12))
+@seeds(4, 12)
 def test_reduction(kind, seed):
     rng = np.random.default_rng([seed, REDUCTIONS.index(kind)])
     opset, keepdims = pick(rng, 7, 11, 12, 13, 17, 18, 20), pick(rng, None, 0, 1)

@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 
 import opreg
 import opreg_onnx
+from support.draws import cases
 from support.node_cases import load_cases
 
 NUMBERS = [0, 1, 2, 3, -1, -2, 5, 7, 16, 64, 2**31 - 1, -(2**31), 2**63 - 1, -(2**63)]
@@ -70,7 +71,7 @@ def try_mutant(seed, path):
     return False
 
 
-@pytest.mark.parametrize("first", range(0, 1000, 250))
+@pytest.mark.parametrize("first", cases(range(0, 1000, 250), 1))
 def test_mutants(first, tmp_path):
     outcomes = {try_mutant(seed, tmp_path / "mutant.onnx") for seed in range(first, first + 250)}
     assert outcomes == {True, False}

@@ -12,9 +12,10 @@ import opreg_onnx
 import opreg_ops as ops
 from opreg_ops.onnx import packed_blocks
 from support.arrays import integers
+from support.draws import seeds
 from support.onnx_models import assert_same, check_model, check_node, make_model, one_node
 
-seeded = pytest.mark.parametrize("seed", range(30))
+seeded = seeds(7, 30)
 
 
 def scales(rng, *shape):

@@ -5,6 +5,7 @@ import pytest
 
 import opreg
 import opreg_ops as ops
+from support.draws import seeds
 from support.onnx_models import assert_same, check_node
 
 # Each activation, with how many of alpha and beta it takes.
@@ -26,7 +27,7 @@ def layer_inputs(rng, gates, directions):
     return [small(rng, steps, batch, features), *weights, *(x if rng.integers(3) else None for x in optional)]
 
 
-@pytest.mark.parametrize("seed", range(50))
+@seeds(12, 50)
 @pytest.mark.parametrize(("op_type", "gates", "functions"), LAYERS)
 def test_recurrent(op_type, gates, functions, seed):
     rng = np.random.default_rng(seed)
@@ -61,7 +62,7 @@ def test_a_length_beyond_the_sequence_is_refused():
         ops.onnx.rnn(ones, ones, ones, None, np.array([2], "int32"))
 
 
-@pytest.mark.parametrize("seed", range(40))
+@seeds(10, 40)
 def test_attention(seed):
     rng = np.random.default_rng(seed)
     batch, groups, share, queries, keys, size, wide = rng.integers(1, 4, 7).tolist()
@@ -84,7 +85,7 @@ def test_attention(seed):
     check_node("Attention", [q, k, v, mask, *cache], int(rng.choice([23, 24])), 3 if past else 1, **given)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@seeds(4, 16)
 def test_rotary_embedding(seed):
     rng = np.random.default_rng(seed)
     flat, partial, interleaved, indexed = (seed >> bit & 1 for bit in range(4))

@@ -5,10 +5,11 @@ import pytest
 from scipy import stats
 
 import opreg_onnx
+from support.draws import seeds
 from support.onnx_models import check_node, one_node
 
 
-@pytest.mark.parametrize("seed", range(32))
+@seeds(8, 32)
 def test_dft(seed):
     rng = np.random.default_rng(seed)
     inverse, onesided, sized, late = (seed >> bit & 1 for bit in range(4))

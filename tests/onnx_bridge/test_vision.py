@@ -7,9 +7,9 @@ from onnx.reference import ReferenceEvaluator
 import opreg
 import opreg_onnx
 from support.arrays import pick
+from support.draws import cases, seeds
 from support.onnx_models import assert_same, check_model, check_node, one_node
 
-SEEDS = range(60)
 NOTHING = np.zeros(0, "float32")
 
 
@@ -47,7 +47,7 @@ def draw_resize(rng):
     return [data, roi, NOTHING if opset == 11 else None, sizes], opset, attributes
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@seeds(15, 60)
 def test_resize(seed):
     rng = np.random.default_rng(seed)
     inputs, opset, attributes = draw_resize(rng)
@@ -94,7 +94,7 @@ def test_integer_resize_rounds_and_saturates(mode):
     assert_same(list(opreg_onnx.from_onnx(model).run(feeds).values()), ReferenceEvaluator(model).run(None, feeds))
 
 
-@pytest.mark.parametrize("seed", SEEDS[::2])
+@pytest.mark.parametrize("seed", cases(range(0, 60, 2), 10))
 def test_roi_align(seed):
     rng = np.random.default_rng(seed)
     opset, corners = pick(rng, 10, 16), np.sort(rng.uniform(-4, 16, (9, 2, 2)), axis=1)
@@ -111,7 +111,7 @@ def test_roi_align(seed):
     )
 
 
-@pytest.mark.parametrize("seed", SEEDS[::4])
+@pytest.mark.parametrize("seed", cases(range(0, 60, 4), 5))
 def test_max_roi_pool(seed):
     rng = np.random.default_rng(seed)
     rois = np.c_[rng.integers(0, 2, 20), rng.integers(-8, 30, (20, 4)) / 2].astype("float32")
@@ -119,7 +119,7 @@ def test_max_roi_pool(seed):
     check_node("MaxRoiPool", [image(rng), rois], pick(rng, 7, 21), rtol=0, atol=0, **attributes)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@seeds(15, 60)
 def test_grid_sample(seed):
     rng = np.random.default_rng(seed)
     opset, mode = pick(rng, 16, 20, 22), pick(rng, "nearest", "linear", "cubic")
@@ -143,7 +143,7 @@ def test_affine_grid(size, align_corners):
     check_node("AffineGrid", [theta, np.int64(size)], 20, align_corners=align_corners)
 
 
-@pytest.mark.parametrize("seed", SEEDS[::2])
+@pytest.mark.parametrize("seed", cases(range(0, 60, 2), 10))
 def test_non_max_suppression(seed):
     rng = np.random.default_rng(seed)
     # Small integers give equal scores, empty and flipped boxes, and overlaps right at the threshold.

@@ -9,9 +9,9 @@ import opreg
 import opreg_onnx
 import opreg_ops as ops
 from support.arrays import floats
+from support.draws import seeds
 from support.onnx_models import assert_same, check_node, one_node, run_onnxruntime
 
-SEEDS = range(60)
 PADDINGS = ["NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
 
@@ -31,7 +31,7 @@ def window(rng, dilated=True):
     return {name: value.tolist() for name, value in given.items()} | {"auto_pad": auto_pad}, sizes.tolist()
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@seeds(15, 60)
 def test_conv(seed):
     rng = np.random.default_rng(seed)
     (given, sizes), (group, channels, filters) = window(rng), rng.integers(1, 4, 3).tolist()
@@ -42,7 +42,7 @@ def test_conv(seed):
     check_node("Conv", [x, w, bias], opset, constant=[1, 2][: seed % 3], group=group, atol=1e-4, **given)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@seeds(15, 60)
 def test_conv_transpose(seed):
     rng = np.random.default_rng(seed)
     (given, sizes), (group, channels, filters) = window(rng), rng.integers(1, 4, 3).tolist()
@@ -56,7 +56,7 @@ def test_conv_transpose(seed):
     check_node("ConvTranspose", [x, w, bias], int(rng.choice([11, 22])), constant=[1], group=group, atol=1e-4, **given)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@seeds(15, 60)
 @pytest.mark.parametrize(
     ("op_type", "opsets", "dilated", "ceiled"),
     [
@@ -123,7 +123,7 @@ def test_max_unpool_refuses_a_stray_index():
         ops.onnx.max_unpool(np.ones((1, 1, 2), "float32"), np.array([[[0, 9]]]), kernel_shape=(2,))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@seeds(4, 12)
 def test_col2im(seed):
     rng = np.random.default_rng(seed)
     given, sizes = window(rng)

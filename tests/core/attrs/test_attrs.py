@@ -23,6 +23,7 @@ from hypothesis import strategies as st
 import opreg
 from opreg import Attrs, DictAttrs, field
 from opreg.testing import attributes
+from support.draws import draws
 
 
 class Mode(enum.Enum):
@@ -178,7 +179,7 @@ def round_trip(value):
     assert type(value).from_dict(data) == pickle.loads(pickle.dumps(value)) == copy.deepcopy(value) == value
 
 
-@settings(max_examples=50)
+@settings(max_examples=draws(15, 50))
 @given(attributes(Everything))
 def test_round_trip_and_annotations_hold(value):
     round_trip(value)
@@ -203,7 +204,7 @@ json_values = st.recursive(
 )
 
 
-@settings(max_examples=1500)
+@settings(max_examples=draws(300, 1500))
 @given(st.sampled_from([*Everything.json_schema()["properties"], "other"]), json_values)
 def test_schema_accepts_what_the_class_accepts(name, value):
     try:

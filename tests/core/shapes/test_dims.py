@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import opreg
 from opreg import Dim, TensorType, evaluate_dim, prove_eq, prove_le, rules
+from support.draws import draws
 
 n, m, h = Dim("n"), Dim("m"), Dim("h")
 
@@ -40,7 +41,7 @@ def both(tree, values):
     return build(tree, {"n": n, "m": m, "h": h}, 0), number
 
 
-@settings(max_examples=1500)
+@settings(max_examples=draws(300, 1500))
 @given(trees, sizes)
 def test_arithmetic_agrees_with_integers(tree, values):
     dim, number = both(tree, values)
@@ -49,7 +50,7 @@ def test_arithmetic_agrees_with_integers(tree, values):
     assert pickle.loads(pickle.dumps(dim)) == dim
 
 
-@settings(max_examples=1000)
+@settings(max_examples=draws(200, 1000))
 @given(trees, trees, sizes)
 def test_proofs_are_sound(left, right, values):
     (a, x), (b, y) = both(left, values), both(right, values)
@@ -67,13 +68,13 @@ def test_broadcast_agrees_with_numpy(a, b):
 ends = st.none() | st.integers(-9, 9) | st.sampled_from([10**9, 2**63 - 1, -(2**63)])
 
 
-@settings(max_examples=400)
+@settings(max_examples=draws(80, 400))
 @given(st.integers(0, 7), ends, ends, st.sampled_from([1, 2, 3, -1, -2]))
 def test_slice_length_agrees_with_range(size, start, stop, step):
     assert evaluate_dim(rules.slice_length(n, start, stop, step), {"n": size}) == len(range(size)[start:stop:step])
 
 
-@settings(max_examples=400)
+@settings(max_examples=draws(80, 400))
 @given(*[st.integers(1, 4)] * 3, st.integers(1, 12), st.integers(0, 2), st.integers(0, 2), st.booleans())
 def test_window_count_agrees_with_a_loop(kernel, stride, dilation, size, before, after, ceil_mode):
     extent, padded = dilation * (kernel - 1) + 1, size + before + after
@@ -117,7 +118,7 @@ def test_any_name_prints_and_parses(name):
     assert evaluate_dim(dim, {name: 3}) == 7
 
 
-@settings(max_examples=1000)
+@settings(max_examples=draws(200, 1000))
 @given(
     st.lists(st.sampled_from([*'nm0129+-*%(),"\\ ?.', "//", "min(", "max(", "broadcast(", " or ", "²"]), max_size=12)
 )
