@@ -15,16 +15,22 @@ from opreg.base.errors import (
     ArgumentError,
     ComputeError,
     DataIndexError,
+    DimDivisionError,
     DTypeError,
     FileError,
     FormatError,
+    FrozenError,
     GraphError,
     InvalidValueError,
     LimitError,
+    MemoryLimitError,
+    MissingFileError,
     NotFoundError,
+    NotLateError,
     OpregError,
     PluginError,
     RegistrationError,
+    RuleError,
     ShapeError,
     UndecidedError,
     UnsupportedError,
@@ -35,14 +41,18 @@ from opreg.base.files import about_file, atomic_write, check_file, parse_json
 from opreg.base.frozen import freeze, packed
 from opreg.base.limits import Limits, check_limit, get_limits, limits
 from opreg.frontend.loading import load
+from opreg.graph.composite import composite
 from opreg.graph.graph import Graph
 from opreg.graph.values import Node, Value, constant
 from opreg.graph.values import graph_input as input
-from opreg.registry.catalog import get_attrs, get_op, list_attrs, list_ops, list_targets, register_op, registry_scope
+from opreg.registry.catalog import get_attrs, get_op, list_attrs, list_ops, register_op, registry_scope
 from opreg.registry.late import UNKNOWN
 from opreg.registry.op import AnyOp, Example, Op
+from opreg.registry.op_attrs import OpAttr, declare_op_attr, list_op_attrs
 from opreg.registry.plugins import Plugin, list_plugins
+from opreg.registry.siblings import Sibling, register_siblings
 from opreg.runtime.configured import Configured, Split
+from opreg.runtime.targets import list_targets, register_target
 from opreg.runtime.threads import computing, parallel, windows
 from opreg.shapes.algebra import ceil_div, dim_broadcast, dim_max, dim_min, dim_or, evaluate_dim, substitute_dim
 from opreg.shapes.bounds import prove_eq, prove_le
@@ -67,7 +77,6 @@ else:
         raise AttributeError(f"module 'opreg' has no attribute {name!r}", name=name, obj=import_module("opreg"))
 
 
-# fmt: off
 __all__ = [
     "UNKNOWN",
     "AnyOp",
@@ -81,20 +90,26 @@ __all__ = [
     "DataIndexError",
     "DictAttrs",
     "Dim",
+    "DimDivisionError",
     "DimLike",
     "Example",
     "FieldInfo",
     "FileError",
     "FormatError",
+    "FrozenError",
     "Graph",
     "GraphError",
     "InvalidValueError",
     "Late",
     "LimitError",
     "Limits",
+    "MemoryLimitError",
+    "MissingFileError",
     "Node",
     "NotFoundError",
+    "NotLateError",
     "Op",
+    "OpAttr",
     "OpregError",
     "OptionalDType",
     "OptionalSeveral",
@@ -102,9 +117,11 @@ __all__ = [
     "Plugin",
     "PluginError",
     "RegistrationError",
+    "RuleError",
     "Several",
     "Shape",
     "ShapeError",
+    "Sibling",
     "Split",
     "TensorType",
     "UndecidedError",
@@ -118,8 +135,10 @@ __all__ = [
     "check_file",
     "check_limit",
     "compare",
+    "composite",
     "computing",
     "constant",
+    "declare_op_attr",
     "dim_broadcast",
     "dim_max",
     "dim_min",
@@ -136,6 +155,7 @@ __all__ = [
     "input",
     "limits",
     "list_attrs",
+    "list_op_attrs",
     "list_ops",
     "list_plugins",
     "list_targets",
@@ -149,6 +169,8 @@ __all__ = [
     "prove_eq",
     "prove_le",
     "register_op",
+    "register_siblings",
+    "register_target",
     "registry_scope",
     "rules",
     "structural_diff",
@@ -159,4 +181,3 @@ __all__ = [
     "unknown_dim",
     "windows",
 ]
-# fmt: on

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TextIO, datacla
 
 import attrs
 
-from opreg.attrs.fields import MISSING, Declaration, FieldInfo, field, format_value, is_subgraph
+from opreg.attrs.fields import MISSING, Declaration, FieldInfo, field, format_value, is_declaration, is_subgraph
 from opreg.attrs.structural import key_of
 from opreg.base.errors import ArgumentError, FrozenError, OpregError, RegistrationError, brief, suggest
 from opreg.base.tables import Origin, Table, lock
@@ -21,10 +21,11 @@ class FrozenAttrsError(FrozenError, attrs.exceptions.FrozenInstanceError):
         self.args = (message,)
 
 
-@dataclass_transform(kw_only_default=True, frozen_default=True, eq_default=False, field_specifiers=(field,))
+@dataclass_transform(kw_only_default=True, frozen_default=True, eq_default=False, field_specifiers=(field, attrs.field))
 class Attrs:
     """A frozen, keyword-only record whose fields are checked, normalised and open to reflection.
 
+    `attrs.field` declares a field too, with validators, a converter, and a description as `metadata={"doc": ...}`.
     A subclass may define `__attrs_post_init__` to check fields against each other.
 
     >>> class Scale(Attrs):
@@ -38,6 +39,7 @@ class Attrs:
     """The class's own docstring. `__doc__` adds the fields."""
     _fields: ClassVar[dict[str, FieldInfo]] = {}
     _converters: ClassVar[dict[str, Callable[[Any], Any]]] = {}
+    _validated: ClassVar[list[FieldInfo]] = []
     _defaults: ClassVar[dict[str, Any]] = {}
     _check: ClassVar[Callable[[Any], None] | None] = None
 
@@ -45,13 +47,16 @@ class Attrs:
         cls.type_key = type_key or f"{cls.__module__}.{cls.__qualname__}"
         inherited = (base._fields for base in reversed(cls.__mro__[1:]) if issubclass(base, Attrs))
         cls._fields = {name: info for fields in inherited for name, info in fields.items()} | _own_fields(cls)
-        cls._converters = {name: info.kind.convert for name, info in cls._fields.items()}
+        cls._converters = {
+            name: info.convert if info.attribute else info.kind.convert for name, info in cls._fields.items()
+        }
+        cls._validated = [info for info in cls._fields.values() if info.attribute and info.attribute.validator]
         cls._defaults = {name: info.default for name, info in cls._fields.items() if not info.required}
         cls._check = getattr(cls, "__attrs_post_init__", None)
         cls.class_doc = inspect.cleandoc(cls.__doc__ or "")
         cls.__doc__ = f"{cls.class_doc}\n\n{cls.doc_string()}".strip()
         # attrs supplies reflection alone: compiling methods for each class would be most of the cost of an import.
-        these = {name: attrs.field(default=info.default, alias=name) for name, info in cls._fields.items()}
+        these = {name: _reflected(info) for name, info in cls._fields.items()}
         attrs.define(
             these=these, kw_only=True, slots=False, init=False, repr=False, eq=False, on_setattr=attrs.setters.NO_OP
         )(cls)
@@ -72,6 +77,11 @@ class Attrs:
                 raise self._first_fault(given) from None
             if len(values) < len(converters):
                 raise self._first_fault(given)
+            for info in self._validated:
+                try:
+                    info.validate(self)
+                except OpregError as error:
+                    raise _in_field(error, type(self), info.name) from error.__cause__
             if self._check is not None:
                 self._check()
 
@@ -101,7 +111,7 @@ class Attrs:
         for name, info in cls._fields.items():
             if name in given:
                 try:
-                    info.kind.convert(given[name])
+                    info.convert(given[name])
                 except OpregError as error:
                     return _in_field(error, cls, name)
             elif info.required and name not in unchecked:
@@ -244,6 +254,11 @@ attrs.define(these={}, slots=False, init=False, repr=False, eq=False, on_setattr
 classes.add(Attrs.type_key, Attrs, Origin.here(Attrs), "Attrs")
 
 
+def _reflected(info: FieldInfo) -> Any:
+    parts = ("validator", "converter", "metadata") if info.attribute else ()
+    return attrs.field(default=info.default, alias=info.name, **{part: getattr(info.attribute, part) for part in parts})
+
+
 def _rebuild(cls: type[Attrs], values: dict[str, Any]) -> Attrs:
     return cls(**values)
 
@@ -271,7 +286,7 @@ def _own_fields(cls: type[Attrs]) -> dict[str, FieldInfo]:
         except NameError as error:
             raise ArgumentError(f"{cls.__name__} has an annotation that cannot be resolved: {error}") from None
     for name, value in vars(cls).items():
-        if name not in annotations and (isinstance(value, Declaration) or name in cls._fields):
+        if name not in annotations and (is_declaration(value) or name in cls._fields):
             raise ArgumentError(f"{cls.__name__}.{name} needs a type annotation")
     fields = {}
     for name, annotation in annotations.items():
@@ -281,9 +296,7 @@ def _own_fields(cls: type[Attrs]) -> dict[str, FieldInfo]:
             raise ArgumentError(f"{cls.__name__}.{name}: Attrs keeps that name for itself")
         given = vars(cls).get(name, MISSING)
         try:
-            fields[name] = FieldInfo.declared(
-                name, annotation, given if type(given) is Declaration else Declaration(given)
-            )
+            fields[name] = FieldInfo.declared(name, annotation, Declaration.of(name, given))
         except OpregError as error:
             raise _in_field(error, cls, name) from None
         if given is not MISSING:

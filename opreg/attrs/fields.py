@@ -1,7 +1,8 @@
 """Declares fields, and describes them."""
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import attrs
@@ -9,16 +10,40 @@ import numpy as np
 
 from opreg.attrs.annotations import KindBuilder, is_late
 from opreg.attrs.kinds import SIGNS, Kind
-from opreg.attrs.structural import Subgraph
+from opreg.attrs.structural import Subgraph, key_of
+from opreg.base.errors import ArgumentError, InvalidValueError, OpregError, UndecidedError
 from opreg.shapes.types import TensorType
 
 MISSING: Any = attrs.NOTHING
+_ATTRS_FIELD: Any = type(attrs.field())
 
 
 class Declaration(NamedTuple):
     default: Any = MISSING
     doc: str = ""
     options: Mapping[str, Any] = {}
+    attribute: Any = None
+
+    @classmethod
+    def of(cls, name: str, given: Any) -> "Declaration":
+        """Read what a class body holds for a field: an `opreg.field`, an `attrs.field`, or a default."""
+        if not is_declaration(given):
+            return cls(given)
+        if isinstance(given, cls):
+            return given
+        [attribute] = attrs.fields(attrs.make_class("Field", {name: given}))
+        default = attribute.default
+        if isinstance(default, attrs.Factory):  # type: ignore[arg-type]
+            if default.takes_self:
+                raise ArgumentError("cannot have a default that depends on other fields; let None stand for it")
+            default = default.factory()
+        if isinstance(attribute.converter, attrs.Converter):
+            raise ArgumentError("needs a plain function of the value as its converter")
+        return cls(default, attribute.metadata.get("doc", ""), {}, attribute)
+
+
+def is_declaration(value: object) -> bool:
+    return isinstance(value, Declaration | _ATTRS_FIELD)
 
 
 def field(
@@ -55,12 +80,35 @@ class FieldInfo(NamedTuple):
     """Keyed `ge`, `gt`, `le` and `lt`."""
     late: bool
     """Whether an op takes a graph value for it."""
+    attribute: Any = None
+    """What attrs knows of a field that `attrs.field` declares: its converter and its validator."""
 
     @classmethod
     def declared(cls, name: str, annotation: Any, declaration: Declaration) -> "FieldInfo":
         kind = KindBuilder(declaration.options).finish(annotation)
-        default = MISSING if declaration.default is MISSING else kind.convert(declaration.default)
-        return cls(name, kind, declaration.doc, default, declaration.options.get("bounds", {}), is_late(annotation))
+        bounds = declaration.options.get("bounds", {})
+        info = cls(name, kind, declaration.doc, MISSING, bounds, is_late(annotation), declaration.attribute)
+        return info if declaration.default is MISSING else info._replace(default=info.convert(declaration.default))
+
+    def convert(self, given: Any) -> Any:
+        """Return a value as the field holds it, after its converter if it has one."""
+        if self.attribute is None or (converter := self.attribute.converter) is None:
+            return self.kind.convert(given)
+        with _as_opreg_error("cannot be converted"):
+            value = self.kind.convert(converter(given))
+        # Loading a file, or rewriting a graph, builds the attrs again from the values that they hold.
+        with _as_opreg_error(f"needs a converter that takes its own result, {format_value(value)}"):
+            again = self.kind.convert(converter(value))
+        if key_of(again) != key_of(value):
+            changes = f"{format_value(value)} to {format_value(again)}"
+            raise ArgumentError(f"needs a converter that leaves its own result as it is, but it changes {changes}")
+        return value
+
+    def validate(self, instance: object) -> None:
+        """Call the field's validator on the value that some attrs hold."""
+        # A symbolic dim is checked once a run gives it a value.
+        with _as_opreg_error("is not valid"), suppress(UndecidedError):
+            self.attribute.validator(instance, self.attribute, getattr(instance, self.name))
 
     @property
     def required(self) -> bool:
@@ -82,6 +130,17 @@ class FieldInfo(NamedTuple):
     def json_schema(self) -> dict[str, Any]:
         described = {**self.kind.schema(), "description": self.description}
         return described if self.required else {**described, "default": self.kind.encode(self.default)}
+
+
+@contextmanager
+def _as_opreg_error(problem: str) -> Iterator[None]:
+    try:
+        yield
+    except OpregError:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        kind = InvalidValueError if isinstance(error, LookupError | ValueError) else ArgumentError
+        raise kind(f"{problem}: {error.args[0] if error.args else type(error).__name__}") from error
 
 
 def format_value(value: Any) -> str:

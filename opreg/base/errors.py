@@ -54,6 +54,10 @@ class UndecidedError(OpregError, TypeError, ValueError):
     """A question about a symbolic dim or a late attribute has no answer until the graph runs."""
 
 
+class NotLateError(ArgumentError, UndecidedError):
+    """A graph value was given for an attribute that must be known when the node is made."""
+
+
 class NotFoundError(OpregError, KeyError):
     """Nothing has that name."""
 

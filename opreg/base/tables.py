@@ -53,6 +53,8 @@ class Table(Generic[K, V]):
 
     def __init__(self) -> None:
         self.entries: dict[K, tuple[V, Origin]] = {}
+        self.revision = 0
+        """Rises with every change, so that what is worked out from the entries can tell that it is stale."""
         _tables.append(self)
 
     def get(self, key: K) -> V | None:
@@ -67,6 +69,11 @@ class Table(Generic[K, V]):
             if key in self.entries and not origin.reruns(first := self.entries[key][1]):
                 raise RegistrationError(f"{what} is already registered, at {first.place}")
             self.entries[key] = value, origin
+            self.revision += 1
+
+    def keep_only(self, entries: dict[K, tuple[V, Origin]]) -> None:
+        self.entries = entries
+        self.revision += 1
 
 
 _tables: list[Table[Any, Any]] = []
@@ -76,17 +83,18 @@ def remove(owned: Callable[[Origin], bool]) -> None:
     """Take the entries with such an origin out of every table."""
     with lock:
         for table in _tables:
-            table.entries = {key: entry for key, entry in table.entries.items() if not owned(entry[1])}
+            table.keep_only({key: entry for key, entry in table.entries.items() if not owned(entry[1])})
 
 
 @contextmanager
 def restoring(keep: Callable[[Origin], bool]) -> Iterator[None]:
     """Put every table back as it was after the block, but for new entries whose origin is to be kept."""
     with lock:
-        saved = [(table, table.entries.copy()) for table in _tables]
+        saved = {table: table.entries.copy() for table in _tables}
     try:
         yield
     finally:
         with lock:
-            for table, entries in saved:
-                table.entries = {key: entry for key, entry in table.entries.items() if keep(entry[1])} | entries
+            for table in _tables:
+                entries = saved.get(table, {})
+                table.keep_only({key: entry for key, entry in table.entries.items() if keep(entry[1])} | entries)

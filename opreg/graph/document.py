@@ -15,7 +15,7 @@ from opreg.graph.nodes import add_node, fresh_dims
 from opreg.graph.values import Node, Value, checked_name, constant, graph_input
 from opreg.registry.catalog import get_op, package_of
 from opreg.registry.inference import as_tuple
-from opreg.registry.late import map_dims
+from opreg.registry.late import as_tuples, map_dims
 from opreg.registry.op import AnyOp
 from opreg.registry.signature import map_tensors
 from opreg.shapes.algebra import substitute_dim
@@ -24,7 +24,7 @@ from opreg.shapes.dims import DimLike
 if TYPE_CHECKING:
     from opreg.graph.graph import Graph
 
-Parts = tuple[list[Value], dict[str, Value], bool]
+Parts = tuple[list[Value], dict[str, Value], bool, list[Value]]
 
 _SHAPE = OptionalKind(TupleKind(DimKind({"ge": 0}), None, spread=False))
 _TENSOR = TensorKind()
@@ -81,7 +81,7 @@ def decode(data: Any) -> Parts:
         outputs = {entry["name"]: reader.value(entry["tensor"]) for entry in entries}
         if len(outputs) < len(entries):
             raise FormatError("two outputs have the same name")
-        return inputs, outputs, parts["fixed_sizes"]
+        return inputs, outputs, parts["fixed_sizes"], list(reader.values.values())
 
 
 @contextmanager
@@ -151,10 +151,10 @@ class _Reader:
         key = op.name, repr(entry["attrs"])
         if not entry["late"] and not self.dims and key in self.attrs:
             return self.attrs[key]
-        given = op.attrs.decode_fields(entry["attrs"])
+        given: dict[str, Any] = op.attrs.decode_fields(entry["attrs"])
         if self.dims:
             given = {
-                name: map_dims(lambda dim: substitute_dim(dim, self.dims), _tuples(v)) for name, v in given.items()
+                name: map_dims(lambda dim: substitute_dim(dim, self.dims), as_tuples(v)) for name, v in given.items()
             }
         if entry["late"] or self.dims:
             return given | {field: self.value(name) for field, name in entry["late"].items()}
@@ -168,7 +168,7 @@ class _Reader:
             given = self.attributes(op, entry)
         except OpregError as error:
             raise error.at(f'{op.name} (node "{label}")') from None
-        inputs = map_tensors(self.value, map(_tuples, entry["inputs"]))
+        inputs = map_tensors(self.value, map(as_tuples, entry["inputs"]))
         outputs = as_tuple(add_node(op, inputs, given, label))
         if len(outputs) != len(names):
             raise FormatError(f'{op.name} (node "{label}") has {len(outputs)} outputs, but {len(names)} are named')
@@ -186,7 +186,3 @@ class _Reader:
         self.dims |= {
             name: dim for name, dim in fresh_dims(entry["dims"], outputs).items() if getattr(dim, "name", 0) != name
         }
-
-
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if type(value) is list else value

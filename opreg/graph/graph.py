@@ -10,7 +10,8 @@ import numpy as np
 
 from opreg.base.errors import ArgumentError, FrozenError, GraphError, NotFoundError, brief, suggest
 from opreg.graph import archive, document, ordering, printing, structure
-from opreg.graph.values import Node, Value, checked_name, constant
+from opreg.graph.values import Node, Value, checked_name, constant, plain
+from opreg.runtime import targets
 from opreg.runtime.program import Program
 from opreg.shapes.types import TensorType
 
@@ -27,13 +28,16 @@ class Graph:
     fixed_sizes: bool
     """Whether its nodes were worked out from the integer sizes of its inputs, which then cannot be changed."""
     _names: Mapping[Value, str]
+    _programs: dict[tuple[str | None, bool], tuple[object, Program]]
 
     def __init__(
         self,
         inputs: Iterable[Value] | Mapping[str, Value] | Value,
         outputs: Mapping[str, Value] | Sequence[Value] | Value,
         fixed_sizes: bool = False,
+        sized_by: Iterable[Value] = (),
     ) -> None:
+        """`sized_by` lists tensors whose data-dependent sizes attributes may use, though no output reads them."""
         declared = list(
             inputs.values() if isinstance(inputs, Mapping) else [inputs] if isinstance(inputs, Value) else inputs
         )
@@ -43,7 +47,7 @@ class Graph:
         if len(set(declared)) < len(declared):
             raise GraphError(f"an input is listed twice: {brief(declared)}")
         results = _by_name(outputs)
-        nodes = ordering.in_running_order(results.values())
+        nodes = ordering.in_running_order(results.values(), sized_by)
         names = ordering.name_values(declared, nodes, results)
         if new := ordering.rename_fresh_dims(nodes, names):
             names = {new.get(value, value): name for value, name in names.items()}
@@ -56,14 +60,13 @@ class Graph:
             tensors=MappingProxyType({name: value for value, name in names.items()} | results),
             fixed_sizes=bool(fixed_sizes),
             _names=names,
+            _programs={},
         )
 
     def name_of(self, item: Value | Node) -> str:
-        """Return a tensor's name in this graph. A node goes by the name of its first output."""
+        """Return a tensor's name in this graph, or in its subgraph. A node goes by the name of its first output."""
         value = item.outputs[0] if isinstance(item, Node) else item
-        if value not in self._names:
-            raise NotFoundError(f"{item!r} is not in this graph")
-        return self._names[value]
+        return self._holder(value)._names[value]
 
     def __getitem__(self, name: str) -> Value:
         if name not in self.tensors:
@@ -76,28 +79,68 @@ class Graph:
 
     @cached_property
     def _depth(self) -> int:
-        values = (value for node in self.nodes for value in node.fixed_attrs.values())
-        return max((value.depth() + 1 for value in values if isinstance(value, Graph)), default=0)
+        return max((graph.depth() + 1 for node in self.nodes for graph in node.subgraphs), default=0)
 
     def depth(self) -> int:
         """Return how many levels of subgraphs it holds."""
         return self._depth
 
+    def users(self, value: Value | str) -> tuple[Node, ...]:
+        """Return the nodes that read a tensor, each once, in running order. Being an output is no such use."""
+        value = self[value] if isinstance(value, str) else value
+        return self._holder(value)._users.get(value, ())
+
     @cached_property
-    def _program(self) -> Program:
-        return Program(self)
+    def _users(self) -> dict[Value, tuple[Node, ...]]:
+        readers: dict[Value, dict[Node, None]] = {}
+        for node in self.nodes:
+            for value in node.operands:
+                readers.setdefault(value, {})[node] = None
+        return {value: tuple(nodes) for value, nodes in readers.items()}
+
+    @cached_property
+    def _inner_holders(self) -> "dict[Value, Graph]":
+        holders: dict[Value, Graph] = {}
+        for inner in (graph for node in self.nodes for graph in node.subgraphs):
+            holders |= inner._inner_holders | dict.fromkeys(inner._names, inner)
+        return holders
+
+    def _holder(self, value: Value) -> "Graph":
+        """Return this graph, or the subgraph that has a value."""
+        holder = self if value in self._names else self._inner_holders.get(value)
+        if holder is None:
+            raise NotFoundError(f"{brief(value)} is not in this graph")
+        return holder
+
+    def _program(self, target: str | None) -> Program:
+        """Return the program for a target. Inside another run it has that run's kernels, whose passes are done."""
+        key = (targets.current.get(), False) if target is None else (target, True)
+        revision = None if key[0] is None else targets.revision()
+        if (cached := self._programs.get(key)) is None or cached[0] != revision:
+            graph = self if target is None else self._prepared(target)
+            cached = self._programs[key] = key[0] and targets.revision(), Program(graph, key[0])
+        return cached[1]
+
+    def _prepared(self, target: str) -> "Graph":
+        graph = self
+        for step in targets.passes_of(target):
+            graph = step(graph)
+            if not isinstance(graph, Graph) or [*graph.inputs, *graph.outputs] != [*self.inputs, *self.outputs]:
+                wanted = "a graph with the same inputs and outputs"
+                raise GraphError(f"a pass of the target {target!r} must return {wanted}, got {brief(graph)}")
+        return graph
 
     def run(
         self, feeds: Mapping[str, Any] | None = None, *, threads: int | None = None, target: str | None = None
     ) -> dict[str, np.ndarray]:
-        """Compute the outputs, on every core unless `threads` is given, with `target`'s kernels where it has any."""
-        return self._program.run({} if feeds is None else feeds, threads, target)
+        """Compute the outputs, on every core unless `threads` is given, with `target`'s passes and kernels if any."""
+        return self._program(target).run({} if feeds is None else feeds, threads)
 
     def trace(
         self, feeds: Mapping[str, Any] | None = None, *, threads: int | None = None, target: str | None = None
     ) -> Iterator[tuple[str, np.ndarray]]:
         """Run, and yield each tensor's name and read-only array as it comes: inputs, constants and results."""
-        return self._program.trace({} if feeds is None else feeds, threads, target)
+        return self._program(target).trace({} if feeds is None else feeds, threads)
 
     def __call__(self, *tensors: Any) -> tuple[np.ndarray, ...]:
         """Run on inputs given by position, as the compute of an op with a subgraph does."""
@@ -173,5 +216,6 @@ def _by_name(outputs: Any) -> dict[str, Value]:
         if not isinstance(value, Value | np.ndarray | np.generic):
             raise ArgumentError(f"the output {brief(name)} needs one graph value, got {brief(value)}")
     return {
-        checked_name(name): value if isinstance(value, Value) else constant(value) for name, value in outputs.items()
+        checked_name(name): plain(value) if isinstance(value, Value) else constant(value)
+        for name, value in outputs.items()
     }

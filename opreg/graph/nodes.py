@@ -1,5 +1,6 @@
 """Makes nodes: infers their types, folds what is known, and names the sizes that depend on data."""
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -9,25 +10,30 @@ from typing import Any
 import numpy as np
 
 from opreg.attrs.base import Attrs
-from opreg.attrs.fields import is_subgraph
-from opreg.base.errors import ArgumentError, OpregError
+from opreg.base.errors import ArgumentError, DTypeError, NotLateError, OpregError
 from opreg.base.frozen import freeze
-from opreg.graph.values import Node, Value, constant
+from opreg.graph.values import Node, Value, WeakScalar, constant
 from opreg.registry import late as lates
+from opreg.registry.catalog import get_op
 from opreg.registry.inference import as_tuple, infer_types
 from opreg.registry.op import AnyOp, Operand
 from opreg.registry.scalars import SCALARS, with_typed_scalars
-from opreg.registry.signature import Arguments, arrange, map_tensors
+from opreg.registry.signature import Arguments, arrange, flatten, map_tensors
 from opreg.runtime.configured import Configured, array_type
+from opreg.runtime.targets import on_target
 from opreg.runtime.threads import computing
 from opreg.shapes.algebra import substitute_dim
 from opreg.shapes.dims import Dim, DimLike, is_unknown
+from opreg.shapes.dtypes import dtype_kind
 from opreg.shapes.types import MAX_CONTENTS, TensorType
 
 _type_of = operator.attrgetter("_type")
+_serials = itertools.count()
 _NONE: Mapping[str, Any] = MappingProxyType({})
 # A dim that outgrows these gets a name instead, so that a long graph never runs into the limits on dims.
 _MOST_SIZE, _MOST_DEPTH = 600, 24
+
+_Results = list[tuple[TensorType, np.ndarray | None]]
 
 
 def add_node(op: AnyOp, tensors: Sequence[Any], given: Mapping[str, Any] | Attrs, label: str | None = None) -> Any:
@@ -36,10 +42,13 @@ def add_node(op: AnyOp, tensors: Sequence[Any], given: Mapping[str, Any] | Attrs
         attrs, late = (given, _NONE) if isinstance(given, Attrs) else _attrs_and_edges(op, given)
         if [*map(type, tensors)] == [Value] * len(op.inputs) and not op.takes_lists:
             return _make(op, attrs, tuple(tensors), late, label).result
-        arguments = arrange(op.inputs, tensors, lambda tensor: tensor if type(tensor) in SCALARS else _as_value(tensor))
-        return with_typed_scalars(
-            attrs, arguments, lambda a: _make(op, attrs, map_tensors(_as_value, a), late, label)
-        ).result
+
+        def attempt(arguments: Arguments[Any]) -> Any:
+            return with_typed_scalars(
+                attrs, arguments, lambda typed: _make(op, attrs, map_tensors(_as_value, typed), late, label)
+            ).result
+
+        return _with_typed_weak_scalars(arrange(op.inputs, tensors, _as_operand), attempt)
     except OpregError as error:
         raise error.at(op.name if label is None else f'{op.name} (node "{label}")') from error.__cause__
 
@@ -47,13 +56,25 @@ def add_node(op: AnyOp, tensors: Sequence[Any], given: Mapping[str, Any] | Attrs
 Operand.add_node = add_node
 
 
-def remake(node: Node, value_of: Callable[[Value], Value], dims: Mapping[str, DimLike], label: str) -> Node:
-    """Make a node again on other values, with the names in its attributes' dims replaced."""
-    given = node.fixed_attrs
-    if dims:
+def remake(
+    node: Node,
+    value_of: Callable[[Value], Value],
+    dims: Mapping[str, DimLike],
+    label: str | None,
+    changes: Mapping[str, Any] = _NONE,
+) -> Node:
+    """Make a node again on other values, with the names in its attributes' dims replaced, and some attributes."""
+    inputs = map_tensors(value_of, node.inputs)
+    late = {name: value_of(value) for name, value in node.late.items()}
+    renames = bool(dims) and not dims.keys().isdisjoint(node.attr_dims)
+    pairs = zip(node.operands, [*flatten(inputs), *late.values()])
+    if not (changes or renames or node.fresh) and all(a.type is b.type and a.data is b.data for a, b in pairs):
+        results = [(value.type, value.data) for value in node.outputs]
+        return Node(node.op, node.attrs, inputs, _frozen(late), results, node.single, _NONE, label, next(_serials))
+    given = node.fixed_attrs | dict(changes)
+    if renames:
         given = {name: lates.map_dims(lambda dim: substitute_dim(dim, dims), value) for name, value in given.items()}
-    given |= {name: value_of(value) for name, value in node.late.items()}
-    made: Node = as_tuple(add_node(node.op, map_tensors(value_of, node.inputs), given, label))[0].producer
+    made: Node = as_tuple(add_node(node.op, inputs, given | late, label))[0].producer
     return made
 
 
@@ -66,21 +87,59 @@ def fresh_dims(fresh: Mapping[str, Sequence[int]], outputs: Sequence[Value]) -> 
     }
 
 
+def _frozen(mapping: dict[str, Any]) -> Mapping[str, Any]:
+    return MappingProxyType(mapping) if mapping else _NONE
+
+
 def _as_value(tensor: Any) -> Value:
     return tensor if isinstance(tensor, Value) else constant(tensor)
 
 
+def _as_operand(tensor: Any) -> Any:
+    if isinstance(tensor, Dim):
+        return WeakScalar(get_op("arange").node(start=tensor, end=tensor + 1).reshape(()))
+    return tensor if type(tensor) in SCALARS else _as_value(tensor)
+
+
+def _with_typed_weak_scalars(arguments: Arguments[Any], attempt: Callable[[Arguments[Any]], Any]) -> Any:
+    """Call `attempt` with the weak scalars in the dtype of the first tensor that suits, or else in their own."""
+    flat: list[Any] = flatten(arguments)
+    weak = [operand for operand in flat if type(operand) is WeakScalar]
+    if not weak:
+        return attempt(arguments)
+    fractional = any(dtype_kind(scalar.dtype) == "float" for scalar in weak)
+
+    def typed(dtype: np.dtype[Any] | None) -> Arguments[Any]:
+        return map_tensors(lambda x: x.astype(dtype or x.dtype) if type(x) is WeakScalar else x, arguments)
+
+    tensors = [operand for operand in flat if type(operand) is Value]
+    if not tensors:
+        fractional |= float in map(type, flat)
+        result = attempt(typed(np.dtype("float64") if fractional else None))
+        return WeakScalar(result) if isinstance(result, Value) and result.shape == () else result
+    for dtype in dict.fromkeys(tensor.dtype for tensor in tensors):
+        # A size would wrap in a narrow integer.
+        if dtype_kind(dtype) in ("float", "complex") or (not fractional and dtype.itemsize >= 4):
+            try:
+                return attempt(typed(dtype))
+            except DTypeError:
+                continue
+    return attempt(typed(None))
+
+
 def _attrs_and_edges(op: AnyOp, given: Mapping[str, Any]) -> tuple[Attrs, Mapping[str, Value]]:
-    if not given or Value not in map(type, given.values()):
+    if not given or {Value, WeakScalar}.isdisjoint(map(type, given.values())):
         return op.make_attrs(given), _NONE
     fixed, views, edges = {}, {}, {}
     for name, value in given.items():
-        if type(value) is not Value:
+        value = value.value if isinstance(value, WeakScalar) else value
+        if not isinstance(value, Value):
             array = name in op.late_fields and isinstance(value, np.ndarray)
             fixed[name] = lates.late_value(op.late_fields[name], value) if array else value
+        elif name in op.inputs and name not in op.late_fields:
+            raise ArgumentError(f"{name} cannot be given as a graph value by keyword; tensors go by position")
         elif name not in op.late_fields:
-            hint = "tensors go by position" if name in op.inputs else "only a Late field takes a graph value"
-            raise ArgumentError(f"{name} cannot be given as a graph value by keyword; {hint}")
+            raise NotLateError(f"{name} cannot be given as a graph value by keyword; only a Late field takes one")
         elif value.data is None:
             views[name], edges[name] = lates.late_view(op.late_fields[name], value.type), value
         else:
@@ -88,62 +147,63 @@ def _attrs_and_edges(op: AnyOp, given: Mapping[str, Any]) -> tuple[Attrs, Mappin
             if not value.is_constant:
                 edges[name] = value
     ordered = {name: edges[name] for name in op.late_fields if name in edges}
-    return lates.with_views(op.attrs, fixed, views), ordered or _NONE
+    return lates.with_views(op.attrs, fixed, views), _frozen(ordered)
 
 
 def _make(op: AnyOp, attrs: Attrs, inputs: Arguments[Value], late: Mapping[str, Value], label: str | None) -> Node:
-    node = Node(op, attrs, inputs, late)
     inferred = infer_types(op, attrs, map_tensors(_type_of, inputs))
-    node.single, node.label, node.fresh = type(inferred) is not tuple, label, _NONE
     types: Sequence[TensorType] = as_tuple(inferred)
-    for output in types:
-        for dim in output.shape or ():
-            if type(dim) is not int and _needs_name(dim):
-                types = _named(node, types)
-                break
-    node.outputs = tuple([Value(output, node, None, None) for output in types])
-    if types[0].contents is not None or not inputs or type(inputs[0]) is not Value or inputs[0].data is not None:
-        _fold(node)
-    return node
+    serial, fresh = next(_serials), _NONE
+    if any(type(dim) is not int and _needs_name(dim) for output in types for dim in output.shape or ()):
+        types, fresh = _with_named_dims(types, label or f"{op.name.rpartition('.')[2]}.{serial}")
+    results: _Results = [(output, None if output.contents is None else _from_contents(output)) for output in types]
+    if not inputs or type(inputs[0]) is not Value or inputs[0].data is not None:
+        results = _folded(op, attrs, inputs, late, results)
+    return Node(op, attrs, inputs, late, results, type(inferred) is not tuple, fresh, label, serial)
 
 
 def _needs_name(dim: DimLike) -> bool:
     return isinstance(dim, Dim) and (dim.size > _MOST_SIZE or dim.depth > _MOST_DEPTH or is_unknown(dim))
 
 
-def _named(node: Node, types: Sequence[TensorType]) -> list[TensorType]:
-    label = node.label or f"{node.op.name.rpartition('.')[2]}.{node.serial}"
+def _with_named_dims(types: Sequence[TensorType], label: str) -> tuple[list[TensorType], Mapping[str, Any]]:
+    """Return the types with a name for each dim that needs one, and each name's output and axis."""
     names: dict[DimLike, Dim] = {}
-    fresh = dict(node.fresh)
+    fresh = {}
     for index, output in enumerate(types):
         for axis, dim in enumerate(output.shape or ()):
             if _needs_name(dim) and dim not in names:
                 fresh[name := f"{label}.{index}.{axis}"] = index, axis
                 names[dim] = Dim(name)
-    node.fresh = fresh
-    return [
+    renamed = [
         TensorType([names.get(dim, dim) for dim in t.shape], t.dtype, t.contents) if t.has_rank else t for t in types
     ]
+    return renamed, _frozen(fresh)
 
 
-def _fold(node: Node) -> None:
-    """Give small outputs their data, where their contents or the node's inputs tell it."""
-    for output in node.outputs:
-        if (contents := output.type.contents) is not None and all(type(entry) is int for entry in contents):
-            output.data = freeze(np.array(contents, output.dtype).reshape(output.type.shape), copy=False)
-    if node.op.stateful or all(output.data is not None for output in node.outputs):
-        return
-    if not all(value.data is not None and value.data.size <= MAX_CONTENTS for value in node.operands):
-        return
-    if not all((shape := v.type.static_shape) is not None and math.prod(shape) <= MAX_CONTENTS for v in node.outputs):
-        return
+def _from_contents(output: TensorType) -> np.ndarray | None:
+    if not all(type(entry) is int for entry in output.contents or ()):
+        return None
+    return freeze(np.array(output.contents, output.dtype).reshape(output.shape), copy=False)
+
+
+def _folded(
+    op: AnyOp, attrs: Attrs, inputs: Arguments[Value], late: Mapping[str, Value], results: _Results
+) -> _Results:
+    """Compute small outputs now, where the inputs are small and known."""
+    if op.stateful or all(data is not None for _, data in results):
+        return results
+    if not all(v.data is not None and v.data.size <= MAX_CONTENTS for v in (*flatten(inputs), *late.values())):
+        return results
+    if not all((shape := t.static_shape) is not None and math.prod(shape) <= MAX_CONTENTS for t, _ in results):
+        return results
     # A subgraph could loop for long.
-    if lates.dim_names(node.attrs) or any(map(is_subgraph, node.fixed_attrs.values())):
-        return
-    arrays: Arguments[Any] = map_tensors(lambda value: value.data, node.inputs)
+    if lates.dim_names(attrs) or lates.subgraphs_in(attrs):
+        return results
+    arrays: Arguments[Any] = map_tensors(lambda value: value.data, inputs)
     try:
-        with computing(1):
-            results = Configured(node.op, node.attrs, map_tensors(array_type, arrays)).execute(arrays, None)
+        with on_target(None), computing(1):
+            computed = Configured(op, attrs, map_tensors(array_type, arrays)).execute(arrays, None)
     except OpregError:
-        return  # The node may be in a branch that never runs. If it does run, it fails then.
-    node.outputs = tuple(Value(TensorType.of(result), node, freeze(result), None) for result in results)
+        return results  # The node may be in a branch that never runs. If it does run, it fails then.
+    return [(TensorType.of(array), freeze(array)) for array in computed]

@@ -25,14 +25,17 @@ def depth_first(outputs: Iterable[Value]) -> list[Node]:
     return list(order)
 
 
-def in_running_order(outputs: Iterable[Value]) -> list[Node]:
-    """List the nodes behind some values, in the order in which they were made."""
+def in_running_order(outputs: Iterable[Value], sized_by: Iterable[Value] = ()) -> list[Node]:
+    """List the nodes behind some values, and behind the dims in their attributes, in the order they were made in."""
+    holders = {name: value for value in sized_by if value.producer for name in value.producer.fresh}
     found: dict[Node, None] = {}
     pending = list(outputs)
     while pending:
         if (node := pending.pop().producer) is not None and node not in found:
             found[node] = None
             pending += node.operands
+            if holders:
+                pending += [holders[name] for name in node.attr_dims if name in holders]
     return sorted(found, key=attrgetter("serial"))
 
 
@@ -76,7 +79,7 @@ def rename_fresh_dims(nodes: list[Node], names: Mapping[Value, str]) -> dict[Val
         stale = any(value in new for value in node.operands) or dims.keys() & node.attr_dims
         if stale or (node.fresh and node.label != label):
             made = nodes[index] = remake(node, lambda value: new.get(value, value), dims, label)
-            made.serial = node.serial
+            object.__setattr__(made, "serial", node.serial)
             new.update((old, value.named(names[old])) for old, value in zip(node.outputs, made.outputs))
             dims |= fresh_dims(node.fresh, made.outputs)
     return new

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def canonical(graph: "Graph") -> dict[str, Any]:
     """Describe a graph with tensors and dims numbered in the order in which they appear."""
-    nodes = depth_first(graph.outputs.values())
+    nodes = depth_first([*graph.outputs.values(), *(node.outputs[0] for node in graph.nodes if node.fresh)])
     shapes = [value.type.shape for value in graph.inputs.values()]
     bare = [dim.name for shape in shapes for dim in shape or () if isinstance(dim, Dim) and dim.name]
     names = dict.fromkeys([*bare, *dim_names(tuple(shapes)), *(name for node in nodes for name in node.fresh)])

@@ -1,17 +1,17 @@
 """The tensors of a graph, and the nodes that make them."""
 
-import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
+from typing_extensions import TypeVar
 
-from opreg.attrs.base import Attrs
 from opreg.base.errors import ArgumentError, FrozenError, OpregError, UndecidedError, brief
 from opreg.base.frozen import freeze
+from opreg.graph.indexing import Index, indexed
 from opreg.registry.catalog import get_op
-from opreg.registry.late import dim_names
+from opreg.registry.late import dim_names, subgraphs_in
 from opreg.registry.op import AnyOp, Operand
 from opreg.registry.signature import Arguments, flatten
 from opreg.shapes.arrays import as_array
@@ -19,41 +19,82 @@ from opreg.shapes.dims import Dim, DimLike
 from opreg.shapes.dtypes import as_dtype
 from opreg.shapes.types import TensorType
 
-_serial = itertools.count()
+if TYPE_CHECKING:
+    from opreg.graph.graph import Graph
+
+A = TypeVar("A", default=Any, covariant=True)
 
 
-def _operator(op: str, reflected: bool = False) -> Callable[["Value", Any], "Value"]:
+def _apply(op: str, /, *tensors: Any, **attrs: Any) -> "Value":
+    result: Value = get_op(op).node(*tensors, **attrs)
+    return result
+
+
+def _operator(op: str) -> Callable[["Value", Any], "Value"]:
+    return lambda value, other: _apply(op, value, other)
+
+
+def _reflected(op: str) -> Callable[["Value", Any], "Value"]:
+    return lambda value, other: _apply(op, other, value)
+
+
+def _equality(op: str) -> Callable[["Value", Any], Any]:
+    def apply(value: "Value", other: Any) -> Any:
+        tensor = isinstance(other, Value | Dim | int | float | complex | list | tuple) or hasattr(other, "__array__")
+        return _apply(op, value, other) if tensor or hasattr(other, "__dlpack__") else NotImplemented
+
+    return apply
+
+
+def _bitwise(name: str, reflected: bool = False) -> Callable[["Value", Any], "Value"]:
     def apply(value: "Value", other: Any) -> "Value":
-        result: Value = get_op(op)(*((other, value) if reflected else (value, other)))
-        return result
+        op = f"logical_{name}" if value.dtype == bool else f"bitwise_{name}"
+        return _apply(op, other, value) if reflected else _apply(op, value, other)
 
     return apply
 
 
 class Value(Operand):
-    """A tensor in a graph: an input, a constant or a node's output."""
+    """A tensor in a graph: an input, a constant or a node's output.
 
-    __slots__ = ("_name", "_type", "data", "producer")
+    Its operators add nodes, `==` too, so compare values themselves with `is`. Sets and dicts hold them by identity.
+    """
+
+    __slots__ = ("_data", "_name", "_producer", "_type")
     # An array on the left of an operator leaves the work to this class.
     __array_ufunc__ = None
 
     def __init__(self, type: TensorType, producer: "Node | None", data: np.ndarray | None, name: str | None) -> None:
-        self._type, self._name = type, name
-        self.producer = producer
+        self._type, self._producer, self._data, self._name = type, producer, data, name
+
+    @property
+    def producer(self) -> "Node | None":
         """The node that computes it; None for an input or a constant."""
-        self.data = data
-        """Its elements, for a constant, and for a small result that follows from constants."""
+        return self._producer
+
+    @property
+    def data(self) -> np.ndarray | None:
+        """Its elements, for a constant, and for a small result that follows from constants and shapes."""
+        return self._data
 
     @property
     def type(self) -> TensorType:
+        """Its shape and dtype."""
         return self._type
 
     @property
     def shape(self) -> tuple[DimLike, ...]:
+        """Its dims; None if the rank is unknown."""
         return self._type.shape
 
     @property
+    def ndim(self) -> int:
+        """The number of its axes."""
+        return self._type.rank
+
+    @property
     def dtype(self) -> np.dtype[Any]:
+        """The type of its elements."""
         return self._type.dtype
 
     @property
@@ -63,30 +104,82 @@ class Value(Operand):
 
     @property
     def is_constant(self) -> bool:
-        return self.producer is None and self.data is not None
+        """Whether it is a constant, which no node computes."""
+        return self._producer is None and self._data is not None
 
     def named(self, name: str) -> Self:
         """Give the value a name in the graphs made from now on, and return it."""
-        if self.producer is None and self.data is None and name != self._name:
+        if self._producer is None and self._data is None and name != self._name:
             raise FrozenError(f"the input {self._name!r} keeps its name")
         self._name = checked_name(name)
         return self
 
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
-    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
+    def astype(self, dtype: DTypeLike) -> "Value":
+        """Return it in a dtype. That is the value itself if it has the dtype."""
+        return self if as_dtype(dtype) == self.dtype else _apply("astype", self, dtype=dtype)
+
+    def reshape(self, *shape: DimLike | Sequence[DimLike]) -> "Value":
+        """Return it in a shape, given as one sequence or as several dims. One of them may be -1."""
+        dims = tuple(shape[0]) if len(shape) == 1 and isinstance(shape[0], Sequence) else shape
+        return self if dims == self.shape else _apply("reshape", self, shape=dims)
+
+    def transpose(self, *axes: int | Sequence[int]) -> "Value":
+        """Return it with its axes in another order, which is the reverse if none is given."""
+        order = tuple(axes[0]) if len(axes) == 1 and isinstance(axes[0], Sequence) else axes
+        if order and self._type.has_rank and order == tuple(range(self.ndim)):
+            return self
+        return _apply("permute_dims", self, axes=order or None)
+
+    @property
+    def T(self) -> "Value":
+        """It with its axes reversed."""
+        return self.transpose()
+
+    def __getitem__(self, index: Index | tuple[Index, ...]) -> "Value":
+        return indexed(self, index if isinstance(index, tuple) else (index,))
+
+    __add__, __radd__ = _operator("add"), _reflected("add")
+    __sub__, __rsub__ = _operator("subtract"), _reflected("subtract")
+    __mul__, __rmul__ = _operator("multiply"), _reflected("multiply")
+    __truediv__, __rtruediv__ = _operator("divide"), _reflected("divide")
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _reflected("floor_divide")
+    __mod__, __rmod__ = _operator("floor_mod"), _reflected("floor_mod")
+    __pow__, __rpow__ = _operator("power"), _reflected("power")
+    __matmul__, __rmatmul__ = _operator("matmul"), _reflected("matmul")
+    __lshift__, __rlshift__ = _operator("left_shift"), _reflected("left_shift")
+    __rshift__, __rrshift__ = _operator("right_shift"), _reflected("right_shift")
+    __and__, __rand__ = _bitwise("and"), _bitwise("and", reflected=True)
+    __or__, __ror__ = _bitwise("or"), _bitwise("or", reflected=True)
+    __xor__, __rxor__ = _bitwise("xor"), _bitwise("xor", reflected=True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    if TYPE_CHECKING:
+
+        def __eq__(self, other: object) -> "Value": ...  # type: ignore[override]
+        def __ne__(self, other: object) -> "Value": ...  # type: ignore[override]
+        def __hash__(self) -> int: ...
+    else:
+        __eq__, __ne__, __hash__ = _equality("equal"), _equality("not_equal"), object.__hash__
 
     def __neg__(self) -> "Value":
-        result: Value = get_op("negative")(self)
-        return result
+        return _apply("negative", self)
+
+    def __abs__(self) -> "Value":
+        return _apply("abs", self)
+
+    def __invert__(self) -> "Value":
+        return _apply("logical_not" if self.dtype == bool else "bitwise_not", self)
 
     def __bool__(self) -> NoReturn:
-        raise UndecidedError(f"{self!r} has no truth value until its graph runs")
+        compared = self._producer is not None and self._producer.op.name in ("equal", "not_equal")
+        hint = "; `==` and `in` on a list compare elements, so use `is`, or a set of values" if compared else ""
+        raise UndecidedError(f"{self!r} has no truth value until its graph runs{hint}")
 
-    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+    def _no_elements(self, *args: object, **kwargs: object) -> NoReturn:
         raise UndecidedError(f"{self!r} has no elements until its graph runs")
+
+    if not TYPE_CHECKING:
+        __array__ = __iter__ = __len__ = __index__ = __float__ = _no_elements
 
     def __reduce__(self) -> NoReturn:
         raise ArgumentError("a value cannot be pickled or copied on its own; its Graph can")
@@ -96,11 +189,41 @@ class Value(Operand):
         return f"<{source}{'' if self._name is None else f' {self._name!r}'}: {self._type}>"
 
 
-class Node:
-    """One use of an op. Read it; never change it."""
+class WeakScalar(Value):
+    """A scalar that only a run knows and that, like a Python number, takes the dtype of the tensors that it meets.
+
+    A node reads `value`, never the wrapper.
+    """
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Value) -> None:
+        super().__init__(value.type, value.producer, value.data, None)
+        self.value = value
+
+    def astype(self, dtype: DTypeLike) -> Value:
+        return self.value.astype(dtype)
+
+
+def plain(value: Value) -> Value:
+    """Return the value that a graph holds for this one."""
+    return value.value if isinstance(value, WeakScalar) else value
+
+
+class Node(Generic[A]):
+    """One use of an op. It is frozen. `op.matches(node)` tells a type checker the class of its attrs."""
 
     __slots__ = ("attrs", "fresh", "inputs", "label", "late", "op", "operands", "outputs", "serial", "single")
 
+    op: AnyOp
+    attrs: A
+    """What the rule saw. A field in `late` holds what is known of it."""
+    inputs: tuple[Any, ...]
+    """One entry for each of the op's inputs: a value, a tuple of them, or None."""
+    late: Mapping[str, Value]
+    """The values of the late fields that a run computes."""
+    operands: tuple[Value, ...]
+    """Every value that the node reads: its inputs, flat, and then its late attributes."""
     outputs: tuple[Value, ...]
     single: bool
     """Whether the op gave one value rather than a tuple."""
@@ -108,18 +231,32 @@ class Node:
     """The dims that first appear here, since they depend on data, each with its output and axis."""
     label: str | None
     """The name that those dims are named after."""
+    serial: int
+    """Rises in the order in which nodes are made, which is the order in which a graph runs them."""
 
-    def __init__(self, op: AnyOp, attrs: Attrs, inputs: Arguments[Value], late: Mapping[str, Value]) -> None:
-        self.op = op
-        self.attrs = attrs
-        """What the rule saw. A field in `late` holds what is known of it."""
-        self.inputs = inputs
-        """One entry for each of the op's inputs: a value, a tuple of them, or None."""
-        self.late = late
-        """The values of the late fields that a run computes."""
-        self.operands = (*flatten(inputs), *late.values())
-        """Every value that the node reads: its inputs, flat, and then its late attributes."""
-        self.serial = next(_serial)
+    def __init__(
+        self,
+        op: AnyOp,
+        attrs: A,
+        inputs: Arguments[Value],
+        late: Mapping[str, Value],
+        results: Iterable[tuple[TensorType, np.ndarray | None]],
+        single: bool,
+        fresh: Mapping[str, tuple[int, int]],
+        label: str | None,
+        serial: int,
+    ) -> None:
+        fill = object.__setattr__
+        fill(self, "op", op)
+        fill(self, "attrs", attrs)
+        fill(self, "inputs", inputs)
+        fill(self, "late", late)
+        fill(self, "operands", (*flatten(inputs), *late.values()))
+        fill(self, "outputs", tuple([Value(given, self, data, None) for given, data in results]))
+        fill(self, "single", single)
+        fill(self, "fresh", fresh)
+        fill(self, "label", label)
+        fill(self, "serial", serial)
 
     @property
     def attr_dims(self) -> tuple[str, ...]:
@@ -127,10 +264,15 @@ class Node:
         return tuple(dim_names(tuple(self.fixed_attrs.values()))) if self.op.has_attributes else ()
 
     @property
-    def fixed_attrs(self) -> dict[str, Any]:
+    def fixed_attrs(self: "Node[Any]") -> dict[str, Any]:
         """The attributes that are not in `late`, by name."""
-        values = self.attrs.field_values()
+        values: dict[str, Any] = self.attrs.field_values()
         return {name: value for name, value in values.items() if name not in self.late} if self.late else values
+
+    @property
+    def subgraphs(self) -> "list[Graph]":
+        """The graphs among its attributes."""
+        return subgraphs_in(tuple(self.fixed_attrs.values())) if self.op.has_attributes else []
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -141,6 +283,12 @@ class Node:
     def result(self) -> Any:
         """The outputs as the op call returned them."""
         return self.outputs[0] if self.single else self.outputs
+
+    def _refuse_change(self, name: str, value: object = None) -> NoReturn:
+        raise FrozenError(f"a Node is frozen, so its {name} cannot change; passes.rewrite makes a changed graph")
+
+    if not TYPE_CHECKING:
+        __setattr__ = __delattr__ = _refuse_change
 
     def __repr__(self) -> str:
         return f"<node {self.op.name}: {', '.join(str(output.type) for output in self.outputs)}>"

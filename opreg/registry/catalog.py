@@ -5,38 +5,115 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ParamSpec
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
+
+import numpy as np
 
 from opreg.attrs.base import Attrs, classes
 from opreg.base import tables
 from opreg.base.errors import ArgumentError, NotFoundError, OpregError, RegistrationError, brief, suggest
-from opreg.registry import extras, plugins
+from opreg.registry import plugins
 from opreg.registry.op import AnyOp, Example, Op, namespace_of
 from opreg.registry.signature import check_takes, read_inputs
 from opreg.runtime.configured import Split
 
+if TYPE_CHECKING:
+    from opreg.graph.values import Value
+    from opreg.registry.call_types import Many, One
+
 P = ParamSpec("P")
+Q = ParamSpec("Q")
+A = TypeVar("A", bound=Attrs)
 
 _ops: tables.Table[str, AnyOp] = tables.Table()
 _NAME = re.compile(r"[A-Za-z_]\w*(\.\w+)*", re.ASCII)
 
 
+class OpOptions(TypedDict, total=False):
+    """What `register_op` and `composite` both take. `register_op` describes each."""
+
+    doc: str | None
+    arguments: Mapping[str, str] | None
+    mirrors: Iterable[str]
+    siblings: Mapping[str, str] | None
+    support_level: int
+    split: Split | None
+    unknown_rank: bool
+    stateful: bool
+    examples: Callable[[], Sequence[Example]] | Sequence[Example]
+    strategy: Callable[[], Any] | None
+
+
+class Registration(Generic[P, A]):
+    """The decorator that makes an op of a function."""
+
+    def __init__(
+        self, name: str, schema: object, options: OpOptions, finish: Callable[[AnyOp, Callable[..., Any]], None]
+    ) -> None:
+        """`finish` gets the op, which has the function as its rule and its compute, and puts that right."""
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise RegistrationError(
+                f"an op's name is identifiers joined by dots, such as 'acme.scale', got {brief(name)}"
+            )
+        known = OpOptions.__annotations__
+        if strays := [option for option in options if option not in known]:
+            raise ArgumentError(f"{name}: there is no option {strays[0]!r}{suggest(strays[0], known)}")
+        self.name, self.schema, self.options, self.finish = name, schema, options, finish
+
+    @overload
+    def __call__(self, function: "Callable[Q, np.ndarray | Value]") -> "Op[P, A, Callable[Q, Any], One]": ...
+    @overload
+    def __call__(
+        self, function: "Callable[Q, Sequence[np.ndarray] | Sequence[Value]]"
+    ) -> "Op[P, A, Callable[Q, Any], Many]": ...
+    @overload
+    def __call__(self, function: Callable[Q, Any]) -> Op[P, A, Callable[Q, Any]]: ...
+    def __call__(self, function: Callable[..., Any]) -> Any:
+        try:
+            op = self._make(function)
+        except OpregError as error:
+            raise error.at(self.name) from None
+        op.__doc__ = f"{op.doc}\n\n{op.attrs.doc_string()}".strip()
+        origin = tables.Origin.here(function)
+        # The owner of the namespace goes first, so that a clash is this op's error and does not break that plugin.
+        if not any(plugin.owns(origin) for plugin in plugins.discover() if plugin.namespace == op.namespace):
+            plugins.load_namespace(op.namespace)
+        _ops.add(op.name, op, origin, f"the op {op.name}")
+        return op
+
+    def _make(self, function: Callable[..., Any]) -> AnyOp:
+        if not isinstance(self.schema, type) or not issubclass(self.schema, Attrs):
+            raise ArgumentError(f"attrs must be a subclass of opreg.Attrs, got {brief(self.schema)}")
+        options: dict[str, Any] = dict(self.options)
+        inputs = read_inputs(function, options.pop("arguments", None) or {})
+        mirrors = options.pop("mirrors", ())
+        op: AnyOp = Op(
+            name=self.name,
+            attrs=self.schema,
+            doc=inspect.cleandoc(options.pop("doc", None) or function.__doc__ or ""),
+            inputs=inputs,
+            mirrors=_with_class_names([mirrors] if isinstance(mirrors, str) else list(mirrors)),
+            own_siblings=dict(options.pop("siblings", None) or {}),
+            rule=function,
+            compute=function,
+            **options,
+        )
+        self.finish(op, function)
+        check_takes(op.rule, "the shape rule", inputs)
+        if op.split is not None and (strays := [name for name in op.split.inputs if name not in inputs]):
+            raise ArgumentError(f"split names {strays[0]!r}, which is not an input{suggest(strays[0], inputs)}")
+        return op
+
+
+@overload
+def register_op(name: str, *, infer: Callable[..., Any], **options: Unpack[OpOptions]) -> "Registration[[], Attrs]": ...
+@overload
 def register_op(
-    name: str,
-    *,
-    infer: Callable[..., Any],
-    attrs: Callable[P, Attrs] = Attrs,  # type: ignore[assignment]
-    doc: str | None = None,
-    arguments: Mapping[str, str] | None = None,
-    mirrors: Iterable[str] = (),
-    siblings: Mapping[str, str] | None = None,
-    support_level: int = 10,
-    split: Split | None = None,
-    unknown_rank: bool = False,
-    stateful: bool = False,
-    examples: Callable[[], Sequence[Example]] | Sequence[Example] = (),
-    strategy: Callable[[], Any] | None = None,
-) -> Callable[[Callable[..., Any]], Op[P]]:
+    name: str, *, infer: Callable[..., Any], attrs: Callable[P, A], **options: Unpack[OpOptions]
+) -> Registration[P, A]: ...
+def register_op(
+    name: str, *, infer: Callable[..., Any], attrs: Callable[..., Attrs] = Attrs, **options: Unpack[OpOptions]
+) -> Registration[..., Any]:
     """Make an op of the decorated compute function, which takes the attrs and then the input arrays.
 
     Args:
@@ -46,7 +123,7 @@ def register_op(
         doc: The description, if not the function's docstring.
         arguments: A description of each input.
         mirrors: The upstream ops and attrs classes that the op stands for. A type key brings its class's name.
-        siblings: Ops that do the same job by another convention, each with how it differs.
+        siblings: Ops to try in this one's place, each with how it differs. `register_siblings` works both ways.
         support_level: A rank for listings, as in TVM, where 1 is the most basic. It changes no behaviour.
         split: How the outputs can be computed in windows.
         unknown_rank: Pass the rule types of unknown rank. Otherwise the core tries it on each rank.
@@ -54,44 +131,11 @@ def register_op(
         examples: Valid calls for `check_op`, or a function that returns them.
         strategy: A function that returns a Hypothesis strategy of Examples, which `check_op` then draws from.
     """
-    if not isinstance(name, str) or not _NAME.fullmatch(name):
-        raise RegistrationError(f"an op's name is identifiers joined by dots, such as 'acme.scale', got {brief(name)}")
 
-    def register(compute: Callable[..., Any]) -> Op[P]:
-        try:
-            if not isinstance(attrs, type) or not issubclass(attrs, Attrs):
-                raise ArgumentError(f"attrs must be a subclass of opreg.Attrs, got {brief(attrs)}")
-            inputs = read_inputs(compute, arguments or {})
-            check_takes(infer, "the shape rule", inputs)
-            for stray in set(split.inputs if split else ()) - set(inputs):
-                raise ArgumentError(f"split names {stray!r}, which is not an input{suggest(stray, inputs)}")
-        except OpregError as error:
-            raise error.at(name) from None
-        op: Op[P] = Op(
-            name=name,
-            attrs=attrs,
-            doc=inspect.cleandoc(doc or compute.__doc__ or ""),
-            inputs=inputs,
-            rule=infer,
-            compute=compute,
-            mirrors=_with_class_names([mirrors] if isinstance(mirrors, str) else list(mirrors)),
-            siblings=dict(siblings or {}),
-            support_level=support_level,
-            split=split,
-            unknown_rank=unknown_rank,
-            stateful=stateful,
-            examples=examples,
-            strategy=strategy,
-        )
-        op.__doc__ = f"{op.doc}\n\n{op.attrs.doc_string()}".strip()
-        origin = tables.Origin.here(compute)
-        # The owner of the namespace goes first, so that a clash is this op's error and does not break that plugin.
-        if not any(plugin.owns(origin) for plugin in plugins.discover() if plugin.namespace == op.namespace):
-            plugins.load_namespace(op.namespace)
-        _ops.add(name, op, origin, f"the op {name}")
-        return op
+    def finish(op: AnyOp, compute: Callable[..., Any]) -> None:
+        op.rule = infer
 
-    return register
+    return Registration(name, attrs, options, finish)
 
 
 def _with_class_names(mirrors: list[str]) -> tuple[str, ...]:
@@ -139,12 +183,6 @@ def list_attrs() -> list[str]:
     return sorted(key for key, _ in classes.items())
 
 
-def list_targets() -> list[str]:
-    """Return the targets that some op has a kernel for."""
-    plugins.list_plugins()
-    return sorted({target for (_, target), _ in extras.kernels.items()})
-
-
 def package_of(op: AnyOp) -> str | None:
     """Return the installed package that an op comes from, if it does."""
     _, origin = _ops.entries.get(op.name, (None, None))
@@ -152,7 +190,7 @@ def package_of(op: AnyOp) -> str | None:
 
 
 def registry_scope() -> AbstractContextManager[None]:
-    """Undo, after the `with` block, what it registers: ops, attrs classes, op attributes and kernels.
+    """Undo, after the `with` block, what it registers: ops, attrs classes, and all that can be attached to them.
 
     Installed plugins that load meanwhile stay, as their modules do.
     """

@@ -31,7 +31,7 @@ def infer_types(op: "AnyOp", attrs: Attrs, types: Arguments[TensorType]) -> Infe
     lengths = [name for name in op.late_fields if type(getattr(attrs, name)) is UnknownLength] if op.late_fields else []
     if unknowns and known(*(getattr(attrs, name) for name in op.late_fields)):
         contents = tuple(given.contents for given in flatten(types))
-        return _with_fresh_dims(_remembered(op, attrs, types, contents, unknowns))
+        return with_fresh_dims(_cached(op, attrs, types, contents, unknowns))
     if unknowns or lengths:
         return _try_ranks(op, attrs, types, unknowns, lengths)
     return _apply_or_guess(op, attrs, types)
@@ -74,14 +74,16 @@ def _apply_or_guess(op: "AnyOp", attrs: Attrs, types: Arguments[TensorType]) -> 
 
 
 @lru_cache(maxsize=256)
-def _remembered(op: "AnyOp", attrs: Attrs, types: Arguments[TensorType], contents: object, unknowns: int) -> Inferred:
+def _cached(op: "AnyOp", attrs: Attrs, types: Arguments[TensorType], contents: object, unknowns: int) -> Inferred:
     """Try ranks once for like nodes, of which a graph without ranks has many. `==` on types leaves out `contents`."""
     return _try_ranks(op, attrs, types, unknowns, [])
 
 
-def _with_fresh_dims(outputs: Inferred) -> Inferred:
-    """Replace the unknown dims, which no two nodes may share."""
-    fresh: dict[DimLike, DimLike] = defaultdict(unknown_dim)
+def with_fresh_dims(outputs: Inferred, keep: Arguments[TensorType] = ()) -> Inferred:
+    """Replace the unknown dims of a cached answer, which no two nodes may share, but for those of the types to keep."""
+    if not any(is_unknown(dim) for output in as_tuple(outputs) for dim in output.shape or ()):
+        return outputs
+    fresh: dict[DimLike, DimLike] = defaultdict(unknown_dim, {n: n for t in flatten(keep) for n in t.shape or ()})
     renewed = tuple(
         TensorType([fresh[dim] if is_unknown(dim) else dim for dim in t.shape], t.dtype, t.contents)
         if t.has_rank

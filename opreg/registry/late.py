@@ -8,12 +8,12 @@ import numpy as np
 
 from opreg.attrs.base import Attrs
 from opreg.attrs.containers import OptionalKind, TupleKind, UnionKind
-from opreg.attrs.fields import FieldInfo
+from opreg.attrs.fields import FieldInfo, is_subgraph
 from opreg.attrs.kinds import BoolKind, FloatKind, Kind
 from opreg.attrs.tensors import TensorKind
 from opreg.base.errors import OpregError, ShapeError, UndecidedError
 from opreg.shapes.bounds import prove_eq
-from opreg.shapes.dims import Dim, DimLike, unknown_dim
+from opreg.shapes.dims import Dim, DimLike, is_unknown, unknown_dim
 from opreg.shapes.dtypes import dtype_kind
 from opreg.shapes.types import TensorType
 
@@ -50,6 +50,22 @@ class UnknownLength(Unknown):
 def known(*values: Any) -> bool:
     """Say whether attribute values, or the tuples that they are, hold no symbolic dim and nothing unknown."""
     return all(known(*value) if type(value) is tuple else not isinstance(value, Dim | Unknown) for value in values)
+
+
+def is_open(view: Any) -> bool:
+    """Say whether what a rule sees of a late field has an entry that neither constants nor named dims give."""
+    return any(map(is_open, view)) if type(view) is tuple else isinstance(view, Unknown) or is_unknown(view)
+
+
+def takes_one_number(info: FieldInfo, given: TensorType) -> bool:
+    """Say whether a late field reads a tensor of this type as a single number."""
+    rank = given.rank if given.has_rank else 1
+    return not isinstance(_forms(info.kind)[0], TensorKind) and _tuple_form(info, rank) is None
+
+
+def takes_floats(info: FieldInfo) -> bool:
+    """Say whether a late field makes a float of any number."""
+    return isinstance(_forms(info.kind)[0], FloatKind)
 
 
 def _forms(kind: Kind) -> list[Kind]:
@@ -145,3 +161,27 @@ def dim_names(value: Any) -> list[str]:
         return list(value.names)
     entries = value.field_values().values() if isinstance(value, Attrs) else value if type(value) is tuple else ()
     return [name for entry in entries if type(entry) is not int for name in dim_names(entry)]
+
+
+def as_tuples(value: Any) -> Any:
+    """Return an attribute's value with tuples for its lists."""
+    return tuple(map(as_tuples, value)) if type(value) is list else value
+
+
+def subgraphs_in(value: Any) -> list[Any]:
+    """List the graphs in an attribute's value."""
+    if is_subgraph(value):
+        return [value]
+    entries = value.field_values().values() if isinstance(value, Attrs) else value if type(value) is tuple else ()
+    return [graph for entry in entries if type(entry) is not int for graph in subgraphs_in(entry)]
+
+
+def map_subgraphs(convert: Callable[[Any], Any], value: Any) -> Any:
+    """Convert each graph in an attribute's value."""
+    if is_subgraph(value):
+        return convert(value)
+    if type(value) is tuple:
+        return tuple(map_subgraphs(convert, entry) for entry in value)
+    if isinstance(value, Attrs) and subgraphs_in(value):
+        return type(value)(**{name: map_subgraphs(convert, entry) for name, entry in value.field_values().items()})
+    return value

@@ -1,29 +1,39 @@
 """The op: an attribute schema, a shape rule and a compute, under one name."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeGuard
 
+import attrs as attrs_library
 import numpy as np
+from typing_extensions import TypeVar
 
 from opreg.attrs.base import Attrs
 from opreg.attrs.fields import FieldInfo
-from opreg.base.errors import ArgumentError, OpregError, ShapeError
-from opreg.registry import extras, late
+from opreg.base.errors import ArgumentError, OpregError, RegistrationError, ShapeError
+from opreg.base.tables import Origin, Table
+from opreg.registry import late, op_attrs
+from opreg.registry.call_types import Calls, Function, P, Results
 from opreg.registry.inference import infer_types
+from opreg.registry.plugins import ROOT_NAMESPACE
 from opreg.registry.scalars import SCALARS, with_typed_scalars
-from opreg.registry.signature import Arguments, Input, arrange, check_takes, flatten, map_tensors
+from opreg.registry.siblings import siblings_of
+from opreg.registry.signature import Arguments, Input, arrange, call_signature, check_takes, flatten, map_tensors
+from opreg.runtime import targets
 from opreg.runtime.configured import Configured, Split, array_type
 from opreg.shapes.arrays import as_array
 from opreg.shapes.types import TensorType
 
-P = ParamSpec("P")
+if TYPE_CHECKING:
+    from opreg.graph.values import Node
+
+A = TypeVar("A", bound=Attrs, default=Any, covariant=True)
 F = TypeVar("F", bound=Callable[..., Any])
 
-ROOT_NAMESPACE = "tensor"
-"""The namespace of the ops whose names have no dot."""
+_decompositions: Table[str, Callable[..., Any]] = Table()
+_gradients: Table[str, Callable[..., Any]] = Table()
 
 
 class Operand:
@@ -44,18 +54,28 @@ def namespace_of(name: str) -> str:
     return name.partition(".")[0] if "." in name else ROOT_NAMESPACE
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class Op(Generic[P]):
+class _Signature:
+    """Gives `inspect.signature` an op's own signature, and leaves it to work out that of the class."""
+
+    def __get__(self, op: "AnyOp | None", owner: object) -> inspect.Signature | None:
+        return None if op is None else call_signature(op.inputs, op.attrs)
+
+
+@attrs_library.define(eq=False, repr=False, kw_only=True, slots=False)
+class Op(Calls[P, Function, Results], Generic[P, A, Function, Results]):
     """A registered op. `register_op` makes one, and describes these fields."""
 
     name: str
-    attrs: type[Attrs]
+    attrs: type[A]
     doc: str
     inputs: tuple[Input, ...]
     rule: Callable[..., Any]
     compute: Callable[..., Any]
+    definition: Callable[..., Any] | None = None
+    """A composite's function of graph values, from which its rule and its compute follow."""
     mirrors: tuple[str, ...] = ()
-    siblings: Mapping[str, str] = field(default_factory=dict)
+    own_siblings: Mapping[str, str] = {}
+    """The siblings that it was registered with. `siblings` adds those of `register_siblings`."""
     support_level: int = 10
     split: Split | None = None
     unknown_rank: bool = False
@@ -63,8 +83,31 @@ class Op(Generic[P]):
     examples: Callable[[], Sequence[Example]] | Sequence[Example] = ()
     strategy: Callable[[], Any] | None = None
 
+    __signature__ = _Signature()
+
+    @property
+    def siblings(self) -> dict[str, str]:
+        """The ops that do the same job by another convention, each with how it differs."""
+        return siblings_of(self.name) | dict(self.own_siblings)
+
+    @property
+    def decomposition(self) -> Callable[..., Any] | None:
+        """The function that defines the op by other ops, if there is one."""
+        return self.definition or _decompositions.get(self.name)
+
+    @property
+    def is_primitive(self) -> bool:
+        """Whether no other ops define this one."""
+        return self.decomposition is None
+
+    @property
+    def gradient(self) -> Callable[..., Any] | None:
+        """The function that `register_gradient` was given, if any."""
+        return _gradients.get(self.name)
+
     @property
     def namespace(self) -> str:
+        """The part of its name before the first dot, or "tensor" if there is no dot."""
         return namespace_of(self.name)
 
     @property
@@ -104,12 +147,14 @@ class Op(Generic[P]):
         return self.attrs(**given)
 
     def _call(self, /, *tensors: Any, **given: Any) -> Any:
-        """Compute now from arrays, or add a graph node if there is a graph value among the arguments."""
+        """Compute now from arrays, or add a graph node if a graph value, or a symbolic size alone, decides."""
         for argument in (*tensors, *given.values()):
             if isinstance(argument, Operand) or (
                 type(argument) in (list, tuple) and any(isinstance(entry, Operand) for entry in argument)
             ):
                 return Operand.add_node(self, tensors, given)
+        if not self.inputs and late.dim_names(tuple(map(late.as_tuples, given.values()))):
+            return Operand.add_node(self, tensors, given)
         configured, arrays = self._configure(tensors, given)
         return configured.run(*arrays)
 
@@ -144,17 +189,34 @@ class Op(Generic[P]):
         """Check attributes and concrete input types (or arrays) once, for many runs."""
         return self._configure(tensors, given)[0]
 
-    if TYPE_CHECKING:
-        # A ParamSpec cannot follow *tensors, so they are counted out.
-        # fmt: off
-        def __call__(
-            self, a: Any = ..., b: Any = ..., c: Any = ..., d: Any = ..., e: Any = ..., f: Any = ..., g: Any = ...,
-            h: Any = ..., i: Any = ..., j: Any = ..., k: Any = ..., m: Any = ..., /, *_: P.args, **attrs: P.kwargs,
-        ) -> Any: ...
-        # fmt: on
-        node = infer = __call__
-    else:
+    if not TYPE_CHECKING:
         __call__, node, infer = _call, _node, _infer
+
+    def matches(self, node: "Node[Any]") -> "TypeGuard[Node[A]]":
+        """Say whether a node is a call of this op. A type checker then knows the class of `node.attrs`."""
+        return node.op is self
+
+    def register_decomposition(self, function: F) -> F:
+        """Define the op by other ops: `function` takes the attrs and graph values, and returns graph values.
+
+        It may return None to decline a call. `check_op` holds the compute to it.
+        """
+        with self._naming_errors():
+            if self.definition is not None:
+                raise RegistrationError("a composite is its own decomposition")
+            check_takes(function, "the decomposition", self.inputs)
+            _decompositions.add(self.name, function, Origin.here(function), "a decomposition")
+        return function
+
+    def register_gradient(self, function: F) -> F:
+        """Attach the op's derivative, as a function of the attrs, the incoming gradient, the result and the inputs.
+
+        It returns a tuple with a gradient for each input, and None where one has none.
+        """
+        with self._naming_errors():
+            check_takes(function, "the gradient", ["incoming", "result", *self.inputs])
+            _gradients.add(self.name, function, Origin.here(function), "a gradient")
+        return function
 
     @contextmanager
     def _naming_errors(self) -> Iterator[None]:
@@ -165,30 +227,30 @@ class Op(Generic[P]):
 
     def set_attr(self, key: str, value: Any, plevel: int = 10) -> None:
         """Attach a value to the op. The highest `plevel` wins, and the same level twice is an error."""
-        extras.set_attr(self.name, key, value, plevel)
+        op_attrs.set_attr(self.name, key, value, plevel)
 
     def get_attr(self, key: str, default: Any = None) -> Any:
         """Return the value attached under `key`, or `default`."""
-        return extras.get_attr(self.name, key, default)
+        return default if (value := op_attrs.get_attr(self, key)) is None else value
 
     def has_attr(self, key: str) -> bool:
         """Say whether this op has a value under `key`."""
-        return extras.get_attr(self.name, key, None) is not None
+        return op_attrs.get_attr(self, key) is not None
 
     def reset_attr(self, key: str) -> None:
         """Remove the values under `key`, at every level."""
-        extras.take_attr(self.name, key)
+        op_attrs.take_attr(self.name, key)
 
     @contextmanager
     def temp_attr(self, key: str, value: Any) -> Iterator[None]:
         """Override a value for the `with` block, then restore what was there, with its level."""
-        saved = extras.take_attr(self.name, key)
+        saved = op_attrs.take_attr(self.name, key)
         try:
             self.set_attr(key, value)
             yield
         finally:
-            extras.take_attr(self.name, key)
-            extras.put_back(saved)
+            op_attrs.take_attr(self.name, key)
+            op_attrs.put_back(saved)
 
     def register_kernel(self, target: str) -> Callable[[F], F]:
         """Attach another compute, which `graph.run(..., target=target)` uses in place of the reference."""
@@ -196,19 +258,19 @@ class Op(Generic[P]):
         def register(kernel: F) -> F:
             with self._naming_errors():
                 check_takes(kernel, f"the kernel for {target!r}", self.inputs)
-            extras.add_kernel(self.name, target, kernel)
+                targets.add_kernel(self.name, target, kernel)
             return kernel
 
         return register
 
     def kernel(self, target: str) -> Callable[..., Any] | None:
         """Return the compute attached for a target, if there is one."""
-        return extras.kernels.get((self.name, target))
+        return targets.kernels.get((self.name, target))
 
     @property
     def targets(self) -> list[str]:
         """The targets that have a kernel for this op, among the plugins that are loaded."""
-        return sorted(target for (name, target), _ in extras.kernels.items() if name == self.name)
+        return sorted(target for (name, target), _ in targets.kernels.items() if name == self.name)
 
     def __repr__(self) -> str:
         return f"<op {self.name}({', '.join(self.inputs)})>"
@@ -219,7 +281,7 @@ class Op(Generic[P]):
         return get_op, (self.name,)
 
 
-AnyOp: TypeAlias = Op[...]
+AnyOp: TypeAlias = Op[..., Any, Any, Any]
 
 
 def _as_type(tensor: Any) -> TensorType:

@@ -12,6 +12,9 @@ from opreg.base.errors import PluginError
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
+ROOT_NAMESPACE = "tensor"
+"""The namespace of the ops whose names have no dot."""
+
 
 class Plugin:
     """An entry point in the group `opreg.ops`. Its name is the namespace of its ops."""

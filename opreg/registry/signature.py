@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeAlias, TypeVar
 
+from opreg.attrs.base import Attrs
 from opreg.base.errors import ArgumentError, OpregError, suggest
 
 T = TypeVar("T")
@@ -52,7 +53,7 @@ def read_inputs(compute: Callable[..., Any], docs: Mapping[str, str]) -> tuple[I
     return inputs
 
 
-def check_takes(function: Callable[..., Any], role: str, inputs: Sequence[Input]) -> None:
+def check_takes(function: Callable[..., Any], role: str, inputs: Sequence[str]) -> None:
     """Refuse a rule or kernel that cannot be called with the attrs and these inputs."""
     parameters = inspect.Signature(_parameters(function, role))
     try:
@@ -65,13 +66,31 @@ def check_takes(function: Callable[..., Any], role: str, inputs: Sequence[Input]
         raise ArgumentError(f"{role} must take its inputs in the order {', '.join(inputs)}, not {', '.join(theirs)}")
 
 
+def call_signature(inputs: Sequence[Input], schema: type[Attrs]) -> inspect.Signature:
+    """Return how an op is called: its tensors by position, and then its attributes by keyword."""
+    keywords = inspect.signature(schema).parameters
+    tensors = [
+        inspect.Parameter(
+            f"{given}_" if given in keywords else given.name,
+            inspect.Parameter.POSITIONAL_ONLY,
+            default=None if given.optional else inspect.Parameter.empty,
+        )
+        for given in inputs
+    ]
+    return inspect.Signature([*tensors, *keywords.values()])
+
+
 def _parameters(function: Callable[..., Any], role: str) -> list[inspect.Parameter]:
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
         raise ArgumentError(f"{role} must be a Python function, got {function!r}") from None
     first = parameters[0] if parameters else None
-    if not first or first.name in ("data", "x") or re.search("ndarray|NDArray|TensorType", str(first.annotation)):
+    if (
+        not first
+        or first.name in ("data", "x")
+        or re.search(r"ndarray|NDArray|TensorType|\bValue\b", str(first.annotation))
+    ):
         raise ArgumentError(f"{role} must take the attrs first, as in (attrs, data), even if the op has none")
     return parameters
 

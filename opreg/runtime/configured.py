@@ -1,11 +1,12 @@
 """An op that is configured once for concrete types, and then run, whole or a window at a time."""
 
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import attrs as attrs_library
 import numpy as np
 
 from opreg.attrs.base import Attrs
@@ -13,6 +14,7 @@ from opreg.base.errors import ComputeError, InvalidValueError, MemoryLimitError,
 from opreg.base.limits import check_limit
 from opreg.registry.inference import apply_rule, as_tuple
 from opreg.registry.signature import Arguments, arrange, flatten, map_tensors
+from opreg.runtime.targets import on_target
 from opreg.runtime.threads import computing, parallel, windows
 from opreg.shapes.arrays import as_array, read_only
 from opreg.shapes.bounds import prove_eq
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
     from opreg.registry.op import AnyOp
 
 
-@dataclass(frozen=True, kw_only=True)
+@attrs_library.frozen(kw_only=True)
 class Split:
     """Says that an op's outputs can be computed in windows along one axis."""
 
@@ -68,7 +70,8 @@ class Configured:
 
     def run(self, *tensors: Any, threads: int | None = None, target: str | None = None) -> Any:
         """Compute the whole result, with the kernel for `target` if the op has one."""
-        return self._deliver(tensors, threads, lambda arrays: self.execute(arrays, target))
+        with on_target(target):
+            return self._deliver(tensors, threads, lambda arrays: self.execute(arrays, target))
 
     def run_window(self, window: slice, *tensors: Any) -> Any:
         """Compute the part of the result that one of `windows` covers, from the whole inputs."""
@@ -77,7 +80,9 @@ class Configured:
         split = self.op.split
         if split is None or window == slice(None):
             return self.run(*tensors)
-        return self._deliver(tensors, 1, lambda arrays: self._window(split, self._prepared(split, arrays), window))
+        return self._deliver(
+            tensors, 1, lambda arrays: _unshared(self._window(split, self._prepared(split, arrays), window))
+        )
 
     def _deliver(self, tensors: Sequence[Any], threads: int | None, work: Callable[[Any], Sequence[np.ndarray]]) -> Any:
         try:
@@ -85,7 +90,7 @@ class Configured:
             if (types := map_tensors(array_type, arrays)) != self.input_types:
                 raise ShapeError(f"was configured for {flatten(self.input_types)}, got {flatten(types)}")
             with computing(threads):
-                results = handed_over(work(arrays))
+                results = independent_arrays(work(arrays))
         except OpregError as error:
             raise error.at(self.op.name) from error.__cause__
         return results[0] if self.single else tuple(results)
@@ -94,11 +99,14 @@ class Configured:
         """Compute from read-only arrays of the configured types, inside `computing`, and check the results."""
         kernel = None if target is None else self.op.kernel(target)
         split = self.op.split
-        if kernel is not None or split is None:
-            return self._checked(self._call(kernel or self.op.compute, arrays), self.output_types)
+        if kernel is not None:
+            # A device's buffer may be written again by its next call.
+            return [_copy(result) for result in self._checked(self._call(kernel, arrays), self.output_types)]
+        if split is None:
+            return _unshared(self._checked(self._call(self.op.compute, arrays), self.output_types))
         arrays = self._prepared(split, arrays)
         if len(self.windows) == 1:
-            return self._checked(self._call(self.op.compute, arrays), self.output_types)
+            return _unshared(self._checked(self._call(self.op.compute, arrays), self.output_types))
         outputs = self._call(lambda _: [np.empty(t.shape, t.dtype) for t in self.output_types], ())
 
         def work(window: slice) -> None:
@@ -169,7 +177,31 @@ def array_type(array: np.ndarray) -> TensorType:
     return TensorType(array.shape, array.dtype)
 
 
-def handed_over(results: Sequence[np.ndarray]) -> list[np.ndarray]:
+def _copy(array: np.ndarray) -> np.ndarray:
+    try:
+        return array.copy()
+    except MemoryError as error:
+        raise MemoryLimitError(f"ran out of memory: {error}") from None
+
+
+def _references(results: list[np.ndarray], index: int) -> tuple[int, int]:
+    """Count the references to a result, and to the array whose memory it views."""
+    owner = results[index].base
+    return sys.getrefcount(results[index]), 0 if owner is None else sys.getrefcount(owner)
+
+
+_OWN, _OWN_VIEW = _references([np.empty(1)], 0), _references([np.empty(1)[:]], 0)
+
+
+def _unshared(results: list[np.ndarray]) -> list[np.ndarray]:
+    """Copy the results that something else still holds and could write to, such as a compute's scratch buffer."""
+    for index in range(len(results)):
+        if results[index].flags.writeable and _references(results, index) not in (_OWN, _OWN_VIEW):
+            results[index] = results[index].copy("K")
+    return results
+
+
+def independent_arrays(results: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Return results as writable, row-major arrays that share memory with nothing.
 
     Computes get read-only inputs, so a result that can be written to is no view of one.
@@ -182,8 +214,5 @@ def handed_over(results: Sequence[np.ndarray]) -> list[np.ndarray]:
             owners.add(id(owner))
             arrays.append(result)
         else:
-            try:
-                arrays.append(result.copy())
-            except MemoryError as error:
-                raise MemoryLimitError(f"ran out of memory: {error}") from None
+            arrays.append(_copy(result))
     return arrays

@@ -61,7 +61,7 @@ def bind_dims(types: Mapping[str, TensorType], shapes: Mapping[str, tuple[int, .
             name, axis, dim, size = entry
             left = substitute_dim(dim, values)
             if isinstance(left, Dim):
-                if (solved := _solve(left, size)) is None:
+                if (solved := solve(left, size)) is None:
                     waiting.append(entry)
                     continue
                 values[left.names[0]], sources[left.names[0]] = max(solved, 0), f'axis {axis} of "{name}"'
@@ -76,7 +76,7 @@ def bind_dims(types: Mapping[str, TensorType], shapes: Mapping[str, tuple[int, .
     return values
 
 
-def _solve(dim: Dim, size: int) -> int | None:
+def solve(dim: Dim, size: int) -> int | None:
     """Solve `dim == size`, rounding down, if the dim is `a*name + b`."""
     if dim.name:
         return size

@@ -1,20 +1,20 @@
 """Runs a graph."""
 
-import contextvars
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from opreg.base.errors import GraphError, NotFoundError, OpregError, suggest
+from opreg.base.errors import GraphError, OpregError
 from opreg.base.frozen import freeze
 from opreg.base.limits import get_limits
 from opreg.graph.values import Node, Value
 from opreg.registry import late
-from opreg.registry.catalog import list_targets
 from opreg.registry.signature import map_tensors
-from opreg.runtime.configured import Configured, array_type, handed_over
+from opreg.runtime.configured import Configured, array_type, independent_arrays
 from opreg.runtime.feeds import bind_dims, take_feeds
+from opreg.runtime.targets import on_target
 from opreg.runtime.threads import computing
 from opreg.shapes.algebra import substitute_dim
 from opreg.shapes.arrays import read_only
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 # The plans of this many sets of shapes fit in a graph's cache.
 _PLANS = 8
-# A subgraph runs on the target of the run around it.
-_target: contextvars.ContextVar[str | None] = contextvars.ContextVar("target", default=None)
+# Smaller blocks than this are reused by the allocator as it is.
+_LARGE = 2**17
 
 
 class Step(NamedTuple):
@@ -50,9 +50,10 @@ class Binding(NamedTuple):
 
 
 class Program:
-    """What all runs of a graph share: its steps, their plans, and the results that depend on no input."""
+    """What all runs of a graph on one target share: its steps, their plans, and the results that depend on no input."""
 
-    def __init__(self, graph: "Graph") -> None:
+    def __init__(self, graph: "Graph", target: str | None) -> None:
+        self.target = target
         self.inputs, self.outputs, self.names = graph.inputs, graph.outputs, graph._names
         self.input_types = {name: value.type for name, value in graph.inputs.items()}
         self.constants = {value: value.data for value in self.names if value.is_constant and value.data is not None}
@@ -63,13 +64,17 @@ class Program:
         fixed: set[Value] = set(self.constants)
         shaped: set[Value] = set()
         input_dims = set(late.dim_names(tuple(given.shape for given in self.input_types.values())))
+        sized = (
+            {name for node in graph.nodes for name in node.attr_dims} if any(n.fresh for n in graph.nodes) else set()
+        )
         kinds: dict[Hashable, int] = {}
         last_use: dict[Value, Step] = {}
         for node in graph.nodes:
             operands = node.operands
             dims = node.attr_dims
             key = node.op, id(node.attrs), map_tensors(lambda value: value.dtype.num, node.inputs)
-            constant = not dims and not has_state(node) and fixed.issuperset(operands)
+            # A node that gives a dim its value does so in every run.
+            constant = not dims and sized.isdisjoint(node.fresh) and not has_state(node) and fixed.issuperset(operands)
             by_shapes = not constant and _follows_from_shapes(node, input_dims, lambda v: v in fixed or v in shaped)
             kind = kinds.setdefault(key, len(kinds))
             self.steps.append(step := Step(node, operands, kind, dims, constant, by_shapes, []))
@@ -83,28 +88,21 @@ class Program:
             if value not in self.kept and value not in self.worth_folding:
                 step.frees.append(value)
 
-    def run(self, feeds: Mapping[str, Any], threads: int | None, target: str | None) -> dict[str, np.ndarray]:
-        run = _Run(self, feeds, target)
-        folded = self.folded if run.target is None else None
+    def run(self, feeds: Mapping[str, Any], threads: int | None) -> dict[str, np.ndarray]:
+        run, folded = _Run(self, feeds), self.folded
         run.arrays |= folded or {}
-        token = _target.set(run.target)
-        try:
-            with computing(threads):
-                for step in self.steps if folded is None else self.varying:
-                    run.compute(step)
-                    run.free(step)
-        finally:
-            _target.reset(token)
-        if folded is None and run.target is None:
+        with on_target(self.target), computing(threads):
+            for step in self.steps if folded is None else self.varying:
+                run.compute(step)
+                run.free(step)
+        if folded is None:
             self.folded = {value: run.arrays[value] for value in self.worth_folding}
         results = [run.writable.get(value, run.arrays[value]) for value in self.outputs.values()]
-        return dict(zip(self.outputs, handed_over(results)))
+        return dict(zip(self.outputs, independent_arrays(results)))
 
-    def trace(
-        self, feeds: Mapping[str, Any], threads: int | None, target: str | None
-    ) -> Iterator[tuple[str, np.ndarray]]:
+    def trace(self, feeds: Mapping[str, Any], threads: int | None) -> Iterator[tuple[str, np.ndarray]]:
         # Bad feeds are refused at the call, not at the first item.
-        return self._tensors(_Run(self, feeds, target), threads)
+        return self._tensors(_Run(self, feeds), threads)
 
     def _tensors(self, run: "_Run", threads: int | None) -> Iterator[tuple[str, np.ndarray]]:
         yield from ((name, run.arrays[value]) for name, value in self.inputs.items())
@@ -112,12 +110,8 @@ class Program:
         for step in self.steps:
             yield from ((self.names[value], waiting.pop(value)) for value in step.operands if value in waiting)
             # Nothing stays set up while the caller has control.
-            token = _target.set(run.target)
-            try:
-                with computing(threads):
-                    run.compute(step)
-            finally:
-                _target.reset(token)
+            with on_target(self.target), computing(threads):
+                run.compute(step)
             yield from ((self.names[value], run.arrays[value]) for value in step.node.outputs)
             run.free(step)
         yield from ((self.names[value], array) for value, array in waiting.items())
@@ -125,26 +119,31 @@ class Program:
 
 
 def has_state(node: Node) -> bool:
-    subgraphs = (getattr(value, "nodes", ()) for value in node.fixed_attrs.values())
-    return node.op.stateful or any(has_state(inner) for nodes in subgraphs for inner in nodes)
+    """Say whether a node, or one in its subgraphs, may give other results for the same inputs."""
+    return node.op.stateful or any(has_state(inner) for graph in node.subgraphs for inner in graph.nodes)
 
 
-def _follows_from_shapes(node: Node, input_dims: set[str], settled: Callable[[Value], bool]) -> bool:
+def _follows_from_shapes(node: Node, input_dims: set[str], is_known: Callable[[Value], bool]) -> bool:
     for output in node.outputs:
         contents = output.type.contents
         if contents is None or None in contents or not input_dims.issuperset(late.dim_names(contents)):
             return False
     # An op that knows its result from its only input's type, as shape_of does, reads none of that input's data.
-    return not has_state(node) and (len(node.operands) == 1 or all(map(settled, node.operands)))
+    return not has_state(node) and (len(node.operands) == 1 or all(map(is_known, node.operands)))
+
+
+@cache
+def _let_freed_memory_be_reused() -> None:
+    # glibc gives freed blocks back to the system, and faults them in again, until it has seen one as large freed.
+    # Showing it one, which is never touched, lets a run reuse its dead buffers.
+    np.empty(30 * 2**20, np.uint8)
 
 
 class _Run:
     """The tensors and dim values of one run."""
 
-    def __init__(self, program: Program, feeds: Mapping[str, Any], target: str | None) -> None:
-        if target is not None and target not in (targets := list_targets()):
-            raise NotFoundError(f"no op has a kernel for the target {target!r}{suggest(target, targets)}")
-        self.program, self.target = program, target or _target.get()
+    def __init__(self, program: Program, feeds: Mapping[str, Any]) -> None:
+        self.program = program
         given = take_feeds(program.inputs, feeds)
         shapes = tuple(array.shape for array in given)
         if (binding := program.bindings.get(shapes)) is None:
@@ -153,7 +152,7 @@ class _Run:
             binding = Binding(bind_dims(program.input_types, dict(zip(program.inputs, shapes))), {})
             program.bindings[shapes] = binding
         self.dims = dict(binding.dims)
-        self.by_shapes = binding.results if self.target is None else {}
+        self.by_shapes = binding.results
         self.memory = get_limits().memory
         self.arrays: dict[Value, np.ndarray] = program.constants | dict(zip(program.inputs.values(), given))
         self.writable: dict[Value, np.ndarray] = {}
@@ -188,9 +187,11 @@ class _Run:
                 if len(plans) >= _PLANS * len(self.program.steps):
                     plans.clear()
                 plan = plans[key] = Configured(node.op, self._attrs(step), map_tensors(array_type, inputs))
+                if plan.nbytes > _LARGE:
+                    _let_freed_memory_be_reused()
             if self.held + plan.nbytes > self.memory:
                 plan.check_memory(self.held)
-            results = plan.execute(inputs, self.target)
+            results = plan.execute(inputs, self.program.target)
             if len(results) != len(node.outputs):
                 raise GraphError(f"has {len(node.outputs)} outputs in the graph, but {len(results)} for these inputs")
         except OpregError as error:

@@ -106,9 +106,8 @@ class _Shared:
 
     def __init__(self) -> None:
         self.reset()
-        # glibc gives freed blocks back to the system, and faults them in again, until it has seen one as large freed.
-        # Showing it one, which is never touched, lets a run reuse its dead buffers.
-        np.empty(30 * 2**20, np.uint8)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.reset)
 
     def reset(self) -> None:
         self.lock = threading.Lock()
@@ -178,5 +177,3 @@ def _blas() -> list[Any]:
 
 
 _shared = _Shared()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_shared.reset)

@@ -9,8 +9,8 @@ from opreg.shapes.dims import Atom, Bound, Dim, DimLike, from_terms
 _DEPTH, _TRIES = 4, 40
 
 
-def interval(dim: DimLike) -> tuple[Bound, Bound]:
-    """Return bounds on a dim, from the bounds of its factors."""
+def interval(dim: DimLike, most: Bound = math.inf) -> tuple[Bound, Bound]:
+    """Return bounds on a dim, from the bounds of its factors. No name is taken to stand for more than `most`."""
     if not isinstance(dim, Dim):
         return dim, dim
     lows: list[Bound] = []
@@ -19,11 +19,18 @@ def interval(dim: DimLike) -> tuple[Bound, Bound]:
         low: Bound = factor
         high: Bound = factor
         for atom in atoms:
-            corners = [_times(a, b) for a in (low, high) for b in (atom.low, atom.high)]
+            corners = [_times(a, b) for a in (low, high) for b in (atom.low, _highest(atom, most))]
             low, high = min(corners), max(corners)
         lows.append(low)
         highs.append(high)
     return -math.inf if -math.inf in lows else sum(lows), math.inf if math.inf in highs else sum(highs)
+
+
+def _highest(atom: Atom, most: Bound) -> Bound:
+    if most == math.inf:
+        return atom.high
+    # No function of dims gives more than the largest of their magnitudes.
+    return min(atom.high, max((abs(bound) for arg in atom.args for bound in interval(arg, most)), default=most))
 
 
 def _times(a: Bound, b: Bound) -> Bound:

@@ -122,7 +122,10 @@ class Dim:
     __repr__ = __str__
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Dim) and self._text == other._text
+        if isinstance(other, Dim):
+            return self._text == other._text
+        # A graph value compares itself with a dim.
+        return False if isinstance(other, _OPERANDS) else NotImplemented
 
     def __hash__(self) -> int:
         return hash(self._text)
@@ -187,22 +190,32 @@ class Dim:
     def __rmod__(self, other: "Operand") -> "DimLike":
         return algebra.mod(_plain(other), self) if isinstance(other, _OPERANDS) else NotImplemented
 
-    def __truediv__(self, other: object) -> NoReturn:
+    def __truediv__(self, other: object) -> Any:
+        if not isinstance(other, Dim | int | float | np.number):
+            return NotImplemented
         raise ArgumentError(f"the dim {self} is an integer; divide it with // or opreg.ceil_div")
 
     def __divmod__(self, other: "Operand") -> "tuple[DimLike, DimLike]":
         return self // other, self % other
 
     def __le__(self, other: "DimLike") -> bool:
+        if not isinstance(other, _ORDERED):
+            return NotImplemented
         return _decided(bounds.prove_le(self, other), f"{self} <= {other}")
 
     def __lt__(self, other: "DimLike") -> bool:
+        if not isinstance(other, _ORDERED):
+            return NotImplemented
         return _decided(bounds.prove_le(self + 1, other), f"{self} < {other}")
 
     def __ge__(self, other: "DimLike") -> bool:
+        if not isinstance(other, _ORDERED):
+            return NotImplemented
         return _decided(bounds.prove_le(other, self), f"{self} >= {other}")
 
     def __gt__(self, other: "DimLike") -> bool:
+        if not isinstance(other, _ORDERED):
+            return NotImplemented
         return _decided(bounds.prove_le(other + 1, self), f"{self} > {other}")
 
     def __bool__(self) -> bool:
@@ -215,6 +228,7 @@ class Dim:
 DimLike: TypeAlias = int | Dim
 Operand: TypeAlias = int | Dim | np.integer[Any]
 _OPERANDS = (int, Dim, np.integer)
+_ORDERED = (*_OPERANDS, float)
 
 
 def _plain(value: SupportsIndex) -> DimLike:

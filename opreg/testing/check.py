@@ -1,10 +1,10 @@
 """Puts an op through generated calls, and reports the smallest that fails."""
 
-import dataclasses
 import enum
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import attrs
 import hypothesis
 import numpy as np
 from hypothesis import strategies as st
@@ -33,7 +33,7 @@ def check_op(
     strict: bool = False,
     seed: int = 0,
 ) -> None:
-    """Check an op's rule, compute and kernels against each other, on calls drawn from its schema and rule.
+    """Check an op's rule, compute, decomposition and kernels against each other, on calls drawn from its schema.
 
     Args:
         op: The op, or its name.
@@ -41,7 +41,7 @@ def check_op(
         strategy: A strategy of Examples to draw from, in place of the op's own or of drawing from the schema.
         dtypes: The dtypes to offer the rule.
         max_examples: How many calls to draw.
-        tolerance: How far floats may differ between kernels or memory orders. The default depends on the dtype.
+        tolerance: How far floats may differ from a decomposition's or a kernel's. The default depends on the dtype.
         strict: Also require that every refusal is an OpregError, and that the rule takes unrelated dim names.
         seed: Another seed draws other calls.
 
@@ -51,7 +51,7 @@ def check_op(
     list_plugins()  # Any of them may attach a kernel.
     op = get_op(op) if isinstance(op, str) else op
     seeds = op_examples(op) if examples is None else list(examples)
-    source = op if strategy is None else dataclasses.replace(op, strategy=lambda: strategy)
+    source = op if strategy is None else attrs.evolve(op, strategy=lambda: strategy)
     # Where inputs are constrained, drawn data may be invalid in ways that the compute does not spell out.
     checker = _Checker(op, strict, tolerance, forgiving=bool(seeds) and not source.strategy and not strict)
     for example in seeds:
@@ -82,14 +82,17 @@ def check_op(
         refusal = f" The last was refused: {checker.refusal}" if checker.refusal else ""
         raise AssertionError(f"{op.name}: no valid case could be drawn; give it examples or a strategy.{refusal}")
     checker.check(checker.last, vouched=True, to_file=True)
+    if not op.is_primitive and not checker.decomposed:
+        raise AssertionError(f"{op.name}: the decomposition declined every call; give an example that it takes")
 
 
-@dataclasses.dataclass
+@attrs.define
 class _Checker:
     op: AnyOp
     strict: bool
     tolerance: float | None
     forgiving: bool
+    decomposed: bool = False
     last: Example | None = None
     refusal: OpregError | None = None
     failure: AssertionError | None = None
@@ -101,11 +104,13 @@ class _Checker:
             if call is None:
                 return
             call.check_all()
+            self.decomposed |= call.decomposed
             if to_file:
                 call.check_saving(to_file=True)
             for current in _emptied(example):
                 if empty := self._run(current, vouched=False, forgiving=False):
                     empty.check_symbolic_inference()
+                    empty.check_decomposition()
         except Broken as error:
             empty_note = "" if current is example else " on an empty input"
             self.failure = AssertionError(f"{self.op.name}{empty_note}: {error}\n\n{_pasteable(self.op, current)}")

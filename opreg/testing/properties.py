@@ -1,6 +1,5 @@
 """What must hold for one call of an op."""
 
-import dataclasses
 import json
 import pickle
 import tempfile
@@ -10,11 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import attrs as attrs_library
 import numpy as np
 
 from opreg.attrs.structural import structural_diff, structural_equal
 from opreg.base.errors import OpregError, UndecidedError, UnsupportedError
 from opreg.frontend.loading import load
+from opreg.graph.decomposition import decompose_node
 from opreg.graph.graph import Graph
 from opreg.graph.values import graph_input
 from opreg.registry.inference import as_tuple
@@ -24,6 +25,7 @@ from opreg.shapes.algebra import evaluate_dim
 from opreg.shapes.dims import Dim
 from opreg.shapes.dtypes import dtype_kind
 from opreg.shapes.types import TensorType
+from opreg.testing.annotations import held_to_annotations
 
 
 class Broken(Exception):
@@ -48,6 +50,8 @@ class Call:
         copies = map_tensors(np.array, self.inputs)
         self.configured = op.configure(*copies, **self.given)
         self.results: tuple[np.ndarray, ...] = as_tuple(self.configured.run(*copies, threads=1))
+        self.decomposed = False
+        """Whether the op's decomposition has taken the call."""
         if not structural_equal(copies, self.inputs):
             raise Broken("the compute changed its inputs")
 
@@ -55,6 +59,8 @@ class Call:
         self.check_symbolic_inference()
         self.check_saving(to_file=False)
         self.check_late_fields()
+        self.check_annotations()
+        self.check_decomposition()
         if not self.op.stateful:
             self.check_threads()
             self.check_strides()
@@ -134,9 +140,12 @@ class Call:
             else:
                 self._expect_types_hold(inferred, sizes, types)
 
-    def _graph(self, late: dict[str, np.ndarray]) -> tuple[Graph, dict[str, np.ndarray]]:
+    def _graph(self, late: dict[str, np.ndarray], symbolic: bool = False) -> tuple[Graph, dict[str, np.ndarray]]:
         feeds = {f"x{index}": array for index, array in enumerate(self.arrays)} | late
         values = {name: graph_input(name, array.shape, array.dtype) for name, array in feeds.items()}
+        if symbolic:
+            types = self._symbolic(lambda index, axis, size: f"n{size}")[0]
+            values |= {name: graph_input(name, given.shape, given.dtype) for name, given in zip(feeds, types)}
         given = self.given | {name: values[name] for name in late}
         outputs = as_tuple(self.op.node(*self._arranged(list(values.values())), **given))
         return Graph(values.values(), {f"y{index}": value for index, value in enumerate(outputs)}), feeds
@@ -160,9 +169,40 @@ class Call:
                 raise Broken(f"a one-node graph does not survive saving:\n{graph}\nbecomes\n{loaded}")
             self._expect_same(tuple(loaded.run(feeds).values()), "a saved graph, or a second run, differs")
 
-    def check_late_fields(self) -> None:
+    def _late_arrays(self) -> dict[str, np.ndarray]:
         values = {name: getattr(self.configured.attrs, name) for name in self.op.late_fields}
-        late = {name: np.asarray(v, "int64" if v == () else None) for name, v in values.items() if _numeric(v)}
+        return {name: np.asarray(v, "int64" if v == () else None) for name, v in values.items() if _numeric(v)}
+
+    def check_annotations(self) -> None:
+        if self.op.definition is None:
+            faults: list[str] = []
+            rule = held_to_annotations(self.op.rule, "the shape rule", faults)
+            compute = held_to_annotations(self.op.compute, "the compute", faults)
+            checked = attrs_library.evolve(self.op, rule=rule, compute=compute)
+            checked.configure(*self.inputs, **self.given).run(*self.inputs, threads=1)
+            if faults:
+                raise Broken(faults[0])
+
+    def check_decomposition(self) -> None:
+        if self.op.is_primitive:
+            return
+        forms: list[tuple[str, dict[str, np.ndarray], bool]] = [("", {}, False), (" on symbolic sizes", {}, True)]
+        if late := self._late_arrays():
+            forms.append((" with late attributes as graph values", late, False))
+        for form, fields, symbolic in forms:
+            with _blaming(f"the decomposition fails{form}"):
+                try:
+                    graph, feeds = self._graph(fields, symbolic)
+                except UnsupportedError:
+                    continue
+                if (values := decompose_node(graph.nodes[-1])) is None:
+                    continue
+                results = Graph(graph.inputs, {f"result {at}": value for at, value in enumerate(values)}).run(feeds)
+            self.decomposed = True
+            self._expect_same(tuple(results.values()), f"the decomposition disagrees with the compute{form}")
+
+    def check_late_fields(self) -> None:
+        late = self._late_arrays()
         if late:
             with _blaming(f"{', '.join(late)} cannot be given as graph values"):
                 try:
@@ -181,7 +221,7 @@ class Call:
             return
         # Small inputs have one window, so cut them finer, and give those windows to another thread, last first.
         with _blaming("small windows fail"), ThreadPoolExecutor(1) as other:
-            fine = dataclasses.replace(self.op, split=dataclasses.replace(split, size=1))
+            fine = attrs_library.evolve(self.op, split=attrs_library.evolve(split, size=1))
             configured = fine.configure(*self.inputs, **self.given)
             whole = as_tuple(configured.run(*self.inputs, threads=1))
             self._expect_same(whole, "windows along the split axis do not add up to the whole result")

@@ -1,0 +1,112 @@
+"""Copies a graph a node at a time, on other inputs or with other values for some tensors."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from opreg.base.errors import GraphError
+from opreg.graph.graph import Graph
+from opreg.graph.nodes import fresh_dims, remake
+from opreg.graph.values import Node, Value
+from opreg.registry.late import map_subgraphs, subgraphs_in
+from opreg.shapes.dims import DimLike
+
+
+class Copier:
+    """Builds a new graph from an old one, a node at a time. Only values that it has made itself get names."""
+
+    def __init__(
+        self,
+        old: Graph,
+        inputs: Mapping[str, Value],
+        dims: Mapping[str, DimLike],
+        convert_subgraph: Callable[[Graph], Graph] | None = None,
+    ) -> None:
+        self.old, self.inputs, self.convert_subgraph = old, inputs, convert_subgraph
+        self.dims = dict(dims)
+        self.new = {old.inputs[name]: value for name, value in inputs.items()}
+        self.old_values = set(old.tensors.values())
+        self.taken = set(old.tensors)
+        self.sized_by: list[Value] = []
+
+    def graph(self, fixed_sizes: bool) -> Graph:
+        """Return the new graph."""
+        outputs = {name: self._value(value, name) for name, value in self.old.outputs.items()}
+        return Graph(self.inputs.values(), outputs, fixed_sizes, self.sized_by)
+
+    def keep(self, node: Node) -> Node:
+        """Copy one of the old graph's nodes."""
+        return self._copy(node, [self.old.name_of(value) for value in node.outputs])
+
+    def replace(self, node: Node, values: Sequence[Value]) -> Node | None:
+        """Put values in place of a node's outputs. Return the node's copy, if they read it."""
+        stem = self.old.name_of(node)
+        # The first of the old tensors that a new one stands for gives it its name.
+        heirs = {new: self.old.name_of(old) for old, new in reversed(list(zip(node.outputs, values)))}
+        kept = None
+        for inner in self._behind(values, node):
+            made = self._copy(inner, [self._name(value, heirs.get(value), stem) for value in inner.outputs])
+            kept = made if inner is node else kept
+        results = [self._result(old, value) for old, value in zip(node.outputs, values)]
+        self.new.update(zip(node.outputs, results))
+        self.dims |= fresh_dims(node.fresh, results)
+        return kept
+
+    def _name(self, value: Value, inherited: str | None, stem: str) -> str:
+        """Name an output of a node that a replacement has made, or of the replaced node itself."""
+        own = None if value in self.old_values else value.name
+        if inherited is not None and own in (None, inherited):
+            return inherited
+        assert value.producer is not None
+        return self._unique(own or f"{stem}/{value.producer.op.name.rpartition('.')[2]}")
+
+    def _result(self, old: Value, value: Value) -> Value:
+        if value.is_constant and value.name is None and value not in self.old_values:
+            return Value(value.type, None, value.data, self.old.name_of(old))
+        return self._value(value, self.old.name_of(old))
+
+    def _behind(self, values: Sequence[Value], replaced: Node) -> list[Node]:
+        """List the nodes behind some values that have no copy yet."""
+        found: set[Node] = set()
+        pending = list(values)
+        while pending:
+            value = pending.pop()
+            node = value.producer
+            if value in self.new or value.is_constant or node in found:
+                continue
+            if node is None or (node is not replaced and value in self.old_values):
+                place = f'{replaced.op.name} (node "{self.old.name_of(replaced)}")'
+                raise GraphError(f"what replaces {place} reads {value!r}, which is not known by then")
+            found.add(node)
+            pending += node.operands
+        return sorted(found, key=lambda node: node.serial)
+
+    def _value(self, value: Value, reader: str) -> Value:
+        """Return the new value for one that is copied already, or is a constant."""
+        if value not in self.new:
+            name = (
+                self.old.name_of(value)
+                if value in self.old_values
+                else self._unique(value.name or f"{reader}/constant")
+            )
+            self.new[value] = Value(value.type, None, value.data, name)
+        return self.new[value]
+
+    def _copy(self, node: Node, names: Sequence[str]) -> Node:
+        changes = {}
+        if self.convert_subgraph is not None and node.subgraphs:
+            holding = {name: value for name, value in node.fixed_attrs.items() if subgraphs_in(value)}
+            changes = {name: map_subgraphs(self.convert_subgraph, value) for name, value in holding.items()}
+        made = remake(node, lambda value: self._value(value, names[0]), self.dims, names[0], changes)
+        if len(made.outputs) != len(names):
+            raise GraphError(f'{node.op.name} (node "{names[0]}") would get another number of outputs')
+        self.new.update((old, value.named(name)) for old, value, name in zip(node.outputs, made.outputs, names))
+        if node.fresh or made.fresh:
+            self.dims |= fresh_dims(node.fresh, made.outputs)
+            self.sized_by.append(made.outputs[0])
+        return made
+
+    def _unique(self, wish: str) -> str:
+        name, count = wish, 0
+        while name in self.taken:
+            name = f"{wish}_{(count := count + 1)}"
+        self.taken.add(name)
+        return name

@@ -1,0 +1,85 @@
+"""Infers a graph again for other types of its inputs."""
+
+from collections.abc import Mapping
+
+from opreg.base.errors import DTypeError, NotFoundError, ShapeError, brief, suggest
+from opreg.graph.graph import Graph
+from opreg.graph.values import Value
+from opreg.passes.copying import Copier
+from opreg.registry.late import dim_names
+from opreg.runtime.feeds import solve
+from opreg.shapes.algebra import substitute_dim
+from opreg.shapes.bounds import prove_eq
+from opreg.shapes.dims import Dim, DimLike
+from opreg.shapes.types import TensorType
+
+_FIXED = (
+    "a pass or a reader has worked the graph's nodes out from its inputs' types; "
+    "give the shapes, or make the dims symbolic, before that step"
+)
+
+
+def with_input_types(graph: Graph, types: Mapping[str, TensorType]) -> Graph:
+    """Infer a graph again for other types of some inputs. A dim that gets replaced is replaced everywhere.
+
+    A dim that attributes use can get only one size. In a graph with `fixed_sizes`, only symbolic dims can change.
+    """
+    for name, new in types.items():
+        _check_kind(graph, name, new)
+    used = {name for node in graph.nodes for name in node.attr_dims}
+    dims = _replacements(graph, types)
+    inputs = {}
+    for name, value in graph.inputs.items():
+        old = value.type
+        needed = [graph.fixed_sizes or not used.isdisjoint(dim_names(dim)) for dim in old.shape or ()]
+        expected = [substitute_dim(dim, dims) for dim in old.shape] if old.has_rank else None
+        new = types.get(name, old)
+        if name not in types or (not new.has_rank and any(needed)):
+            new = TensorType(expected, new.dtype)
+        elif expected is not None and any(needed):
+            axes = enumerate(zip(old.shape, expected, new.shape))
+            shape = [_held_to(name, axis, *sizes) if needed[axis] else sizes[2] for axis, sizes in axes]
+            new = new if tuple(shape) == new.shape else TensorType(shape, new.dtype)
+        inputs[name] = Value(new, None, None, name)
+    copier = Copier(graph, inputs, dims)
+    for node in graph.nodes:
+        copier.keep(node)
+    # An attribute in which a dim has become a number, or an expression, cannot follow a later change.
+    written_in = any(not (isinstance(dim, Dim) and dim.name) for name, dim in dims.items() if name in used)
+    return copier.graph(fixed_sizes=graph.fixed_sizes or written_in)
+
+
+def _check_kind(graph: Graph, name: str, new: TensorType) -> None:
+    if name not in graph.inputs:
+        raise NotFoundError(f"the graph has no input {brief(name)}{suggest(name, graph.inputs)}")
+    old = graph.inputs[name].type
+    if old.has_rank and new.has_rank and old.rank != new.rank:
+        raise ShapeError(f'input "{name}" is {old}, which cannot become {new}')
+    if graph.fixed_sizes and old.dtype != new.dtype:
+        raise DTypeError(f'input "{name}" is {old}, which cannot become {new}: {_FIXED}')
+
+
+def _replacements(graph: Graph, types: Mapping[str, TensorType]) -> dict[str, DimLike]:
+    """Return what each dim name becomes. Of several answers a number wins, and then the first."""
+    axes = [axis for name, new in types.items() for axis in zip(graph[name].shape or (), new.shape or ())]
+    dims: dict[str, DimLike] = {}
+    for old, new in sorted(axes, key=lambda axis: isinstance(axis[1], Dim)):
+        if isinstance(old, Dim) and old.name:
+            dims.setdefault(old.name, new)
+        elif isinstance(old, Dim) and isinstance(new, int) and (size := solve(old, new)) is not None:
+            dims.setdefault(old.names[0], max(size, 0))
+    return dims
+
+
+def _held_to(name: str, axis: int, old: DimLike, expected: DimLike, given: DimLike) -> DimLike:
+    """Return the size of an axis that the graph's nodes rely on."""
+    if expected == given:
+        return given
+    if isinstance(old, int):
+        raise ShapeError(f'input "{name}": axis {axis} is {old}, and cannot become {given}: {_FIXED}')
+    if isinstance(given, int) or prove_eq(expected, given) is False:
+        raise ShapeError(
+            f'input "{name}": axis {axis} cannot become {given}: it is {old}, which the graph\'s nodes rely on, '
+            f"and the other sizes make that {expected}"
+        )
+    return expected
