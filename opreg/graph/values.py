@@ -13,7 +13,7 @@ from opreg.graph.indexing import Index, indexed
 from opreg.registry.catalog import get_op
 from opreg.registry.late import dim_names, subgraphs_in
 from opreg.registry.op import AnyOp, Operand
-from opreg.registry.signature import Arguments, flatten
+from opreg.registry.signature import Arguments, flatten, map_tensors
 from opreg.shapes.arrays import as_array
 from opreg.shapes.dims import Dim, DimLike
 from opreg.shapes.dtypes import as_dtype
@@ -119,9 +119,12 @@ class Value(Operand):
         return self if as_dtype(dtype) == self.dtype else _apply("astype", self, dtype=dtype)
 
     def reshape(self, *shape: DimLike | Sequence[DimLike]) -> "Value":
-        """Return it in a shape, given as one sequence or as several dims. One of them may be -1."""
+        """Return it in a shape, given as one sequence or as several dims. One of them may be the integer -1."""
         dims = tuple(shape[0]) if len(shape) == 1 and isinstance(shape[0], Sequence) else shape
-        return self if dims == self.shape else _apply("reshape", self, shape=dims)
+        if dims == self.shape:
+            return self
+        exact = -1 not in dims and any(isinstance(dim, Dim) for dim in dims)
+        return _apply("reshape", self, shape=dims, exact=exact)
 
     def transpose(self, *axes: int | Sequence[int]) -> "Value":
         """Return it with its axes in another order, which is the reverse if none is given."""
@@ -268,6 +271,11 @@ class Node(Generic[A]):
         """The attributes that are not in `late`, by name."""
         values: dict[str, Any] = self.attrs.field_values()
         return {name: value for name, value in values.items() if name not in self.late} if self.late else values
+
+    @property
+    def input_types(self) -> tuple[Any, ...]:
+        """The types of its inputs, as the op's rule takes them."""
+        return map_tensors(lambda value: value.type, self.inputs)
 
     @property
     def subgraphs(self) -> "list[Graph]":

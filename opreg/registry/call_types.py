@@ -32,7 +32,21 @@ if TYPE_CHECKING:
 
     Eager: TypeAlias = _HasArray | complex | Sequence[_HasArray | complex | list[Any] | tuple[Any, ...]] | None
     Lazy: TypeAlias = Value | Dim | Eager | Sequence[Value | _HasArray | complex]
+    Values: TypeAlias = Value | Sequence[Value]
+    """Each arity tries this first, so that an argument of an unknown type gives a result of one."""
     Typed: TypeAlias = TensorType | _HasArray | Sequence[TensorType | _HasArray] | None
+
+    # With plain types in place of these variables, mypy finds the overloads ambiguous for an array.
+    E1 = TypeVar("E1", bound=Eager)
+    E2 = TypeVar("E2", bound=Eager)
+    E3 = TypeVar("E3", bound=Eager)
+    E4 = TypeVar("E4", bound=Eager)
+    E5 = TypeVar("E5", bound=Eager)
+    L1 = TypeVar("L1", bound=Lazy)
+    L2 = TypeVar("L2", bound=Lazy)
+    L3 = TypeVar("L3", bound=Lazy)
+    L4 = TypeVar("L4", bound=Lazy)
+    L5 = TypeVar("L5", bound=Lazy)
 
     Takes0: TypeAlias = Callable[[Any], Any]
     Takes1: TypeAlias = Callable[[Any, Any], Any]
@@ -48,72 +62,48 @@ class Calls(Generic[P, Function, Results]):
     if TYPE_CHECKING:
 
         @overload
-        def __call__(self: "Calls[P, Takes0, tuple[V, N, T]]", /, *_: P.args, **attrs: P.kwargs) -> N: ...
+        def __call__(self: "_Op[P, Takes0, V, N]", /, *_: P.args, **attrs: P.kwargs) -> N: ...
         @overload
-        def __call__(self: "Calls[P, Takes1, tuple[V, N, T]]", a: Eager, /, *_: P.args, **attrs: P.kwargs) -> N: ...
+        def __call__(self: "_Op[P, Takes1, V, N]", a: Values, /, *_: P.args, **attrs: P.kwargs) -> V: ...
         @overload
-        def __call__(self: "Calls[P, Takes1, tuple[V, N, T]]", a: Lazy, /, *_: P.args, **attrs: P.kwargs) -> V: ...
+        def __call__(self: "_Op[P, Takes1, V, N]", a: E1, /, *_: P.args, **attrs: P.kwargs) -> N: ...
+        @overload
+        def __call__(self: "_Op[P, Takes1, V, N]", a: L1, /, *_: P.args, **attrs: P.kwargs) -> V: ...
+        @overload
+        def __call__(self: "_Op[P, Takes2, V, N]", a: Values, b: L2, /, *_: P.args, **attrs: P.kwargs) -> V: ...
+        @overload
+        def __call__(self: "_Op[P, Takes2, V, N]", a: E1, b: E2, /, *_: P.args, **attrs: P.kwargs) -> N: ...
+        @overload
+        def __call__(self: "_Op[P, Takes2, V, N]", a: L1, b: L2, /, *_: P.args, **attrs: P.kwargs) -> V: ...
+        @overload
+        def __call__(self: "_Op[P, Takes3, V, N]", a: Values, b: L2, c: L3, /, *_: P.args, **attrs: P.kwargs) -> V: ...
+        @overload
+        def __call__(self: "_Op[P, Takes3, V, N]", a: E1, b: E2, c: E3, /, *_: P.args, **attrs: P.kwargs) -> N: ...
+        @overload
+        def __call__(self: "_Op[P, Takes3, V, N]", a: L1, b: L2, c: L3, /, *_: P.args, **attrs: P.kwargs) -> V: ...
         @overload
         def __call__(
-            self: "Calls[P, Takes2, tuple[V, N, T]]", a: Eager, b: Eager, /, *_: P.args, **attrs: P.kwargs
-        ) -> N: ...
-        @overload
-        def __call__(
-            self: "Calls[P, Takes2, tuple[V, N, T]]", a: Lazy, b: Lazy, /, *_: P.args, **attrs: P.kwargs
+            self: "_Op[P, Takes4, V, N]", a: Values, b: L2, c: L3, d: L4, /, *_: P.args, **attrs: P.kwargs
         ) -> V: ...
         @overload
         def __call__(
-            self: "Calls[P, Takes3, tuple[V, N, T]]", a: Eager, b: Eager, c: Eager, /, *_: P.args, **attrs: P.kwargs
+            self: "_Op[P, Takes4, V, N]", a: E1, b: E2, c: E3, d: E4, /, *_: P.args, **attrs: P.kwargs
         ) -> N: ...
         @overload
         def __call__(
-            self: "Calls[P, Takes3, tuple[V, N, T]]", a: Lazy, b: Lazy, c: Lazy, /, *_: P.args, **attrs: P.kwargs
+            self: "_Op[P, Takes4, V, N]", a: L1, b: L2, c: L3, d: L4, /, *_: P.args, **attrs: P.kwargs
         ) -> V: ...
         @overload
         def __call__(
-            self: "Calls[P, Takes4, tuple[V, N, T]]",
-            a: Eager,
-            b: Eager,
-            c: Eager,
-            d: Eager,
-            /,
-            *_: P.args,
-            **attrs: P.kwargs,
-        ) -> N: ...
-        @overload
-        def __call__(
-            self: "Calls[P, Takes4, tuple[V, N, T]]",
-            a: Lazy,
-            b: Lazy,
-            c: Lazy,
-            d: Lazy,
-            /,
-            *_: P.args,
-            **attrs: P.kwargs,
+            self: "_Op[P, Takes5, V, N]", a: Values, b: L2, c: L3, d: L4, e: L5, /, *_: P.args, **attrs: P.kwargs
         ) -> V: ...
         @overload
         def __call__(
-            self: "Calls[P, Takes5, tuple[V, N, T]]",
-            a: Eager,
-            b: Eager,
-            c: Eager,
-            d: Eager,
-            e: Eager,
-            /,
-            *_: P.args,
-            **attrs: P.kwargs,
+            self: "_Op[P, Takes5, V, N]", a: E1, b: E2, c: E3, d: E4, e: E5, /, *_: P.args, **attrs: P.kwargs
         ) -> N: ...
         @overload
         def __call__(
-            self: "Calls[P, Takes5, tuple[V, N, T]]",
-            a: Lazy,
-            b: Lazy,
-            c: Lazy,
-            d: Lazy,
-            e: Lazy,
-            /,
-            *_: P.args,
-            **attrs: P.kwargs,
+            self: "_Op[P, Takes5, V, N]", a: L1, b: L2, c: L3, d: L4, e: L5, /, *_: P.args, **attrs: P.kwargs
         ) -> V: ...
         # fmt: off
         @overload
@@ -138,3 +128,7 @@ class Calls(Generic[P, Function, Results]):
         # fmt: on
 
         def infer(self: "Calls[P, Any, tuple[V, N, T]]", /, *types: Typed, **attrs: Any) -> T: ...
+
+
+if TYPE_CHECKING:
+    _Op: TypeAlias = Calls[P, Function, tuple[V, N, Any]]

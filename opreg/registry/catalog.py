@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 A = TypeVar("A", bound=Attrs)
+# With plain types in place of these variables, mypy finds the overloads ambiguous for anything that returns an array.
+Single = TypeVar("Single", bound="np.ndarray | Value")
+Several = TypeVar("Several", bound="Sequence[np.ndarray | Value]")
+Either = TypeVar("Either")
 
 _ops: tables.Table[str, AnyOp] = tables.Table()
 _NAME = re.compile(r"[A-Za-z_]\w*(\.\w+)*", re.ASCII)
@@ -61,13 +65,11 @@ class Registration(Generic[P, A]):
         self.name, self.schema, self.options, self.finish = name, schema, options, finish
 
     @overload
-    def __call__(self, function: "Callable[Q, np.ndarray | Value]") -> "Op[P, A, Callable[Q, Any], One]": ...
+    def __call__(self, function: Callable[Q, Single]) -> "Op[P, A, Callable[Q, Any], One]": ...
     @overload
-    def __call__(
-        self, function: "Callable[Q, Sequence[np.ndarray] | Sequence[Value]]"
-    ) -> "Op[P, A, Callable[Q, Any], Many]": ...
+    def __call__(self, function: Callable[Q, Several]) -> "Op[P, A, Callable[Q, Any], Many]": ...
     @overload
-    def __call__(self, function: Callable[Q, Any]) -> Op[P, A, Callable[Q, Any]]: ...
+    def __call__(self, function: Callable[Q, Either]) -> Op[P, A, Callable[Q, Any]]: ...
     def __call__(self, function: Callable[..., Any]) -> Any:
         try:
             op = self._make(function)

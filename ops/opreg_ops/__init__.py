@@ -34,4 +34,5 @@ else:
         raise AttributeError(f"opreg_ops has no op or namespace {name!r}{hint}")
 
     def __dir__() -> list[str]:
-        return [*_folders(), *dir(importlib.import_module(f"{__name__}.tensor"))]
+        namespaces = [name for name in _folders() if name not in ("helpers", "kernels")]
+        return [*namespaces, *dir(importlib.import_module(f"{__name__}.tensor"))]

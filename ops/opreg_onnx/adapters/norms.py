@@ -10,7 +10,7 @@ from opreg import Value, rules
 from opreg_onnx import NodeInfo, register_adapter
 from opreg_onnx.adapters.casts import as_dtype
 from opreg_onnx.protos import dtype_of
-from opreg_ops.kernels.dtypes import working_dtype
+from opreg_ops.helpers.dtypes import working_dtype
 
 
 def _wide(x: Value) -> Any:

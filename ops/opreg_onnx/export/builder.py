@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 import opreg
 from opreg import Dim, DimLike, TensorType, UnsupportedError, rules
 from opreg_onnx.protos import dtype_of
-from opreg_ops.kernels.dtypes import working_dtype
+from opreg_ops.helpers.dtypes import working_dtype
 
 # onnxruntime has no kernels for later versions of the ROI and random operators.
 LEAST_OPSET = 21

@@ -11,7 +11,7 @@ from opreg_onnx.export.layers import swapped
 from opreg_onnx.export.reductions import summable
 from opreg_onnx.export.windows import check_pool, on_images, same_padding
 from opreg_onnx.export.writer import CONVERTERS, Call, converts
-from opreg_ops.kernels.window import Window
+from opreg_ops.helpers.window import Window
 from opreg_ops.onnx.sliding import SlidingAttrs
 
 

@@ -5,7 +5,7 @@ import math
 from opreg import rules
 from opreg_onnx.export.builder import Tensor
 from opreg_onnx.export.writer import CONVERTERS, Call, Converter, converts, direct
-from opreg_ops.kernels.dtypes import integer_range
+from opreg_ops.helpers.dtypes import integer_range
 
 # fmt: off
 _SAME = {

@@ -7,7 +7,7 @@ from opreg import DimLike
 from opreg_onnx.export.builder import Tensor
 from opreg_onnx.export.windows import packed, unpacked
 from opreg_onnx.export.writer import Call, converts
-from opreg_ops.spatial import layout_of
+from opreg_ops.helpers.spatial import layout_of
 
 
 def _nearest_cells(length: Tensor, size: Tensor, mode: str, rounding: str) -> Tensor:

@@ -9,7 +9,7 @@ from opreg_onnx.export.builder import Tensor
 from opreg_onnx.export.layers import swapped
 from opreg_onnx.export.windows import check_pool, same_padding
 from opreg_onnx.export.writer import CONVERTERS, Call, Converter, converts, direct
-from opreg_ops.kernels.window import Window
+from opreg_ops.helpers.window import Window
 
 # fmt: off
 _SAME = {

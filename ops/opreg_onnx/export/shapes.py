@@ -35,7 +35,7 @@ CONVERTERS |= {
 @converts("reshape")
 def reshape(c: Call, x: Tensor) -> Tensor | list[Tensor]:
     if not c.attrs.codes:
-        return c.same("Reshape", x, c.vector("shape"), codes=None)
+        return c.same("Reshape", x, c.vector("shape"), codes=None, exact=None)
     if not (result := c.node.outputs[0].type).has_rank:
         raise c.refusal("codes", "on a shape that only a run knows")
     return x.to("Reshape", c.builder.dims(result.shape), allowzero=1)

@@ -7,10 +7,10 @@ import opreg
 from opreg import UnsupportedError, rules
 from opreg_onnx.export.builder import Tensor
 from opreg_onnx.export.writer import Call, converts
-from opreg_ops.kernels.window import Window
+from opreg_ops.helpers.spatial import layout_of
+from opreg_ops.helpers.window import Window
 from opreg_ops.nn.pool import pool_window
 from opreg_ops.onnx.sliding import SlidingAttrs
-from opreg_ops.spatial import layout_of
 
 
 def _orders(c: Call, field: str, leading: str) -> tuple[str, str]:

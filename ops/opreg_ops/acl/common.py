@@ -4,7 +4,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, TensorType, field, rules
-from opreg_ops.kernels.dtypes import cast
+from opreg_ops.helpers.dtypes import cast
 from opreg_ops.kernels.elementwise import round_half_away
 
 # The library holds a scale as a float32 and an offset as an int32.

@@ -8,7 +8,7 @@ import numpy as np
 from opreg import Example, rules
 from opreg_ops.acl.align import ROI_SCALE, real_values, roi_align, stored_values
 from opreg_ops.acl.roi import roi_pool
-from opreg_ops.kernels.dtypes import as_float
+from opreg_ops.helpers.dtypes import as_float
 
 
 def _pool_as_sibling(size: str, attrs: Any, data: np.ndarray, rois: np.ndarray) -> Example | None:

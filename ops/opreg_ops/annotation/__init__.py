@@ -2,3 +2,6 @@
 
 from opreg_ops.annotation.hints import *
 from opreg_ops.annotation.schemas import *
+from opreg_ops.helpers.exports import hide_modules
+
+hide_modules(__name__)

@@ -7,7 +7,7 @@ import numpy as np
 from opreg import Example, rules
 from opreg_ops.cker.params import window_of
 from opreg_ops.cker.pooling import average_pool, max_pool
-from opreg_ops.kernels.pool_calls import plain_pool
+from opreg_ops.helpers.pool_calls import plain_pool
 
 _NHWC = rules.Layout("NHWC", "NCHW")
 

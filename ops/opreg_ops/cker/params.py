@@ -8,7 +8,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, TensorType, field, rules
-from opreg_ops.kernels.window import Window
+from opreg_ops.helpers.window import Window
 
 __all__ = ["PaddingValues", "PoolParams"]
 

@@ -4,7 +4,7 @@ import numpy as np
 
 import opreg
 from opreg import Example, TensorType, rules
-from opreg_ops.kernels.dtypes import working_dtype
+from opreg_ops.helpers.dtypes import working_dtype
 from opreg_ops.kernels.index import scatter
 from opreg_ops.tensor.gathering import TakeAttrs, infer_take, take
 

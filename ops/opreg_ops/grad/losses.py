@@ -4,7 +4,7 @@ import numpy as np
 
 import opreg
 from opreg import TensorType, rules
-from opreg_ops.kernels.dtypes import widened
+from opreg_ops.helpers.dtypes import widened
 from opreg_ops.nn.losses import ARGUMENTS, NLLLossAttrs, counted_targets, loss_examples, loss_shape
 
 __all__ = ["nll_loss_backward"]

@@ -4,10 +4,10 @@ import numpy as np
 
 import opreg
 from opreg import Example, TensorType, rules
+from opreg_ops.helpers.dtypes import sum_dtype
+from opreg_ops.helpers.spatial import layout_of
 from opreg_ops.kernels import pool as kernels
-from opreg_ops.kernels.dtypes import sum_dtype
 from opreg_ops.nn.pool import Pool2DAttrs, infer_pool, pool_window
-from opreg_ops.spatial import layout_of
 
 __all__ = ["avg_pool2d_backward", "max_pool2d_backward"]
 

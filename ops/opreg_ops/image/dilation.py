@@ -4,10 +4,10 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, OptionalDType, Several, TensorType, rules
-from opreg_ops import spatial
-from opreg_ops.kernels.dtypes import cast, lowest
-from opreg_ops.kernels.window import Window
-from opreg_ops.spatial import layout_of
+from opreg_ops.helpers import spatial
+from opreg_ops.helpers.dtypes import cast, lowest
+from opreg_ops.helpers.spatial import layout_of
+from opreg_ops.helpers.window import Window
 
 __all__ = ["Dilation2DAttrs", "dilation2d"]
 

@@ -6,8 +6,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Late, OptionalDType, OptionalSeveral, Shape, TensorType, field, rules
+from opreg_ops.helpers.dtypes import cast
 from opreg_ops.kernels import resample
-from opreg_ops.kernels.dtypes import cast
 
 __all__ = ["Resize1DAttrs", "Resize2DAttrs", "Resize3DAttrs", "resize1d", "resize2d", "resize3d"]
 

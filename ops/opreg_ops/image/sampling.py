@@ -6,9 +6,9 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Late, OptionalDType, Shape, TensorType, field, rules
+from opreg_ops.helpers.dtypes import cast
 from opreg_ops.image.resizing import resized_dtype, working_copy
 from opreg_ops.kernels import points
-from opreg_ops.kernels.dtypes import cast
 from opreg_ops.kernels.resample import Filter, Method, source_positions
 from opreg_ops.kernels.roi_inputs import check_batch_indices, check_boxes
 

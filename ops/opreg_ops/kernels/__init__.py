@@ -1,1 +1,1 @@
-"""NumPy kernels that the ops of every namespace share."""
+"""Tuned NumPy. What an op means is in its decomposition, and `check_op` holds these kernels to that."""

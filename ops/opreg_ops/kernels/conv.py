@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import opreg
+from opreg_ops.helpers.window import Slide, Window
 from opreg_ops.kernels.axes import channels_first, channels_last, stored_channels_last
 from opreg_ops.kernels.blockwise import BLOCK, Box, boxes
 from opreg_ops.kernels.matmul import accumulator, for_blas, product_windows, settled
-from opreg_ops.kernels.window import Slide, Window
 
 # The outputs of one piece of work, the cells that they read, and the window over those cells.
 _Part = tuple[Box, Box, Window]

@@ -6,10 +6,10 @@ import math
 import numpy as np
 
 import opreg
+from opreg_ops.helpers.dtypes import sum_dtype
+from opreg_ops.helpers.window import Window
 from opreg_ops.kernels.axes import channels_first, channels_last
 from opreg_ops.kernels.blockwise import BLOCK, Box, boxes
-from opreg_ops.kernels.dtypes import sum_dtype
-from opreg_ops.kernels.window import Window
 
 
 def deformable_conv(

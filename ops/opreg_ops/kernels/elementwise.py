@@ -7,8 +7,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import DTypeLike
 
+from opreg_ops.helpers.dtypes import widened, working_dtype
 from opreg_ops.kernels.blockwise import BLOCK, blockwise
-from opreg_ops.kernels.dtypes import widened, working_dtype
 
 # NumPy's loops reach full speed on runs of about this many elements.
 _RUN = 4096

@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike
 
 import opreg
 from opreg import DimLike, TensorType, rules
+from opreg_ops.helpers.dtypes import magnitude, working_dtype
 from opreg_ops.kernels.blockwise import Box, boxes, even_windows
-from opreg_ops.kernels.dtypes import magnitude, working_dtype
 
 # Below this many multiply-adds, handing half of them to another thread saves nothing.
 _SMALL = 1 << 21

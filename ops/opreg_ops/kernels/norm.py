@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 import opreg
+from opreg_ops.helpers.dtypes import widened
 from opreg_ops.kernels.axes import along, memory_order
 from opreg_ops.kernels.blockwise import BLOCK, Box, boxes
-from opreg_ops.kernels.dtypes import widened
 from opreg_ops.kernels.elementwise import elementwise, multiply_add, stretched
 from opreg_ops.kernels.reduce import mean
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opreg_ops.kernels.dtypes import widened
+from opreg_ops.helpers.dtypes import widened
 
 
 def sort_keys(data: np.ndarray, descending: bool = False) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 import opreg
-from opreg_ops.kernels.dtypes import as_float, cast, float_dtype
+from opreg_ops.helpers.dtypes import as_float, cast, float_dtype
 from opreg_ops.kernels.resample import Filter
 
 Padding = Literal["zeros", "border", "reflection"]

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import opreg
+from opreg_ops.helpers.dtypes import finite_range, lowest, sum_dtype, working_dtype
+from opreg_ops.helpers.window import Slide, Window
 from opreg_ops.kernels.axes import stored_channels_last
 from opreg_ops.kernels.blockwise import BLOCK, Box, boxes
-from opreg_ops.kernels.dtypes import finite_range, lowest, sum_dtype, working_dtype
 from opreg_ops.kernels.elementwise import truncated_quotient
-from opreg_ops.kernels.window import Slide, Window
 
 
 def max_pool(data: np.ndarray, window: Window, initial: float | None = None) -> np.ndarray:

@@ -4,8 +4,8 @@ import numpy as np
 
 import opreg
 from opreg import TensorType, rules
+from opreg_ops.helpers.dtypes import magnitude
 from opreg_ops.kernels.axes import along
-from opreg_ops.kernels.dtypes import magnitude
 from opreg_ops.kernels.elementwise import round_half_away
 
 

@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 
 import opreg
+from opreg_ops.helpers.dtypes import integer_range, widened
 from opreg_ops.kernels.axes import memory_order
-from opreg_ops.kernels.dtypes import integer_range, widened
 from opreg_ops.kernels.elementwise import stretched
 
 Reduction = Literal["sum", "prod", "max", "min", "mean", "all", "any"]

@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 import opreg
+from opreg_ops.helpers.dtypes import cast, float_dtype
 from opreg_ops.kernels.axes import memory_order
-from opreg_ops.kernels.dtypes import cast, float_dtype
 
 Method = Literal["nearest", "linear", "cubic"]
 Rounding = Literal["round", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]

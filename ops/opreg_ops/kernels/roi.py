@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 import opreg
+from opreg_ops.helpers.dtypes import as_float
 from opreg_ops.kernels.axes import channels_first, channels_last
-from opreg_ops.kernels.dtypes import as_float
 
 # Temporaries of about this size are used again while they are still in the cache.
 _BLOCK_BYTES = 1 << 21

@@ -4,8 +4,8 @@ import numpy as np
 
 import opreg
 from opreg import DimLike
+from opreg_ops.helpers.dtypes import as_float
 from opreg_ops.kernels.axes import stored_channels_last
-from opreg_ops.kernels.dtypes import as_float
 
 ROIS = "A row for each box: batch index, x1, y1, x2, y2."
 

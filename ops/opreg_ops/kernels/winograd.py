@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 import opreg
+from opreg_ops.helpers.window import Slide, Window
 from opreg_ops.kernels.axes import channels_first, channels_last
 from opreg_ops.kernels.blockwise import BLOCK, Box, boxes
-from opreg_ops.kernels.window import Slide, Window
 
 _COMMON = (0, -1, 1, 1 / 2, -1 / 2, 2, -2, -1 / 4)
 # The finite points, by how many there are. A transformed weight means nothing under other points or another order.

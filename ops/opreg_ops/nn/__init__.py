@@ -1,5 +1,6 @@
 """Neural network layers."""
 
+from opreg_ops.helpers.exports import hide_modules
 from opreg_ops.nn.activations import *
 from opreg_ops.nn.adaptive_pool import *
 from opreg_ops.nn.bitserial import *
@@ -21,3 +22,5 @@ from opreg_ops.nn.rearrange import *
 from opreg_ops.nn.sparse import *
 from opreg_ops.nn.upsample import *
 from opreg_ops.nn.winograd import *
+
+hide_modules(__name__)

@@ -6,10 +6,12 @@ from functools import partial
 import numpy as np
 
 import opreg
-from opreg import Attrs, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, TensorType, Value, field, rules
+from opreg_ops.helpers.dtypes import working_dtype
+from opreg_ops.helpers.formulas import rounded_once
 from opreg_ops.kernels import special
 from opreg_ops.kernels.axes import along
-from opreg_ops.kernels.dtypes import working_dtype
 from opreg_ops.kernels.elementwise import ONE_PASS, elementwise, larger, sloped, smaller
 from opreg_ops.tensor.unary import unary_op
 
@@ -159,6 +161,13 @@ _SOFTMAX = ["relax.attrs.SoftmaxAttrs", "relay.attrs.SoftmaxAttrs"]
 def softmax(attrs: SoftmaxAttrs, data: np.ndarray) -> np.ndarray:
     """Return `exp(x) / sum(exp(x))` along an axis, without overflow."""
     return special.softmax(data, attrs.axis)
+
+
+@softmax.register_decomposition
+@rounded_once
+def _(attrs: SoftmaxAttrs, data: Value) -> Value:
+    powers = ops.exp(data - ops.max(data, axis=attrs.axis, keepdims=True))
+    return powers / ops.sum(powers, axis=attrs.axis, keepdims=True)
 
 
 @opreg.register_op(

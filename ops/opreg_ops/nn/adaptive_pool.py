@@ -7,9 +7,9 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, OptionalSeveral, TensorType, rules
-from opreg_ops import spatial
+from opreg_ops.helpers import spatial
+from opreg_ops.helpers.spatial import OutLayout, layout_of
 from opreg_ops.kernels import pool as kernels
-from opreg_ops.spatial import OutLayout, layout_of
 
 __all__ = [
     "AdaptivePool1DAttrs",

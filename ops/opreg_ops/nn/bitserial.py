@@ -10,9 +10,9 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
+from opreg_ops.helpers.window import Window
 from opreg_ops.kernels.conv import conv
 from opreg_ops.kernels.matmul import matmul
-from opreg_ops.kernels.window import Window
 
 __all__ = ["BinaryConv2DAttrs", "BinaryDenseAttrs", "BitPackAttrs", "bitpack", "bitserial_conv2d", "bitserial_dense"]
 

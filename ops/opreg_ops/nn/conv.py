@@ -1,20 +1,22 @@
 """Convolution over one, two or three spatial axes."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, OptionalDType, Several, TensorType, rules
-from opreg_ops import spatial
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Example, OptionalDType, Several, TensorType, Value, rules
+from opreg_ops.helpers import spatial
+from opreg_ops.helpers.formulas import from_layout, to_layout, windows_of
+from opreg_ops.helpers.op_types import A, BinaryOp, P
+from opreg_ops.helpers.spatial import OutLayout, layout_of
+from opreg_ops.helpers.traits import set_pattern
+from opreg_ops.helpers.window import Window
 from opreg_ops.kernels.conv import conv
-from opreg_ops.kernels.window import Window
-from opreg_ops.spatial import OutLayout, layout_of
 
 __all__ = ["Conv1DAttrs", "Conv2DAttrs", "Conv3DAttrs", "conv1d", "conv2d", "conv3d"]
-
-P = ParamSpec("P")
 
 GROUPS = "Into how many groups the channels fall. An output channel sees only the input channels of its group."
 KERNEL_LAYOUT = "The order of the weight's axes: O is the output channels, and I the input channels of one group."
@@ -151,7 +153,21 @@ def _infer(attrs: ConvFields, data: TensorType, weight: TensorType) -> TensorTyp
     return conv_type(attrs, data, weight, conv_shape(attrs, data, plain))
 
 
-def _conv(rank: int, schema: Callable[P, Attrs]) -> opreg.Op[P]:
+def _decomposition(attrs: ConvFields, data: Value, weight: Value) -> Value:
+    dtype = attrs.out_dtype or data.dtype
+    data = from_layout(data, layout_of(attrs.data_layout)).astype(dtype)
+    weight = from_layout(weight, layout_of(attrs.kernel_layout, "OI")).astype(dtype)
+    outputs, inputs, *kernel = weight.shape
+    batch, _, *sizes = data.shape
+    # The axes are n: batch, g: group, i and o: a group's input and output channels, xyz: positions, uvw: taps.
+    xyz, uvw = "xyz"[: len(kernel)], "uvw"[: len(kernel)]
+    windows = windows_of(data.reshape(batch, attrs.groups, inputs, *sizes), window_of(attrs, kernel))
+    filters = weight.reshape(attrs.groups, outputs // attrs.groups, inputs, *kernel)
+    sums = ops.einsum([windows, filters], subscripts=f"ngi{xyz}{uvw},goi{uvw}->ngo{xyz}")
+    return to_layout(sums.reshape(batch, outputs, *sums.shape[3:]), result_layout(attrs))
+
+
+def _conv(rank: int, schema: Callable[P, A]) -> BinaryOp[P, A]:
     name, key = f"nn.conv{rank}d", f"attrs.Conv{rank}DAttrs"
 
     @opreg.register_op(
@@ -169,9 +185,12 @@ def _conv(rank: int, schema: Callable[P, Attrs]) -> opreg.Op[P]:
     def compute(attrs: ConvFields, data: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return convolve(attrs, data, layout_of(attrs.kernel_layout, "OI").unpack(weight))
 
+    compute.register_decomposition(_decomposition)
     return compute
 
 
 conv1d = _conv(1, Conv1DAttrs)
 conv2d = _conv(2, Conv2DAttrs)
 conv3d = _conv(3, Conv3DAttrs)
+
+set_pattern("out_elementwise_fusable", conv1d, conv2d, conv3d)

@@ -4,9 +4,10 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, OptionalDType, Several, TensorType, rules
-from opreg_ops import spatial
+from opreg_ops.helpers import spatial
+from opreg_ops.helpers.spatial import layout_of
+from opreg_ops.helpers.window import Slide, Window
 from opreg_ops.kernels.conv import conv
-from opreg_ops.kernels.window import Slide, Window
 from opreg_ops.nn.conv import (
     GROUPS,
     KERNEL_LAYOUT,
@@ -16,7 +17,6 @@ from opreg_ops.nn.conv import (
     kernel_size_field,
     window_of,
 )
-from opreg_ops.spatial import layout_of
 
 __all__ = ["Conv2DBackwardWeightAttrs", "conv2d_backward_weight"]
 

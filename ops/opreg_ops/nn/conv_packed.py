@@ -8,7 +8,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, OptionalDType, OptionalSeveral, Several, TensorType, rules
-from opreg_ops import spatial
+from opreg_ops.helpers import spatial
+from opreg_ops.helpers.spatial import OutLayout, layout_of
 from opreg_ops.kernels.axes import channels_first
 from opreg_ops.nn.conv import (
     GROUPS,
@@ -21,7 +22,6 @@ from opreg_ops.nn.conv import (
     convolve,
     kernel_size_field,
 )
-from opreg_ops.spatial import OutLayout, layout_of
 
 __all__ = [
     "ConvGemmWeightTransformAttrs",

@@ -7,10 +7,10 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, OptionalDType, Several, TensorType, rules
-from opreg_ops import spatial
+from opreg_ops.helpers import spatial
+from opreg_ops.helpers.spatial import OutLayout, layout_of
 from opreg_ops.kernels import conv as kernels
 from opreg_ops.nn.conv import GROUPS, check_weight, conv_type, result_layout, window_of
-from opreg_ops.spatial import OutLayout, layout_of
 
 __all__ = [
     "Conv1DTransposeAttrs",

@@ -4,12 +4,12 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, Several, TensorType, rules
-from opreg_ops import spatial
+from opreg_ops.helpers import spatial
+from opreg_ops.helpers.dtypes import sum_dtype
+from opreg_ops.helpers.spatial import layout_of
+from opreg_ops.helpers.window import Window
 from opreg_ops.kernels.axes import channels_last
-from opreg_ops.kernels.dtypes import sum_dtype
 from opreg_ops.kernels.pool import sum_pool
-from opreg_ops.kernels.window import Window
-from opreg_ops.spatial import layout_of
 
 __all__ = ["CorrelationAttrs", "correlation"]
 

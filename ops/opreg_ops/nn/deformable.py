@@ -4,7 +4,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, OptionalDType, OptionalSeveral, Several, TensorType, rules
-from opreg_ops import spatial
+from opreg_ops.helpers import spatial
+from opreg_ops.helpers.spatial import OutLayout, layout_of
 from opreg_ops.kernels.deform import deformable_conv
 from opreg_ops.nn.conv import (
     GROUPS,
@@ -17,7 +18,6 @@ from opreg_ops.nn.conv import (
     result_layout,
     window_of,
 )
-from opreg_ops.spatial import OutLayout, layout_of
 
 __all__ = ["DeformableConv2DAttrs", "deformable_conv2d"]
 

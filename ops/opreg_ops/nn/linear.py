@@ -4,9 +4,9 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
+from opreg_ops.helpers.spatial import result_dtype
 from opreg_ops.kernels.axes import along
 from opreg_ops.kernels.elementwise import elementwise
-from opreg_ops.spatial import result_dtype
 from opreg_ops.tensor.linalg import matrix_product
 
 # fmt: off

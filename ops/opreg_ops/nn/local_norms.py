@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 import opreg
-from opreg import Attrs, OptionalSeveral, TensorType, field, rules
-from opreg_ops.kernels.dtypes import widened
-from opreg_ops.kernels.reduce import total
+import opreg_ops as ops
+from opreg import Attrs, OptionalSeveral, TensorType, Value, field, rules
+from opreg_ops.helpers.dtypes import widened
+from opreg_ops.helpers.formulas import rounded_once
 
 __all__ = ["L2NormalizeAttrs", "LRNAttrs", "l2_normalize", "lrn"]
 
@@ -51,20 +52,12 @@ class L2NormalizeAttrs(Attrs, type_key="relay.attrs.L2NormalizeAttrs"):
     axis: OptionalSeveral[int] = field(default=None, doc="The axes to sum over, or None for all.")
 
 
-def infer_l2_normalize(attrs: L2NormalizeAttrs, data: TensorType) -> TensorType:
-    rules.check_dtype(data, "data", "float")
-    rules.axes(attrs.axis, data.rank)
-    return data
-
-
-@opreg.register_op(
-    "nn.l2_normalize",
-    attrs=L2NormalizeAttrs,
-    infer=infer_l2_normalize,
-    mirrors=["relay.nn.l2_normalize", "relay.attrs.L2NormalizeAttrs"],
+@opreg.composite(
+    "nn.l2_normalize", attrs=L2NormalizeAttrs, mirrors=["relay.nn.l2_normalize", "relay.attrs.L2NormalizeAttrs"]
 )
-def l2_normalize(attrs: L2NormalizeAttrs, data: np.ndarray) -> np.ndarray:
+@rounded_once
+def l2_normalize(attrs: L2NormalizeAttrs, data: Value) -> Value:
     """Return `data / sqrt(max(sum(data**2), eps))`, with the sum taken over some axes."""
-    wide = widened(data)
-    squares = total(wide, rules.axes(attrs.axis, data.ndim), squares=True)
-    return np.asarray(wide / np.sqrt(np.maximum(squares, attrs.eps)), data.dtype)
+    rules.check_dtype(data.type, "data", "float")
+    squares = ops.sum(data * data, axis=attrs.axis, keepdims=True)
+    return data / ops.sqrt(ops.maximum(squares, attrs.eps))

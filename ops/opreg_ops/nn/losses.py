@@ -6,7 +6,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
-from opreg_ops.kernels.dtypes import widened
+from opreg_ops.helpers.dtypes import widened
 
 __all__ = ["NLLLossAttrs", "cross_entropy_with_logits", "nll_loss"]
 

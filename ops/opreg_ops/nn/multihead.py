@@ -7,8 +7,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, TensorType, field, rules
+from opreg_ops.helpers.dtypes import widened
 from opreg_ops.kernels.blockwise import BLOCK, Box, boxes
-from opreg_ops.kernels.dtypes import widened
 from opreg_ops.kernels.reduce import total
 
 __all__ = ["AttentionAttrs", "attention", "attention_bias", "attention_var_len"]

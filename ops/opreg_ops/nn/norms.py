@@ -7,8 +7,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, Several, TensorType, field, rules
+from opreg_ops.helpers.dtypes import widened
 from opreg_ops.kernels.axes import along
-from opreg_ops.kernels.dtypes import widened
 from opreg_ops.kernels.norm import normalize, normalize_with
 from opreg_ops.kernels.reduce import moments
 

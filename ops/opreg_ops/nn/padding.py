@@ -6,8 +6,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, Late, Shape, TensorType, field, rules
+from opreg_ops.helpers.dtypes import typed_scalar
 from opreg_ops.kernels import pad as kernel
-from opreg_ops.kernels.dtypes import typed_scalar
 
 __all__ = ["DilateAttrs", "MirrorPadAttrs", "PadAttrs", "dilate", "mirror_pad", "pad"]
 

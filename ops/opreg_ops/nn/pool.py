@@ -7,10 +7,10 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, Several, TensorType, rules
-from opreg_ops import spatial
+from opreg_ops.helpers import spatial
+from opreg_ops.helpers.spatial import OutLayout, layout_of
+from opreg_ops.helpers.window import Window
 from opreg_ops.kernels import pool as kernels
-from opreg_ops.kernels.window import Window
-from opreg_ops.spatial import OutLayout, layout_of
 
 __all__ = [
     "AvgPool1DAttrs",

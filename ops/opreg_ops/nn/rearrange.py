@@ -8,7 +8,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
-from opreg_ops.kernels.dtypes import typed_scalar
+from opreg_ops.helpers.dtypes import typed_scalar
 from opreg_ops.kernels.pad import pad, padded_shape
 
 # fmt: off

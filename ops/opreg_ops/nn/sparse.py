@@ -7,9 +7,9 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
-from opreg_ops.kernels.dtypes import sum_dtype
+from opreg_ops.helpers.dtypes import sum_dtype
+from opreg_ops.helpers.window import Window
 from opreg_ops.kernels.index import check_range
-from opreg_ops.kernels.window import Window
 
 __all__ = [
     "SparseConv2DAttrs",

@@ -7,7 +7,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, OptionalDType, Several, TensorType, rules
-from opreg_ops import spatial
+from opreg_ops.helpers import spatial
+from opreg_ops.helpers.spatial import OutLayout, layout_of
 from opreg_ops.kernels import winograd as kernels
 from opreg_ops.nn.conv import (
     GROUPS,
@@ -20,7 +21,6 @@ from opreg_ops.nn.conv import (
     result_layout,
     window_of,
 )
-from opreg_ops.spatial import OutLayout, layout_of
 
 __all__ = [
     "Conv2DWinogradAttrs",

@@ -1,5 +1,6 @@
 """The ONNX operators whose conventions no other op has."""
 
+from opreg_ops.helpers.exports import hide_modules
 from opreg_ops.onnx import counterparts, shapes
 from opreg_ops.onnx.activations import *
 from opreg_ops.onnx.aliases import *
@@ -24,3 +25,5 @@ from opreg_ops.onnx.spectra import *
 from opreg_ops.onnx.transformers import *
 
 slice = shapes.slice_  # noqa: A001
+
+hide_modules(__name__)

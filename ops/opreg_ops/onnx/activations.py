@@ -8,7 +8,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, TensorType, field, rules
-from opreg_ops.kernels.dtypes import cast, widened
+from opreg_ops.helpers.dtypes import cast, widened
 from opreg_ops.kernels.elementwise import elementwise, sloped
 
 # fmt: off

@@ -6,7 +6,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, TensorType
-from opreg_ops.kernels import dtypes
+from opreg_ops.helpers import dtypes
 
 __all__ = ["CastAttrs", "cast"]
 

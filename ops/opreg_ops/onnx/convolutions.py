@@ -4,11 +4,11 @@ import numpy as np
 
 import opreg
 from opreg import DimLike, Example, TensorType, rules
+from opreg_ops.helpers.dtypes import widened
+from opreg_ops.helpers.window import Window
 from opreg_ops.kernels import conv as kernels
 from opreg_ops.kernels.axes import along
 from opreg_ops.kernels.deform import deformable_conv
-from opreg_ops.kernels.dtypes import widened
-from opreg_ops.kernels.window import Window
 from opreg_ops.onnx.sliding import DilatedAttrs, SlidingAttrs, check_length, checked_sizes
 
 __all__ = ["ConvAttrs", "ConvTransposeAttrs", "DeformConvAttrs", "conv", "conv_transpose", "deform_conv"]

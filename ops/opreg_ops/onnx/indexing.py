@@ -7,8 +7,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, Late, TensorType, field, rules
+from opreg_ops.helpers.dtypes import cast
 from opreg_ops.kernels import index, order
-from opreg_ops.kernels.dtypes import cast
 
 # fmt: off
 __all__ = [

@@ -7,9 +7,9 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, TensorType, rules
+from opreg_ops.helpers.dtypes import finite_range
 from opreg_ops.kernels.blockwise import blockwise
 from opreg_ops.kernels.conv import conv
-from opreg_ops.kernels.dtypes import finite_range
 from opreg_ops.kernels.matmul import matmul, product_shape
 from opreg_ops.kernels.quantized import per_channel
 from opreg_ops.onnx.convolutions import ConvAttrs, conv_shape

@@ -6,7 +6,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, TensorType, field, rules
-from opreg_ops.kernels.dtypes import cast, widened
+from opreg_ops.helpers.dtypes import cast, widened
 from opreg_ops.kernels.matmul import matmul
 
 __all__ = ["GemmAttrs", "det", "gemm"]

@@ -6,8 +6,8 @@ import numpy as np
 
 import opreg
 from opreg import DimLike, Example, Late, TensorType, rules
+from opreg_ops.helpers.dtypes import sum_dtype
 from opreg_ops.kernels import pool as kernels
-from opreg_ops.kernels.dtypes import sum_dtype
 from opreg_ops.kernels.index import check_range
 from opreg_ops.onnx.sliding import DilatedAttrs, SlidingAttrs, StridedAttrs, check_length, checked_sizes
 

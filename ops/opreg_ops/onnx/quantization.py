@@ -6,8 +6,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, TensorType, rules
+from opreg_ops.helpers.dtypes import finite_range, float_dtype
 from opreg_ops.kernels.blockwise import blockwise
-from opreg_ops.kernels.dtypes import finite_range, float_dtype
 from opreg_ops.kernels.quantized import per_channel
 from opreg_ops.onnx.casts import convert
 

@@ -10,7 +10,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, Late, Shape, TensorType, rules
-from opreg_ops.kernels.dtypes import widened
+from opreg_ops.helpers.dtypes import widened
 from opreg_ops.kernels.order import insertion_points
 
 # fmt: off

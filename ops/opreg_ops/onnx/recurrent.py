@@ -8,7 +8,7 @@ import numpy as np
 
 import opreg
 from opreg import Example, TensorType, rules
-from opreg_ops.kernels.dtypes import widened, working_dtype
+from opreg_ops.helpers.dtypes import widened, working_dtype
 from opreg_ops.kernels.matmul import matmul
 from opreg_ops.onnx.recurrent_attrs import Activation, GRUAttrs, LSTMAttrs, RNNAttrs
 

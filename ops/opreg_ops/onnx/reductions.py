@@ -6,8 +6,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Late, Several, TensorType, field, rules
+from opreg_ops.helpers.dtypes import cast, widened
 from opreg_ops.kernels import reduce as kernel
-from opreg_ops.kernels.dtypes import cast, widened
 
 __all__ = ["AccumulateAttrs", "ReduceAttrs", "accumulate", "reduce"]
 

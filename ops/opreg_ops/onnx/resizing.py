@@ -8,8 +8,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Late, TensorType, field, rules
+from opreg_ops.helpers.dtypes import cast, float_dtype
 from opreg_ops.kernels import resample
-from opreg_ops.kernels.dtypes import cast, float_dtype
 
 __all__ = ["ResizeAttrs", "resize"]
 

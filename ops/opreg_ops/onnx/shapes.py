@@ -8,8 +8,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, Late, OptionalSeveral, Shape, TensorType, field, rules
+from opreg_ops.helpers.dtypes import typed_scalar
 from opreg_ops.kernels import pad as padding
-from opreg_ops.kernels.dtypes import typed_scalar
 
 # fmt: off
 __all__ = [

@@ -5,7 +5,7 @@ from typing import Literal
 
 import opreg
 from opreg import Attrs, DimLike, rules
-from opreg_ops.kernels.window import Window
+from opreg_ops.helpers.window import Window
 
 Sizes = Sequence[DimLike]
 

@@ -4,7 +4,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, Late, TensorType, rules
-from opreg_ops.kernels.dtypes import cast, widened
+from opreg_ops.helpers.dtypes import cast, widened
 
 __all__ = ["DFTAttrs", "MelWeightMatrixAttrs", "STFTAttrs", "dft", "mel_weight_matrix", "stft"]
 

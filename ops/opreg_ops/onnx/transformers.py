@@ -6,7 +6,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, rules
-from opreg_ops.kernels.dtypes import widened
+from opreg_ops.helpers.dtypes import widened
 from opreg_ops.kernels.index import check_range
 from opreg_ops.kernels.matmul import matmul
 from opreg_ops.kernels.special import softmax

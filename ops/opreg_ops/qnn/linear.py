@@ -11,7 +11,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
-from opreg_ops import spatial
+from opreg_ops.helpers import spatial
 from opreg_ops.kernels.matmul import matmul
 from opreg_ops.kernels.quantized import centred, check_channels, check_single
 from opreg_ops.nn.conv import GROUPS, KERNEL_LAYOUT, conv_shape, convolve, result_layout

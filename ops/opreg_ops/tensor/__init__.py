@@ -1,5 +1,6 @@
 """The ops whose names have no namespace."""
 
+from opreg_ops.helpers.exports import hide_modules
 from opreg_ops.tensor.binary import *
 from opreg_ops.tensor.casts import *
 from opreg_ops.tensor.contraction import *
@@ -33,3 +34,5 @@ from opreg_ops.tensor import reductions, unary
 abs, round = unary.abs_, unary.round_  # noqa: A001
 sum, max, min = reductions.sum_, reductions.max_, reductions.min_  # noqa: A001
 all, any = reductions.all_, reductions.any_  # noqa: A001
+
+hide_modules(__name__)

@@ -7,6 +7,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, TensorType, dim_max, dim_min, prove_eq, prove_le, rules
+from opreg_ops.helpers.op_types import BinaryOp
 from opreg_ops.kernels.blockwise import BLOCK
 from opreg_ops.kernels.elementwise import ONE_PASS, elementwise, larger, smaller, truncated_quotient
 
@@ -40,7 +41,7 @@ def _binary(
     dtypes: tuple[str, ...] = ("real",),
     result: np.dtype | None = None,
     size: int = BLOCK,
-) -> "opreg.Op[[]]":
+) -> BinaryOp[[], Attrs]:
     def infer(attrs: Attrs, x1: TensorType, x2: TensorType) -> TensorType:
         if x1.dtype != x2.dtype:
             rules.same_dtype(x1=x1, x2=x2)
@@ -57,7 +58,7 @@ def _binary(
     return compute
 
 
-def _comparison(name: str, symbol: str, function: np.ufunc, on_dims: _OnDims) -> "opreg.Op[[]]":
+def _comparison(name: str, symbol: str, function: np.ufunc, on_dims: _OnDims) -> BinaryOp[[], Attrs]:
     doc = f"Say where `x1 {symbol} x2`. It is {'true' if symbol == '!=' else 'false'} where either is NaN."
     return _binary(name, doc, function, on_dims, _ORDERED, np.dtype(bool))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, TensorType, field, rules
-from opreg_ops.kernels.dtypes import cast
+from opreg_ops.helpers.dtypes import cast
 
 __all__ = ["AstypeAttrs", "CastAttrs", "astype", "reinterpret"]
 

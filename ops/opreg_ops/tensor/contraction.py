@@ -9,8 +9,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
-from opreg_ops.kernels.dtypes import widened
-from opreg_ops.spatial import result_dtype
+from opreg_ops.helpers.dtypes import widened
+from opreg_ops.helpers.spatial import result_dtype
 
 __all__ = ["EinsumAttrs", "einsum"]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Dim, DimLike, DType, Late, OptionalDType, Shape, TensorType, field, rules
-from opreg_ops.kernels.dtypes import cast, typed_scalar
+from opreg_ops.helpers.dtypes import cast, typed_scalar
 
 # fmt: off
 __all__ = [

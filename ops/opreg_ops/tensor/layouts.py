@@ -7,7 +7,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, TensorType, field, rules
-from opreg_ops.kernels.dtypes import typed_scalar
+from opreg_ops.helpers.dtypes import typed_scalar
 from opreg_ops.kernels.index_map import IndexMap, parse_index_map
 
 # fmt: off

@@ -4,10 +4,10 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, TensorType, field, rules
+from opreg_ops.helpers.dtypes import cast, widened, working_dtype
+from opreg_ops.helpers.spatial import result_dtype
 from opreg_ops.kernels import matmul as kernel
-from opreg_ops.kernels.dtypes import cast, widened, working_dtype
 from opreg_ops.kernels.elementwise import elementwise
-from opreg_ops.spatial import result_dtype
 
 __all__ = ["MatmulAttrs", "matmul", "outer"]
 

@@ -2,17 +2,15 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import ParamSpec
 
 import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Late, OptionalSeveral, TensorType, field, rules
+from opreg_ops.helpers.op_types import A, P, UnaryOp
 from opreg_ops.kernels.reduce import Reduction, as_rows, reduce
 
 __all__ = ["CollapseSumToAttrs", "StatisticalAttrs", "collapse_sum_like", "collapse_sum_to", "mean", "prod"]
-
-P = ParamSpec("P")
 
 
 class StatisticalAttrs(Attrs, type_key="relax.attrs.StatisticalAttrs"):
@@ -50,11 +48,11 @@ def reduced_type(attrs: StatisticalAttrs, x: TensorType) -> TensorType:
 
 def _reduction(
     name: Reduction,
-    schema: Callable[P, Attrs],
+    schema: Callable[P, A],
     doc: str,
     dtypes: tuple[str, ...],
     on_dims: Callable[[DimLike, DimLike], DimLike] | None = None,
-) -> "opreg.Op[P]":
+) -> UnaryOp[P, A]:
     def combined(a: DimLike | None, b: DimLike | None) -> DimLike | None:
         return None if on_dims is None or a is None or b is None else on_dims(a, b)
 

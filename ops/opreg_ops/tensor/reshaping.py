@@ -39,8 +39,13 @@ class ReshapeAttrs(Attrs):
     shape: Late[Shape] = field(ge=-4, doc="The new shape. One entry may be -1, for the size that is left.")
     allowzero: bool = field(default=True, doc=_ALLOWZERO)
     codes: bool = field(default=False, doc=f"Read Relay's codes in shape: {_CODES}.")
+    exact: bool = field(
+        default=False, doc="No entry is negative, so a symbolic one stands in the result's type as it is."
+    )
 
     def __attrs_post_init__(self) -> None:
+        if self.exact and any(isinstance(n, int) and n < 0 for n in self.shape):
+            raise opreg.ShapeError(f"shape needs sizes of at least 0, got {rules.format_shape(self.shape)}")
         if not self.codes and any(isinstance(n, int) and n < -1 for n in self.shape):
             raise opreg.InvalidValueError(
                 f"shape needs entries of at least -1 unless codes is set, got {rules.format_shape(self.shape)}"
@@ -92,7 +97,8 @@ def infer_reshape(attrs: ReshapeAttrs, x: TensorType) -> TensorType:
     if shape.count(-1) > 1:
         raise opreg.InvalidValueError(f"shape can hold -1 only once, got {rules.format_shape(attrs.shape)}")
     # Beside a plain -1 no other entry can turn out -1, or the run fails.
-    free = [shape.index(-1)] if -1 in shape else [at for at, n in enumerate(shape) if not opreg.prove_le(0, n)]
+    unsure = [] if attrs.exact else [at for at, n in enumerate(shape) if not opreg.prove_le(0, n)]
+    free = [shape.index(-1)] if -1 in shape else unsure
     rest = opreg.dim_product(n for at, n in enumerate(shape) if at not in free)
     if rest == 0 and -1 in shape:
         hint = "; with allowzero=False a 0 copies the input's size" if attrs.allowzero else ""
@@ -102,7 +108,7 @@ def infer_reshape(attrs: ReshapeAttrs, x: TensorType) -> TensorType:
         shape[at] = x.size // rest if solved else _either_size(shape[at], x.size, rest, len(free))
     _check_fits(x, shape, attrs.shape)
     symbolic = [at for at, n in enumerate(shape) if isinstance(n, opreg.Dim)]
-    if len(symbolic) == 1 and 0 not in shape:
+    if len(symbolic) == 1 and 0 not in shape and not attrs.exact:
         # The number of elements fixes this size too, and may say it more plainly.
         [at] = symbolic
         shape[at] = rules.same_dim(shape[at], x.size // opreg.dim_product(shape[:at] + shape[at + 1 :]), "the sizes")

@@ -4,7 +4,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Late, TensorType, field, rules
-from opreg_ops.kernels.dtypes import cast
+from opreg_ops.helpers.dtypes import cast
 from opreg_ops.kernels.reduce import scan
 
 __all__ = ["ScanopAttrs", "cumprod", "cumsum"]

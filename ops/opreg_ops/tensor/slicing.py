@@ -6,7 +6,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, Late, OptionalSeveral, Several, Shape, TensorType, field, rules
-from opreg_ops.kernels.dtypes import typed_scalar
+from opreg_ops.helpers.dtypes import typed_scalar
 
 # fmt: off
 __all__ = [

@@ -6,7 +6,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, TensorType, field, rules
-from opreg_ops.kernels.dtypes import widened
+from opreg_ops.helpers.dtypes import widened
 from opreg_ops.kernels.reduce import as_rows, moments
 from opreg_ops.tensor.reductions import StatisticalAttrs, reduced_axes, reduced_shape, reduced_type
 

@@ -6,7 +6,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Late, TensorType, field, rules
-from opreg_ops.kernels.dtypes import integer_range
+from opreg_ops.helpers.dtypes import integer_range
 from opreg_ops.kernels.elementwise import ONE_PASS, elementwise, multiply_add
 from opreg_ops.tensor.binary import broadcast_type
 

@@ -8,6 +8,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, TensorType, rules
+from opreg_ops.helpers.op_types import UnaryOp
 from opreg_ops.kernels import special
 from opreg_ops.kernels.elementwise import elementwise
 
@@ -27,7 +28,7 @@ def unary_op(
     dtypes: tuple[str, ...] = ("float",),
     on_dims: Callable[[DimLike], DimLike] | None = None,
     result: str | None = None,
-) -> "opreg.Op[[]]":
+) -> UnaryOp[[], Attrs]:
     """Register an elementwise op with no attributes. `on_dims` is what it does to symbolic contents."""
 
     def infer(attrs: Attrs, x: TensorType) -> TensorType:
@@ -49,14 +50,14 @@ def _each(function: Callable[..., object]) -> Callable[[np.ndarray], np.ndarray]
     return partial(elementwise, function)
 
 
-def _rounding(name: str, doc: str, function: np.ufunc) -> "opreg.Op[[]]":
+def _rounding(name: str, doc: str, function: np.ufunc) -> UnaryOp[[], Attrs]:
     def kernel(x: np.ndarray) -> np.ndarray:
         return elementwise(function, x) if opreg.dtype_kind(x.dtype) == "float" else x
 
     return unary_op(name, f"{doc} Integers stay as they are.", kernel, ("real",), lambda dim: dim)
 
 
-def _test(name: str, doc: str, function: np.ufunc) -> "opreg.Op[[]]":
+def _test(name: str, doc: str, function: np.ufunc) -> UnaryOp[[], Attrs]:
     return unary_op(name, doc, partial(elementwise, function, dtype=bool), ("real", "bool"), result="bool")
 
 

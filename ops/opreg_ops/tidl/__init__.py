@@ -1,5 +1,6 @@
 """The layers of TI's TIDL."""
 
+from opreg_ops.helpers.exports import hide_modules
 from opreg_ops.tidl.activation import *
 from opreg_ops.tidl.arithmetic import *
 from opreg_ops.tidl.arrange import *
@@ -17,3 +18,5 @@ from opreg_ops.tidl.windows import *
 from opreg_ops.tidl import arrange, counterparts
 
 slice = arrange.slice_  # noqa: A001
+
+hide_modules(__name__)

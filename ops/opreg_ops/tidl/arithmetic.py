@@ -9,8 +9,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, TensorType, field, rules
+from opreg_ops.helpers.dtypes import widened
 from opreg_ops.kernels import special
-from opreg_ops.kernels.dtypes import widened
 from opreg_ops.kernels.elementwise import elementwise, multiply_add
 from opreg_ops.kernels.matmul import matmul
 from opreg_ops.kernels.reduce import reduce as reduce_axes

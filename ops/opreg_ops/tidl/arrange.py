@@ -10,7 +10,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
 from opreg_ops import nn, tensor
-from opreg_ops.kernels.dtypes import typed_scalar
+from opreg_ops.helpers.dtypes import typed_scalar
 from opreg_ops.tidl.common import IMAGES, SAMPLE, Axis, ChannelParams, as_nchw, batched_like, check_images
 
 __all__ = [

@@ -7,7 +7,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, TensorType, field, rules
-from opreg_ops.kernels.dtypes import cast, clip_cast
+from opreg_ops.helpers.dtypes import cast, clip_cast
 
 __all__ = ["DataConvertParams", "TensorLayout", "data_convert"]
 

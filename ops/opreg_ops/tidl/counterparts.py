@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opreg import Example
-from opreg_ops.kernels.pool_calls import plain_pool
+from opreg_ops.helpers.pool_calls import plain_pool
 from opreg_ops.tidl.conversion import data_convert
 from opreg_ops.tidl.windows import pooling
 

@@ -6,7 +6,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
-from opreg_ops.kernels.dtypes import as_float
+from opreg_ops.helpers.dtypes import as_float
 from opreg_ops.kernels.roi_inputs import check_boxes
 from opreg_ops.tidl.common import IMAGES, SAMPLE, check_images
 

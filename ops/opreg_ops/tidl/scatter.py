@@ -8,8 +8,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, TensorType, field, rules
+from opreg_ops.helpers.dtypes import clip_cast, finite_range, widened
 from opreg_ops.kernels import index
-from opreg_ops.kernels.dtypes import clip_cast, finite_range, widened
 from opreg_ops.tidl.common import Axis
 
 __all__ = ["ScatterElementsParams", "ScatterReduction", "scatter_elements"]

@@ -8,10 +8,10 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
+from opreg_ops.helpers.dtypes import finite_range, widened
+from opreg_ops.helpers.window import Window
 from opreg_ops.kernels import conv as convolution
 from opreg_ops.kernels import pool
-from opreg_ops.kernels.dtypes import finite_range, widened
-from opreg_ops.kernels.window import Window
 from opreg_ops.nn.conv import check_weight
 from opreg_ops.tidl.arrange import depth_to_space
 from opreg_ops.tidl.common import (

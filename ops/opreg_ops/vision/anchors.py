@@ -4,8 +4,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Pair, Several, TensorType, field, rules
+from opreg_ops.helpers.dtypes import as_float
 from opreg_ops.kernels.boxes import best_first, decode_boxes, from_centres, greedy_nms
-from opreg_ops.kernels.dtypes import as_float
 from opreg_ops.kernels.special import softmax
 
 __all__ = [

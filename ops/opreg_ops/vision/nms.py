@@ -6,8 +6,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Late, TensorType, field, rules
+from opreg_ops.helpers.dtypes import as_float
 from opreg_ops.kernels import boxes as kernel
-from opreg_ops.kernels.dtypes import as_float
 from opreg_ops.kernels.index import check_range
 
 __all__ = [

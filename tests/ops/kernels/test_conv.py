@@ -6,8 +6,8 @@ import pytest
 import scipy.signal
 
 import opreg
+from opreg_ops.helpers.window import Window
 from opreg_ops.kernels.conv import conv, conv_transpose
-from opreg_ops.kernels.window import Window
 from support import window_loops as loops
 
 # Groups, and the input and output channels of each: dense, grouped, depthwise, and depthwise with a multiplier.

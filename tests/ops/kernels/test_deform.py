@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import scipy.ndimage
 
+from opreg_ops.helpers.window import Window
 from opreg_ops.kernels.deform import deformable_conv
-from opreg_ops.kernels.window import Window
 from support import window_loops as loops
 
 

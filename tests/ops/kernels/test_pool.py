@@ -4,8 +4,8 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import opreg
+from opreg_ops.helpers.window import Window
 from opreg_ops.kernels import pool
-from opreg_ops.kernels.window import Window
 from support import window_loops as loops
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 import opreg
-from opreg_ops.kernels.dtypes import cast
+from opreg_ops.helpers.dtypes import cast
 from opreg_ops.kernels.points import sample_points
 from opreg_ops.kernels.resample import Filter, resize, source_positions
 

@@ -9,7 +9,8 @@ import numpy as np
 
 import opreg
 from opreg import rules
-from opreg_ops.kernels.blockwise import Box
+
+Box = tuple[slice, ...]
 
 # An int or, in a shape rule, a symbolic dim.
 Size = Any
@@ -44,6 +45,12 @@ class Slide(NamedTuple):
         # TVM and ONNX give an empty result where their formula comes to 0, as it does for an empty image.
         excess = self.span - (size + self.begin + self.end) - self.ceil_mode * (self.stride - 1)
         return 0 if isinstance(excess, int) and 0 < excess <= self.stride else rules.window_count(size, *self)
+
+    def overhang(self, size: Size) -> Size:
+        """Return how far the last window reaches past the end padding, which only `ceil_mode` lets it."""
+        if not self.ceil_mode:
+            return 0
+        return opreg.dim_max(self.transposed_size(self.output_size(size)) - size, 0)
 
     def transposed_size(self, size: Size) -> Size:
         """Return the smallest input size that has `size` window positions."""

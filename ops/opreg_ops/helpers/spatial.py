@@ -8,7 +8,7 @@ import numpy as np
 
 import opreg
 from opreg import DimLike, TensorType, rules
-from opreg_ops.kernels.dtypes import cast
+from opreg_ops.helpers.dtypes import cast
 
 AXES = {1: "W", 2: "HW", 3: "DHW"}
 

@@ -1,0 +1,80 @@
+"""Phrases that decompositions share. They take and give graph values."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+import opreg
+import opreg_ops as ops
+from opreg import Value, rules
+from opreg_ops.helpers.dtypes import working_dtype
+from opreg_ops.helpers.window import Window
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def widen(x: Value) -> Value:
+    """Return a tensor in the dtype that arithmetic on it is done in: float32 for a narrower float."""
+    return x.astype(working_dtype(x.dtype))
+
+
+def rounded_once(formula: F) -> F:
+    """Make a formula work on narrow floats in float32, and round its float results to the first input's dtype."""
+
+    def is_narrow(x: object) -> bool:
+        return isinstance(x, Value) and opreg.dtype_kind(x.dtype) == "float" and x.dtype.itemsize < 4
+
+    @functools.wraps(formula)
+    def in_float32(attrs: opreg.Attrs, first: Value, *others: Any) -> Any:
+        if not is_narrow(first):
+            return formula(attrs, first, *others)
+
+        def rounded(x: Value) -> Value:
+            return x.astype(first.dtype) if x.dtype == "float32" else x
+
+        result = formula(attrs, *(widen(x) if is_narrow(x) else x for x in (first, *others)))
+        return None if result is None else rounded(result) if isinstance(result, Value) else tuple(map(rounded, result))
+
+    return cast(F, in_float32)
+
+
+def indices(size: opreg.DimLike) -> Value:
+    """Return the int64 vector of the indices of an axis of this size."""
+    # A range is empty for a negative end, and its type says so, which a size does not need.
+    return ops.arange.node(start=0, end=size).reshape(size)
+
+
+def along(vector: Value, axis: int, rank: int) -> Value:
+    """Shape a vector so that it broadcasts along one axis of a tensor of this rank."""
+    later_axes = rank - 1 - rules.axis(axis, rank)
+    return vector[:, *[None] * later_axes]
+
+
+def from_layout(x: Value, layout: rules.Layout) -> Value:
+    """Return a tensor of a layout, such as NHWC or NCHW4c, in the plain order of its axes."""
+    return x.transpose(layout.order).reshape(layout.unpack_shape(x.shape))
+
+
+def to_layout(x: Value, layout: rules.Layout) -> Value:
+    """Return a tensor of the plain order in a layout."""
+    sizes, order = layout.pack_shape(x.shape), layout.order
+    return x.reshape([sizes[axis] for axis in order]).transpose([order.index(axis) for axis in range(len(order))])
+
+
+def pad_last_axes(x: Value, widths: Sequence[tuple[opreg.DimLike, opreg.DimLike]], value: float = 0) -> Value:
+    """Add cells of one value before and after each of the last axes."""
+    flat = [0, 0] * (x.ndim - len(widths)) + [width for pair in widths for width in pair]
+    return x if all(width == 0 for width in flat) else ops.nn.pad(x, pad_width=flat, pad_value=value)
+
+
+def windows_of(x: Value, window: Window, pad_value: float = 0) -> Value:
+    """Pad the last axes for a window, and replace them by its positions followed by its taps."""
+    first = x.ndim - len(window.slides)
+    widths = [(slide.begin, slide.end + slide.overhang(size)) for slide, size in zip(window.slides, x.shape[first:])]
+    return ops.sliding_window(
+        pad_last_axes(x, widths, pad_value),
+        axis=first,
+        window_shape=[int(taps) for taps in window.kernel],
+        strides=[slide.stride for slide in window.slides],
+        dilation=[slide.dilation for slide in window.slides],
+    )

@@ -1,0 +1,101 @@
+"""The op attributes that the library declares, and its own ops' values for them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import opreg
+from opreg import AnyOp, Attrs, DimLike, Node, TensorType, Value
+
+Pattern: TypeAlias = Literal["elementwise", "broadcast", "injective", "reduce", "out_elementwise_fusable", "opaque"]
+Flops: TypeAlias = Callable[..., DimLike | None]
+F = TypeVar("F", bound=Flops)
+
+# These are the declarations' defaults, so a value that a user sets wins at any level, and can be reset.
+_patterns: dict[AnyOp, Pattern] = {}
+_flops: dict[AnyOp, Flops] = {}
+_spellings: set[AnyOp] = set()
+
+
+def set_pattern(pattern: Pattern, *ops: AnyOp) -> None:
+    """Give some ops their `op_pattern`."""
+    _patterns.update(dict.fromkeys(ops, pattern))
+
+
+def set_spelling(*ops: AnyOp) -> None:
+    """Say of some ops that their decompositions are the library's spelling of the same thing."""
+    _spellings.update(ops)
+
+
+def flops_of(*ops: AnyOp) -> Callable[[F], F]:
+    """Make the decorated function count the arithmetic of ops whose pattern and decomposition do not tell it."""
+
+    def register(count: F) -> F:
+        _flops.update(dict.fromkeys(ops, count))
+        return count
+
+    return register
+
+
+def _default_flops(op: AnyOp) -> Flops:
+    return _flops.get(op) or partial(_count, op)
+
+
+def _count(op: AnyOp, attrs: Attrs, *types: Any) -> DimLike | None:
+    pattern = op.get_attr("op_pattern")
+    if pattern == "injective":
+        return 0
+    inputs: list[Value] = []
+
+    def declared(given: Any) -> Any:
+        if not isinstance(given, TensorType):
+            return given and [declared(entry) for entry in given]
+        inputs.append(opreg.input(f"x{len(inputs)}", given.shape, given.dtype))
+        return inputs[-1]
+
+    try:
+        result = op.node(*map(declared, types), **attrs.field_values())
+        first: Value = result if isinstance(result, Value) else result[0]
+        assert first.producer is not None
+        if (values := opreg.passes.decompose_node(first.producer)) is not None:
+            return _total(opreg.Graph(inputs, {f"y{at}": value for at, value in enumerate(values)}).nodes)
+        if pattern in ("elementwise", "broadcast"):
+            return first.type.size
+        return inputs[0].type.size if pattern == "reduce" else None
+    except opreg.OpregError:
+        # A rank or a late attribute is not known.
+        return None
+
+
+def _total(nodes: tuple[Node, ...]) -> DimLike | None:
+    total: DimLike = 0
+    # Arithmetic on constants and sizes is not the op's work.
+    varying: set[Value] = set()
+    for node in nodes:
+        if any(value in varying or (value.producer is None and not value.is_constant) for value in node.operands):
+            varying.update(node.outputs)
+            if (count := node.op.get_attr("flops")(node.attrs, *node.input_types)) is None:
+                return None
+            total += count
+    return total
+
+
+opreg.declare_op_attr(
+    "op_pattern",
+    Pattern,
+    doc="How the op's results depend on its inputs, as TVM's fusion classes it. An op without one is opaque.",
+    default=_patterns.get,
+)
+opreg.declare_op_attr(
+    "flops",
+    Flops,
+    doc="A function of the attrs and the inputs' types that counts the op's arithmetic, or returns None if it cannot. "
+    "A multiply-add is two. Unless it is set, the count follows from the op's decomposition or its pattern.",
+    default=_default_flops,
+)
+opreg.declare_op_attr(
+    "spelling",
+    bool,
+    doc="The op is another format's spelling of library ops, which `passes.canonicalize` puts in its place.",
+    default=lambda op: op in _spellings or None,
+)
