@@ -40,6 +40,7 @@ from opreg.base.errors import (
 from opreg.base.files import about_file, atomic_write, check_file, parse_json
 from opreg.base.frozen import freeze, packed
 from opreg.base.limits import Limits, check_limit, get_limits, limits
+from opreg.base.tables import Table
 from opreg.frontend.loading import load
 from opreg.graph.composite import composite
 from opreg.graph.graph import Graph
@@ -123,6 +124,7 @@ __all__ = [
     "ShapeError",
     "Sibling",
     "Split",
+    "Table",
     "TensorType",
     "UndecidedError",
     "UnsupportedError",

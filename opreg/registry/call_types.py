@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from opreg.shapes.dims import Dim
     from opreg.shapes.types import TensorType
 
+    Q = ParamSpec("Q")
+    Takes = TypeVar("Takes")
     V = TypeVar("V")
     N = TypeVar("N")
     T = TypeVar("T")
@@ -131,4 +133,4 @@ class Calls(Generic[P, Function, Results]):
 
 
 if TYPE_CHECKING:
-    _Op: TypeAlias = Calls[P, Function, tuple[V, N, Any]]
+    _Op: TypeAlias = Calls[Q, Takes, tuple[V, N, Any]]

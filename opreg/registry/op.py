@@ -13,7 +13,7 @@ from typing_extensions import TypeVar
 from opreg.attrs.base import Attrs
 from opreg.attrs.fields import FieldInfo
 from opreg.base.errors import ArgumentError, OpregError, RegistrationError, ShapeError
-from opreg.base.tables import Origin, Table
+from opreg.base.tables import Table
 from opreg.registry import late, op_attrs
 from opreg.registry.call_types import Calls, Function, P, Results
 from opreg.registry.inference import infer_types
@@ -205,7 +205,7 @@ class Op(Calls[P, Function, Results], Generic[P, A, Function, Results]):
             if self.definition is not None:
                 raise RegistrationError("a composite is its own decomposition")
             check_takes(function, "the decomposition", self.inputs)
-            _decompositions.add(self.name, function, Origin.here(function), "a decomposition")
+            _decompositions.register(self.name, function, "a decomposition")
         return function
 
     def register_gradient(self, function: F) -> F:
@@ -215,7 +215,7 @@ class Op(Calls[P, Function, Results], Generic[P, A, Function, Results]):
         """
         with self._naming_errors():
             check_takes(function, "the gradient", ["incoming", "result", *self.inputs])
-            _gradients.add(self.name, function, Origin.here(function), "a gradient")
+            _gradients.register(self.name, function, "a gradient")
         return function
 
     @contextmanager

@@ -55,7 +55,7 @@ def declare_op_attr(
     for (op, other_key, _), value in _levels.items():
         if other_key == key:
             declared.check(op, value)
-    _declared.add(key, declared, Origin.here(), f"the op attribute {key!r}")
+    _declared.register(key, declared, f"the op attribute {key!r}")
     return declared
 
 

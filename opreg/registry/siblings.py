@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from opreg.base.tables import Origin, Table
+from opreg.base.tables import Table
 from opreg.registry import op_attrs, plugins
 
 
@@ -30,7 +30,7 @@ _pairs: Table[frozenset[str], tuple[Sibling, Sibling]] = Table()
 def register_siblings(first: Sibling, second: Sibling) -> None:
     """Say, once for both, that two ops are siblings. `opreg.compare` tries each in the other's place."""
     what = f"the pair of {first.op} and {second.op}"
-    _pairs.add(frozenset([first.op, second.op]), (first, second), Origin.here(), what)
+    _pairs.register(frozenset([first.op, second.op]), (first, second), what)
     for one, other in ((first, second), (second, first)):
         if one.call is not None:
             op_attrs.set_attr(one.op, f"from:{other.op}", one.call, plevel=1)

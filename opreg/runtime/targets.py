@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from opreg.base.errors import ArgumentError, NotFoundError, RegistrationError, brief, suggest
-from opreg.base.tables import Origin, Table
+from opreg.base.tables import Table
 from opreg.registry import plugins
 
 if TYPE_CHECKING:
@@ -34,12 +34,12 @@ def register_target(name: str, *, passes: Iterable[Pass] = ()) -> None:
     steps = tuple(passes)
     if not all(map(callable, steps)):
         raise ArgumentError(f"a target's passes are functions from a graph to a graph, got {brief(steps)}")
-    _passes.add(name, steps, Origin.here(), f"the target {name!r}")
+    _passes.register(name, steps, f"the target {name!r}")
 
 
 def add_kernel(op: str, target: str, kernel: Callable[..., Any]) -> None:
     _check_name(target)
-    kernels.add((op, target), kernel, Origin.here(kernel), f"a kernel for the target {target!r}")
+    kernels.register((op, target), kernel, f"a kernel for the target {target!r}")
 
 
 def list_targets() -> list[str]:

@@ -179,7 +179,8 @@ class _Reader:
         """Return a dim if the inputs' shapes decide it, and else a tensor, which keeps its source in the graph."""
         entry = ops.take(vector, np.array(index))
         [size] = entry.type.contents or [None]
-        return size if type(size) is int or (size is not None and self.dims.keys() >= set(size.names)) else entry
+        known = isinstance(size, int) or (size is not None and self.dims.keys() >= set(size.names))
+        return size if known else entry
 
     def bind(self, binding: Any, scope: Scope) -> None:
         variable = binding.var

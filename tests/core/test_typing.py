@@ -29,7 +29,7 @@ def test_mypy_rejects_bad_attributes_and_nothing_else(tmp_path):
     )
     errors = {
         int(line.split(":")[1]): line
-        for line in done.stdout.splitlines()
+        for line in reversed(done.stdout.splitlines())
         if line.startswith("program.py") and ": error:" in line
     }
     assert sorted(errors) == [11, 12, 13, 14, 15], done.stdout

@@ -104,7 +104,7 @@ def group_normalization(
     if node.opset < 21:
         # Until opset 21 there is a scale and a bias for each group, not for each channel.
         size = ops.take(ops.shape_of(x), np.array([1]), axis=0) / num_groups
-        shape = ops.concat([np.array([num_groups]), size])
+        shape = ops.concat([opreg.constant([num_groups]), size])
         columns = (ops.broadcast_to(ops.expand_dims(value, axis=1), shape=shape) for value in (scale, bias))
         scale, bias = (ops.reshape(column, shape=(-1,)) for column in columns)
     operands = [
