@@ -65,7 +65,8 @@ REFUSALS = [
     ("onnx.(gru|lstm|rnn)", "the hidden size must be known before the run", "in ONNX it is an attribute"),
     ("onnx.attention", "needs q, k and v of one rank", "ONNX splits the heads of all three or of none"),
     ("reshape", "codes=True .* only a run knows", "Relay's codes are resolved when the model is written"),
-    (r"(nn.)?(batch_)?matmul|nn.dense", r"out_dtype=dtype\('u?int.* for floats", "ONNX sums floats as floats"),
+    (r"(nn.)?(batch_)?matmul|nn.dense", "out_dtype=.* for floats", "ONNX gives no integer sum of floats"),
+    ("quantize", r"out_dtype=dtype\('?float8", "only integers are written, as a division, a rounding and a clip"),
     ("nn.layer_norm", r"axes=\(\)", "ONNX normalises at least one axis"),
     ("take", r"batch_dims=-?\d|mode='nan'", "ONNX's Gather has no such option"),
     ("scatter_elements", "reduction='mean'", "ONNX has no such reduction"),
@@ -75,17 +76,23 @@ REFUSALS = [
 ]
 # Calls that cannot be compared: ONNX leaves the result open, or onnxruntime or the checker gets it wrong.
 AT_FAULT = {
-    "nn.lrn": lambda attrs, x: attrs.bias <= 0,
+    "nn.lrn": lambda attrs, x, *_: attrs.bias <= 0,
     # The checker adds output_padding to a size that SAME padding already fixes.
-    "onnx.conv_transpose": lambda attrs, x: attrs.output_shape is not None or (attrs.same and attrs.output_padding),
+    "onnx.conv_transpose": lambda attrs, x, *_: attrs.output_shape is not None or (attrs.same and attrs.output_padding),
     # A lone aligned cell is at -1 in ONNX's reference, and at 1 in onnxruntime.
-    "onnx.affine_grid": lambda attrs, x: attrs.align_corners and 1 in attrs.size[2:],
+    "onnx.affine_grid": lambda attrs, x, *_: attrs.align_corners and 1 in attrs.size[2:],
     # ONNX's reference drops the bins that the length has no use for, and onnxruntime reads them.
-    "onnx.dft": lambda attrs, x: attrs.inverse and attrs.onesided and has_spare_bins(attrs, x),
-    "onnx.cast": lambda attrs, x: attrs.to.isbuiltin != 1 or (attrs.to.kind == "u" and (x < 0).any()),
-    "astype": lambda attrs, x: attrs.dtype.kind == "u" and x.dtype.kind == "f" and (x < 0).any(),
-    "onnx.resize": lambda attrs, x: attrs.mode != "nearest" and x.dtype.kind != "f",
+    "onnx.dft": lambda attrs, x, *_: attrs.inverse and attrs.onesided and has_spare_bins(attrs, x),
+    "onnx.cast": lambda attrs, x, *_: attrs.to.isbuiltin != 1 or (attrs.to.kind == "u" and (x < 0).any()),
+    "astype": lambda attrs, x: below_unsigned(x, attrs.dtype),
+    "full": lambda attrs, fill: below_unsigned(fill, attrs.dtype or fill.dtype),
+    "full_like": lambda attrs, x, fill: below_unsigned(fill, attrs.dtype or x.dtype),
+    "onnx.resize": lambda attrs, x, *_: attrs.mode != "nearest" and x.dtype.kind != "f",
 }
+
+
+def below_unsigned(x, dtype):
+    return dtype.kind == "u" and x.dtype.kind == "f" and (x < 0).any()
 
 
 def has_spare_bins(attrs, x):
@@ -101,7 +108,7 @@ def compare(op, call, form):
         return "the op refuses the call"
     if any(not array.size for array in expected):
         return "onnxruntime refuses many empty results"
-    if op.name in AT_FAULT and AT_FAULT[op.name](op.make_attrs(call.attrs), call.inputs[0]):
+    if op.name in AT_FAULT and AT_FAULT[op.name](op.make_attrs(call.attrs), *call.inputs):
         return "ONNX leaves the result open, or gets it wrong"
     try:
         model = opreg_onnx.to_onnx(graph)
