@@ -1,5 +1,6 @@
 """ONNX's backend API. The module itself can be handed to `onnx.backend.test.BackendTest`."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 import opreg
 from opreg_onnx import from_onnx
+from opreg_onnx.protos import declared_type
+from opreg_onnx.registry import Shapes
 
 
 def _by_name(inputs: Any, names: Sequence[str]) -> Mapping[str, Any]:
@@ -24,14 +27,28 @@ def _by_name(inputs: Any, names: Sequence[str]) -> Mapping[str, Any]:
 class Prepared(BackendRep):
     """An imported model."""
 
-    def __init__(self, graph: opreg.Graph, outputs: Sequence[str]) -> None:
-        self.graph, self._outputs = graph, outputs
-        self._result = namedtupledict("Outputs", outputs)
+    def __init__(self, model: onnx.ModelProto, shapes: Shapes | None) -> None:
+        self.graph = from_onnx(model, shapes)
+        self._outputs = [output.name for output in model.graph.output]
+        self._result = namedtupledict("Outputs", self._outputs)
+        # From IR version 4, an initializer that is also an input is a default, which a run may replace.
+        inputs = model.graph.input if model.ir_version >= 4 else ()
+        self._defaults = {info.name: info for info in inputs if info.name not in self.graph.inputs}
+        self._model, self._shapes = copy.deepcopy(model) if self._defaults else None, dict(shapes or {})
+        self._graphs = {frozenset[str](): self.graph}
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Run on a list or a dict of arrays. The outputs can be read by position or by name."""
-        results = self.graph.run(_by_name(inputs, list(self.graph.inputs)), **kwargs)
+        feeds = _by_name(inputs, list(self.graph.inputs))
+        results = self._replacing(frozenset(self._defaults.keys() & feeds.keys())).run(feeds, **kwargs)
         return self._result(*(results[name] for name in self._outputs))
+
+    def _replacing(self, names: frozenset[str]) -> opreg.Graph:
+        """Return the graph in which these initializers are inputs."""
+        if self._model is not None and names not in self._graphs:
+            declared = {name: declared_type(self._defaults[name]).shape for name in names}
+            self._graphs[names] = from_onnx(self._model, self._shapes | declared)
+        return self._graphs[names]
 
 
 class OpregBackend(Backend):
@@ -54,7 +71,7 @@ class OpregBackend(Backend):
         """Import a model. Of the keywords, which ONNX's runner also uses for itself, `shapes` goes to `from_onnx`."""
         if not cls.supports_device(device):
             raise opreg.UnsupportedError(f"opreg runs on the CPU, not on {device!r}")
-        return Prepared(from_onnx(model, kwargs.get("shapes")), [output.name for output in model.graph.output])
+        return Prepared(model, kwargs.get("shapes"))
 
     @classmethod
     def run_node(

@@ -64,8 +64,8 @@ def defaults_of(schema: OpSchema) -> dict[str, onnx.AttributeProto]:
 
 def function_body(
     schema: OpSchema, opset: int, node: onnx.NodeProto, inputs: Sequence[Value | None], attributes: Attributes
-) -> onnx.FunctionProto:
-    """Return the function by which ONNX defines an operator, for this node."""
+) -> tuple[onnx.FunctionProto, bool]:
+    """Return the function by which ONNX defines an operator for this node, and whether it holds only for its sizes."""
 
     def nearest(versions: Sequence[int]) -> int:
         return max((version for version in versions if version <= opset), default=min(versions))
@@ -73,31 +73,37 @@ def function_body(
     function = onnx.FunctionProto()
     if schema.has_function:
         function.ParseFromString(schema.get_function_with_opset_version(nearest(schema.function_opset_versions)))
-        return function
+        return function, False
     resolved = copy.deepcopy(node)
     resolved.ClearField("attribute")
     for name, attribute in attributes.items():
         resolved.attribute.append(attribute)
         resolved.attribute[-1].name = name
-    try:
-        body = schema.get_context_dependent_function_with_opset_version(
-            nearest(schema.context_dependent_function_opset_versions),
-            resolved.SerializeToString(),
-            [_type_proto(value).SerializeToString() for value in inputs],
-        )
-    except Exception as error:
-        raise FormatError(f"ONNX gives no function body for this node: {error}") from None
-    if not body:
-        raise FormatError("ONNX gives no function body for these attributes and input types; it may need fixed sizes")
-    function.ParseFromString(body)
-    return function
+    version = nearest(schema.context_dependent_function_opset_versions)
+    reason = "it may need fixed sizes"
+    # A body may have any size that ONNX is shown written into it, so at first it sees only those of constants.
+    for sized in (False, True):
+        types = [_type_proto(value, sized).SerializeToString() for value in inputs]
+        try:
+            body = schema.get_context_dependent_function_with_opset_version(
+                version, resolved.SerializeToString(), types
+            )
+        except Exception as error:
+            reason = str(error)
+            continue
+        if body:
+            function.ParseFromString(body)
+            return function, sized
+    raise FormatError(f"ONNX gives no function body for these attributes and input types; {reason}")
 
 
-def _type_proto(value: Value | None) -> onnx.TypeProto:
+def _type_proto(value: Value | None, sized: bool) -> onnx.TypeProto:
     if value is None:
         return onnx.TypeProto()
-    shape = [dim if isinstance(dim, int) else None for dim in value.type.shape] if value.type.has_rank else None
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(value.dtype), shape)
+    shown = sized or value.is_constant
+    shape = [dim if shown and isinstance(dim, int) else None for dim in value.type.shape or ()]
+    code = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+    return onnx.helper.make_tensor_type_proto(code, shape if value.type.has_rank else None)
 
 
 def call_adapter(

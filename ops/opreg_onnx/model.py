@@ -44,7 +44,8 @@ def convert_model(proto: onnx.ModelProto, shapes: Shapes | None, path: Path | No
     dims = [dim for value in inputs for dim in value.type.shape or () if isinstance(dim, opreg.Dim)]
     scope.dims |= {opreg.Dim(name): opreg.Dim(name) for dim in dims for name in dim.names}
     scope.add_nodes(graph.node)
-    return opreg.Graph(inputs, {text_of(output.name): scope[output.name] for output in graph.output})
+    outputs = {text_of(output.name): scope[output.name] for output in graph.output}
+    return opreg.Graph(inputs, outputs, fixed_sizes=bool(scope.sized_operators))
 
 
 def _declare_inputs(graph: onnx.GraphProto, scope: Scope, shapes: Shapes) -> list[opreg.Value]:

@@ -36,6 +36,13 @@ def declared_type(info: onnx.ValueInfoProto) -> TensorType:
     return TensorType(dims if tensor.HasField("shape") else None, dtype_of(tensor.elem_type))
 
 
+def declared_sizes(info: onnx.ValueInfoProto) -> tuple[int | None, ...] | None:
+    """Return the static sizes that a graph declares for a tensor, or None if it declares no rank."""
+    tensor = info.type.tensor_type
+    dims = (_dim(dim, "unnamed") for dim in tensor.shape.dim)
+    return tuple(dim if isinstance(dim, int) else None for dim in dims) if tensor.HasField("shape") else None
+
+
 def _dim(dim: onnx.TensorShapeProto.Dimension, own_name: str) -> DimLike:
     if dim.HasField("dim_value") and dim.dim_value >= 0:
         return int(dim.dim_value)

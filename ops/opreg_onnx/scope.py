@@ -15,9 +15,13 @@ import opreg
 import opreg_ops as ops
 from opreg import Dim, FormatError, OpregError, TensorType, Value, brief
 from opreg_onnx import calls, operators
+from opreg_onnx.adapters.casts import as_dtype, widened
 from opreg_onnx.protos import TensorReader, text_of
 from opreg_onnx.registry import Adapter, NodeInfo
-from opreg_ops.onnx.subgraphs import convert_dims
+from opreg_ops.onnx.subgraphs import convert_dims, with_named_sizes
+
+# The bodies of these operators, whose tensors all have one dtype, overflow on the way in a narrow float.
+_ROUND_TOO_EARLY = {"CausalConvWithState"}
 
 
 @contextmanager
@@ -44,6 +48,8 @@ class Scope:
     """The values that stand for a name already."""
     dims: dict[Dim, Dim] = field(default_factory=dict)
     """How subgraphs name the model's dims."""
+    sized_operators: set[str] = field(default_factory=set)
+    """The operators, anywhere in the model, whose nodes hold only for the sizes that their inputs have."""
 
     def __getitem__(self, name: str) -> Value:
         if name not in self.values:
@@ -100,11 +106,28 @@ class Scope:
             calls.check_against_schema(schema, node, attributes)
             defaults = calls.defaults_of(schema)
         if not isinstance(conversion, Adapter):
-            body = calls.function_body(conversion, opset, node, inputs, defaults | attributes)
-            return self._expand(body, inputs, defaults | attributes)
+            return self._by_definition(conversion, opset, node, inputs, defaults | attributes)
         given = {name: self._value(attribute) for name, attribute in attributes.items()}
         filled = {name: self._value(attribute) for name, attribute in defaults.items()}
         return calls.call_adapter(conversion, NodeInfo(op_type, opset, tuple(node.output)), inputs, given, filled)
+
+    def _by_definition(
+        self,
+        schema: operators.OpSchema,
+        opset: int,
+        node: onnx.NodeProto,
+        inputs: list[Value | None],
+        attributes: calls.Attributes,
+    ) -> list[Value | None]:
+        """Convert a node through the function body by which ONNX defines its operator."""
+        dtypes = {value.dtype for value in inputs if value is not None}
+        widen = node.op_type in _ROUND_TOO_EARLY and len(dtypes) == 1
+        operands = [x if x is None or not widen else widened(x) for x in inputs]
+        body, sized = calls.function_body(schema, opset, node, operands, attributes)
+        if sized:
+            self.sized_operators.add(node.op_type)
+        results = self._expand(body, operands, attributes)
+        return [y if y is None or not widen else as_dtype(y, *dtypes) for y in results]
 
     def _attributes(self, node: onnx.NodeProto) -> dict[str, onnx.AttributeProto]:
         """Return a node's attributes, with references to those of the function around it resolved."""
@@ -153,7 +176,7 @@ class Subgraph:
 
     @cached_property
     def _captured(self) -> dict[str, Value]:
-        return {name: value for name, value in self._outer.items() if not _follows_from_constants(value)}
+        return {name: value for name, value in self._outer.items() if not follows_from_constants(value)}
 
     @property
     def captured(self) -> list[Value]:
@@ -171,8 +194,8 @@ class Subgraph:
 
         return convert_dims(TensorType(tensor.shape, tensor.dtype), renamed)
 
-    def build(self, types: Sequence[TensorType]) -> opreg.Graph:
-        """Convert the subgraph, for these types of its own inputs."""
+    def build(self, types: Sequence[TensorType], any_sizes: bool = False) -> opreg.Graph:
+        """Convert the subgraph, for these types of its own inputs. With `any_sizes`, no input has a static size."""
         inner = self.scope.nested(values={}, taken=set())
         with located(f"subgraph {brief(self.proto.name)}"):
             inner.add_initializers(self.proto)
@@ -182,6 +205,8 @@ class Subgraph:
             if len(names) != len(types):
                 raise FormatError(f"needs {len(types)} inputs, has {len(names)}")
             given = [*zip(names, types), *((name, self.declared(v.type)) for name, v in self._captured.items())]
+            if any_sizes:
+                given = [(name, with_named_sizes(tensor, f"input.{at}")) for at, (name, tensor) in enumerate(given)]
             inputs = [opreg.input(text_of(name), tensor.shape, tensor.dtype) for name, tensor in given]
             for (name, _), value in zip(given, inputs):
                 inner.define(name, value)
@@ -196,7 +221,8 @@ class Subgraph:
             return opreg.Graph(inputs, outputs)
 
 
-def _follows_from_constants(value: Value) -> bool:
+def follows_from_constants(value: Value) -> bool:
+    """Say whether a value's data is known, and would be the same for inputs of any size."""
     pending, seen = [value], {value}
     while pending:
         if (value := pending.pop()).data is None:

@@ -7,8 +7,8 @@ import onnx.parser
 import pytest
 
 import opreg
-from opreg_onnx import from_onnx
-from support.onnx_models import assert_same, check_model
+from opreg_onnx import from_onnx, to_onnx
+from support.onnx_models import assert_same, check_model, run_onnxruntime
 
 X = np.arange(6, dtype="float32").reshape(3, 2)
 
@@ -53,7 +53,7 @@ def test_a_branch_that_cannot_run_fails_only_when_taken(tmp_path):
     from_onnx(model).save(tmp_path / "g.opreg")
     graph = opreg.load(tmp_path / "g.opreg")
     assert_same([graph.run({"c": np.array(False), "x": X})["y"]], [-X])
-    with pytest.raises(opreg.ShapeError, match="then_branch cannot run.*MatMul.*must agree"):
+    with pytest.raises(opreg.ShapeError, match="then_branch cannot run: matmul.*must agree"):
         graph.run({"c": np.array(True), "x": X})
 
 
@@ -86,6 +86,53 @@ def test_empty_stack_is_shaped_as_the_first_iteration_would_be():
             d = Identity(c)  end = Add(i, one)  start = Sub(end, one)  row = Slice(x, start, end) }>
     }""")
     check_model(model, {"count": np.array(0), "x": X})
+
+
+@pytest.mark.parametrize("count", [0, 2, 10])
+def test_loop_with_only_a_count_heeds_its_body(count):
+    model = parse(f"""g (float x) => (y, seen) <int64 n = {{{count}}}, float five = {{5}}> {{
+        y, seen = Loop(n, "", x) <body = b (int64 i, bool go, float v) => (bool again, float w, float u) {{
+            w = Add(v, v)  u = Identity(v)  again = Less(w, five) }}>
+    }}""")
+    feeds = {"x": np.array(1, "float32")}
+    graph = check_model(model, feeds)
+    assert_same(run_onnxruntime(to_onnx(graph), feeds), run_onnxruntime(model, feeds))
+
+
+@pytest.mark.parametrize("rank", ["2", "k"])
+def test_empty_stack_keeps_the_declared_sizes_that_depend_on_data(rank, tmp_path):
+    model = parse(f"""g (int64 count, float[3, 2] x, int64[{rank}] s) => (y) {{
+        y = Loop(count, "") <body = b (int64 i, bool c) => (d, float[2, 3] row) {{
+            d = Identity(c)  row = Reshape(x, s) }}>
+    }}""")
+    from_onnx(model).save(tmp_path / "g.opreg")
+    graph = opreg.load(tmp_path / "g.opreg")
+    for count in (0, 2):
+        feeds = {"count": np.array(count), "x": X, "s": np.array([2, 3])}
+        expected = run_onnxruntime(model, feeds)
+        assert_same(graph.run(feeds).values(), expected)
+        if rank == "2":
+            assert_same(run_onnxruntime(to_onnx(graph), feeds), expected)
+
+
+@pytest.mark.parametrize("start", ["i", "zero"])
+@pytest.mark.parametrize("rows", [0, 3])
+def test_loop_over_the_rows_of_an_empty_tensor_keeps_the_declared_sizes(start, rows):
+    model = parse(f"""g (float[n, 2] x) => (y) <int64[1] one = {{1}}, int64 zero = {{0}}> {{
+        shape = Shape(x)  count = Gather(shape, zero)
+        y = Loop(count, "") <body = b (int64 i, bool c) => (d, float[1, 2] row) {{
+            d = Identity(c)  end = Add({start}, one)  start = Sub(end, one)  row = Slice(x, start, end) }}>
+    }}""")
+    graph = check_model(model, feeds := {"x": X[:rows]})
+    assert_same(run_onnxruntime(to_onnx(graph), feeds), run_onnxruntime(model, feeds))
+
+
+def test_scan_over_an_empty_axis_keeps_the_declared_sizes():
+    model = parse("""g (float[n, 6] x, int64[2] s) => (y) {
+        y = Scan(x) <num_scan_inputs = 1, scan_output_axes = [1],
+            body = b (float[6] r) => (float[2, 3] o) { o = Reshape(r, s) }>
+    }""")
+    assert from_onnx(model).run({"x": np.zeros((0, 6), "float32"), "s": np.array([2, 3])})["y"].shape == (2, 0, 3)
 
 
 def test_loop_whose_carried_tensor_changes_rank():

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 import opreg
 import opreg_onnx
 from opreg_onnx import coverage, from_onnx, register_adapter
-from support.onnx_models import assert_same, check_model, make_model, one_node
+from support.onnx_models import assert_same, check_model, make_model, one_node, run_onnxruntime
 from support.paths import ROOT
 
 X = np.arange(6, dtype="float32").reshape(2, 3)
@@ -205,6 +205,15 @@ def test_backend():
     assert_same([*results, *backend.run_node(model.graph.node[0], [X, X[0]])], [X - X[0]] * 4)
     assert backend.is_compatible(model) and not backend.is_compatible(one_node("SequenceConstruct", [X], 13)[0])
     assert backend.supports_device("CPU") and not backend.supports_device("CUDA")
+
+
+def test_backend_lets_a_run_replace_an_initializer_that_is_an_input():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18]>
+        g (float[2] x, float[n] w, float[1] v) => (y) <float[1] w = {3}, float[1] v = {2}> {
+            s = Add(x, w)  y = Mul(s, v) }""")
+    prepared, x = opreg_onnx.backend.prepare(model), np.float32([1, 2])
+    for replaced in ({"w": np.float32([10, 20])}, {}, {"v": x[1:] + 1}, {"w": x, "v": x[:1]}):
+        assert_same(prepared.run({"x": x} | replaced), run_onnxruntime(model, {"x": x} | replaced))
 
 
 def test_the_table_of_operators_is_fresh_and_complete():

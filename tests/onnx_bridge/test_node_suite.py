@@ -1,22 +1,17 @@
 """ONNX's node cases pass, but for those in expected_failures.toml."""
 
-import tomllib
-from pathlib import Path
-
 import pytest
 
 import opreg
-from support.node_cases import load_cases, run_case
+from support.node_cases import EXPECTED_FAILURES, load_cases, run_case
 from support.paths import ROOT
 
-GROUPS = tomllib.loads(Path(__file__).with_name("expected_failures.toml").read_text())["group"]
-EXPECTED = {name: group for group in GROUPS for name in group["cases"]}
 SHARDS = 8
 
 
 def failures(shard, form, skipped=()):
     found = {}
-    for name in sorted(load_cases().keys() - EXPECTED.keys())[shard::SHARDS]:
+    for name in sorted(load_cases().keys() - EXPECTED_FAILURES.keys())[shard::SHARDS]:
         try:
             if not name.startswith(skipped):
                 run_case(load_cases()[name], form)
@@ -44,12 +39,12 @@ def test_with_inputs_of_unknown_rank(name):
 
 
 # A random case can match by chance.
-@pytest.mark.parametrize("name", [name for name in EXPECTED if "bernoulli" not in name])
+@pytest.mark.parametrize("name", [name for name in EXPECTED_FAILURES if "bernoulli" not in name])
 def test_expected_failure(name):
-    with pytest.raises(opreg.UnsupportedError if EXPECTED[name]["refused"] else AssertionError):
+    with pytest.raises(opreg.UnsupportedError if EXPECTED_FAILURES[name]["refused"] else AssertionError):
         run_case(load_cases()[name])
 
 
 def test_the_manual_gives_the_score():
     total = len(load_cases())
-    assert f"{total - len(EXPECTED):,} of {total:,}" in (ROOT / "docs" / "onnx.md").read_text()
+    assert f"{total - len(EXPECTED_FAILURES):,} of {total:,}" in (ROOT / "docs" / "onnx.md").read_text()

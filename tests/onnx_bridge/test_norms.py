@@ -48,7 +48,7 @@ def test_trailing_axes(op_type, opset, seed):
     inputs = [x, floats(*shape), floats(*shape)][: 2 + (layer and seed % 2)]
     outputs = 3 if layer and seed % 3 == 0 else 1
     graph = check_node(op_type, inputs, opset, outputs, constant=[1, 2], axis=axis, epsilon=0.01, atol=1e-4)
-    assert (len(graph.nodes) == 1) == (outputs == 1 and shape == x.shape[axis:])
+    assert len(graph.nodes) == 1
 
 
 @seeded

@@ -4,13 +4,14 @@ import itertools
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import opreg
 import opreg_onnx
 import opreg_ops as ops
 from support.arrays import floats
 from support.draws import seeds
-from support.onnx_models import assert_same, check_node, one_node, run_onnxruntime
+from support.onnx_models import assert_same, check_model, check_node, make_model, one_node, run_onnxruntime
 
 PADDINGS = ["NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
@@ -98,16 +99,31 @@ def test_same_with_dilation_and_long_strides_is_the_explicit_padding(op_type, au
         assert_same(list(opreg_onnx.from_onnx(model).run(feeds).values()), expected)
 
 
-def test_nodes_become_library_ops_where_the_meaning_is_the_same():
-    x, w, bias = np.ones((1, 2, 5, 5), "float32"), np.ones((3, 2, 3, 3), "float32"), np.ones(3, "float32")
+@pytest.mark.parametrize("symbolic", [False, True])
+@pytest.mark.parametrize("rank", [3, 4, 6])
+def test_an_operator_is_one_op_whatever_its_inputs(rank, symbolic):
+    x, w, bias = np.ones((2,) * rank, "float32"), np.ones((2,) * rank, "float32"), np.ones(2, "float32")
+    window = {"kernel_shape": [2] * (rank - 2), "strides": [2] * (rank - 2), "auto_pad": "SAME_UPPER"}
 
-    def nodes(op_type, inputs, **given):
-        return opreg_onnx.from_onnx(one_node(op_type, inputs, 19, **given)[0]).nodes
+    def names(op_type, *forms, **given):
+        models = [one_node(op_type, inputs, 19, symbolic=symbolic, **given)[0] for inputs in forms]
+        return {node.op.name for model in models for node in opreg_onnx.from_onnx(model).nodes}
 
-    assert [node.op.name for node in nodes("Conv", [x, w], auto_pad="SAME_UPPER")] == ["nn.conv2d"]
-    assert [node.op.name for node in nodes("Conv", [x, w, bias])] == ["onnx.conv"]
-    (pool,) = nodes("AveragePool", [x], kernel_shape=[2, 2], count_include_pad=1)
-    assert (pool.op.name, pool.attrs.count_include_pad) == ("nn.avg_pool2d", True)
+    assert names("Conv", [x, w], [x, w, bias], **window) == {"onnx.conv"}
+    assert names("ConvTranspose", [x, w], [x, w, bias]) == {"onnx.conv_transpose"}
+    assert names("MaxPool", [x], **window) | names("MaxPool", [x], outputs=2, **window) == {"onnx.max_pool"}
+    assert names("AveragePool", [x], **window) == {"onnx.average_pool"}
+    assert names("GlobalMaxPool", [x]) | names("GlobalAveragePool", [x]) == {"onnx.global_pool"}
+    assert names("ReduceSum", [x], [x, np.array([1])]) == {"onnx.reduce"}
+    assert names("Split", [x], [x, np.array([1, 1])], outputs=2) == {"onnx.split"}
+
+
+@pytest.mark.parametrize("op_type", ["GlobalAveragePool", "GlobalMaxPool"])
+@pytest.mark.parametrize("order", [(0, 2, 1), (0, 3, 1, 2), (0, 4, 1, 2, 3), (0, 1, 2, 3)])
+def test_global_pools_in_either_memory_order(op_type, order):
+    feeds = {"x": np.random.default_rng(0).normal(size=range(2, 2 + len(order))).astype("float32")}
+    nodes = [helper.make_node("Transpose", ["x"], ["t"], perm=order), helper.make_node(op_type, ["t"], ["y"])]
+    check_model(make_model(nodes, feeds, ["y"], 19), feeds)
 
 
 @pytest.mark.parametrize("late_shape", [False, True])

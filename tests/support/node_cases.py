@@ -3,8 +3,10 @@
 import pickle
 import re
 import sys
+import tomllib
 import warnings
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +16,9 @@ import opreg
 import opreg_onnx
 from support.models import CACHE
 from support.onnx_models import assert_same, check_types
+
+_GROUPS = tomllib.loads((Path(__file__).parents[1] / "onnx_bridge" / "expected_failures.toml").read_text())["group"]
+EXPECTED_FAILURES = {name: group for group in _GROUPS for name in group["cases"]}
 
 
 class Case(NamedTuple):
@@ -39,7 +44,7 @@ def load_cases():
     return {name: Case(*fields) for name, fields in pickle.loads(path.read_bytes()).items()}
 
 
-def _array(value):
+def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
 
 
@@ -54,6 +59,11 @@ def _redeclared(model, feeds, form):
     return opreg_onnx.from_onnx(model, shapes), feeds
 
 
+def tolerances(case, expected):
+    """Return a case's rtol and atol. ONNX's own runner allows bfloat16 two units in the last place."""
+    return max(case.rtol, 2**-6) if any(x.dtype.name == "bfloat16" for x in expected) else case.rtol, case.atol
+
+
 def run_case(case, form="declared"):
     """Require the expected outputs, within the case's own tolerances, and the inferred types.
 
@@ -62,11 +72,9 @@ def run_case(case, form="declared"):
     for inputs, outputs in case.data_sets:
         model = onnx.ModelProto.FromString(case.model)
         tensors = [(i.name, x) for i, x in zip(model.graph.input, inputs) if i.type.HasField("tensor_type")]
-        graph, feeds = _redeclared(model, {name: _array(value) for name, value in tensors}, form)
-        expected = [_array(value) for value in outputs]
-        # ONNX's own runner allows bfloat16 two units in the last place.
-        rtol = max(case.rtol, 2**-6) if any(array.dtype.name == "bfloat16" for array in expected) else case.rtol
-        assert_same(list(graph.run(feeds).values()), expected, rtol, case.atol)
+        graph, feeds = _redeclared(model, {name: as_array(value) for name, value in tensors}, form)
+        expected = [as_array(value) for value in outputs]
+        assert_same(list(graph.run(feeds).values()), expected, *tolerances(case, expected))
         check_types(graph, feeds)
 
 

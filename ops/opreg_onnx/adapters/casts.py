@@ -9,11 +9,18 @@ import opreg_ops as ops
 from opreg import Value
 from opreg_onnx import NodeInfo, register_adapter
 from opreg_onnx.protos import dtype_of
+from opreg_ops.helpers.dtypes import working_dtype
 
 
 def as_dtype(x: Value, dtype: np.dtype | str) -> Any:
     """Convert a value, unless it has the dtype already."""
     return x if x.dtype == opreg.as_dtype(dtype) else ops.astype(x, dtype=dtype)
+
+
+def widened(x: Value) -> Any:
+    """Convert a narrow float to float32, so that only the result of several ops is rounded."""
+    dtype = working_dtype(x.dtype)
+    return opreg.constant(x.data, dtype) if x.is_constant and dtype != x.dtype else as_dtype(x, dtype)
 
 
 def _converted(x: Value, dtype: np.dtype, opset: int, saturate: int, round_mode: Any) -> Any:

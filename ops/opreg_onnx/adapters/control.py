@@ -9,9 +9,18 @@ import opreg
 import opreg_ops as ops
 from opreg import Graph, TensorType, Value
 from opreg_onnx import register_adapter
+from opreg_onnx.protos import declared_sizes
 from opreg_onnx.scope import Subgraph
 from opreg_ops.onnx.control import slice_types
-from opreg_ops.onnx.subgraphs import CANNOT_RUN, Types, settle
+from opreg_ops.onnx.subgraphs import CANNOT_RUN, DeclaredShapes, Types, settle
+
+
+def _branch(branch: Subgraph) -> Graph:
+    try:
+        return branch.build([])
+    except CANNOT_RUN:
+        # It may be meant for other sizes, which the graph can be given later.
+        return branch.build([], any_sizes=True)
 
 
 @register_adapter("If")
@@ -20,7 +29,7 @@ def if_else(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -
     inputs = []
     for name, branch in (("then_branch", then_branch), ("else_branch", else_branch)):
         try:
-            built[name] = branch.build([])
+            built[name] = _branch(branch)
         except CANNOT_RUN as error:
             if "failure" in built:
                 raise
@@ -41,12 +50,27 @@ def _settled(body: Subgraph, before: Types, carried: Types, after: Types, skip: 
     return graphs[-1]
 
 
+def _declared_shapes(body: Subgraph, graph: Graph, first: int) -> DeclaredShapes:
+    """Return the sizes that a body declares for its outputs from `first` on, unless they are plain from its inputs."""
+    given = {dim for x in graph.inputs.values() for dim in x.type.shape or ()}
+    shapes: list[tuple[int | None, ...] | None] = []
+    for info, value in list(zip(body.proto.output, graph.outputs.values()))[first:]:
+        sizes = declared_sizes(info)
+        if sizes is not None and value.type.has_rank:
+            needed = [not isinstance(dim, int) and dim not in given for dim in value.type.shape]
+            fits = any(needed) and len(needed) == len(sizes)
+            sizes = tuple(size if wanted else None for size, wanted in zip(sizes, needed)) if fits else None
+        shapes.append(sizes)
+    return tuple(shapes) if any(shapes) else ()
+
+
 @register_adapter("Loop")
 def loop(count: Value | None = None, condition: Value | None = None, *carried: Value, body: Subgraph) -> Any:
     ranks = [len(info.type.tensor_type.shape.dim) for info in body.proto.input]
     counters = [TensorType((1,) * rank, dtype) for rank, dtype in zip(ranks, ("int64", "bool"))]
     graph = _settled(body, counters, [value.type for value in carried], [], skip=1)
-    return ops.onnx.loop(carried, body.captured, count, condition, body=graph)
+    shapes = _declared_shapes(body, graph, 1 + len(carried))
+    return ops.onnx.loop(carried, body.captured, count, condition, body=graph, declared_shapes=shapes)
 
 
 def _divided(inputs: Sequence[Value], count: int) -> tuple[Sequence[Value], Sequence[Value]]:
@@ -61,7 +85,8 @@ def scan(*inputs: Value, body: Subgraph, num_scan_inputs: int, **placements: Any
     axes = placements.get("scan_input_axes") or [0] * num_scan_inputs
     _, slices = slice_types([value.type for value in sequences], axes)
     graph = _settled(body, [], [value.type for value in states], [body.declared(t) for t in slices], skip=0)
-    return ops.onnx.scan(states, sequences, body.captured, body=graph, **placements)
+    shapes = _declared_shapes(body, graph, len(states))
+    return ops.onnx.scan(states, sequences, body.captured, body=graph, declared_shapes=shapes, **placements)
 
 
 @register_adapter("Scan", since=8)
@@ -78,9 +103,11 @@ def batched_scan(
     sequences = whole if lengths is None else [ops.onnx.slice(x, starts=(0,), ends=length) for x in whole]
     _, steps = slice_types([value.type for value in whole], [0] * num_scan_inputs)
     graph = _settled(body, [], [value.type for value in states], steps, skip=0)
-    results = list(
-        ops.onnx.scan(states, sequences, entries[len(batched) :], body=graph, scan_input_directions=directions)
-    )
+    given: dict[str, Any] = {
+        "scan_input_directions": directions,
+        "declared_shapes": _declared_shapes(body, graph, len(states)),
+    }
+    results = list(ops.onnx.scan(states, sequences, entries[len(batched) :], body=graph, **given))
     if lengths is not None:
         missing = ops.take(ops.shape_of(whole[0]), np.array([0])) - length
         pads = ops.concat([np.array([0]), missing])

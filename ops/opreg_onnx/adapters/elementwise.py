@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import opreg
 import opreg_ops as ops
 from opreg import Value
 from opreg_onnx import NodeInfo, register_adapter
+from opreg_onnx.adapters.casts import as_dtype, widened
 from opreg_onnx.registry import chosen
 
 # fmt: off
@@ -31,7 +32,7 @@ _WITH_ATTRIBUTES = {
     "ThresholdedRelu": "onnx.thresholded_relu",
 }
 # fmt: on
-_FOLDED = {"Max": "maximum", "Min": "minimum", "Sum": "add"}
+_FOLDED = {"Max": "maximum", "Min": "minimum"}
 _ALONG_AN_AXIS = {"Softmax": "nn.softmax", "LogSoftmax": "nn.log_softmax", "Hardmax": "onnx.hardmax"}
 
 
@@ -66,9 +67,21 @@ for _table, _adapter in _FAMILIES:
         register_adapter(_name)(_adapter)
 
 
+def _total(inputs: Sequence[Value]) -> tuple[Any, np.dtype]:
+    """Return the sum of some tensors, before it is rounded, and their dtype."""
+    dtype = opreg.rules.same_dtype(**{f"input {index}": x.type for index, x in enumerate(inputs)})
+    return functools.reduce(ops.add, map(widened, inputs)), dtype
+
+
+@register_adapter("Sum")
+def sum_(*inputs: Value) -> Any:
+    return as_dtype(*_total(inputs))
+
+
 @register_adapter("Mean")
 def mean(*inputs: Value) -> Any:
-    return functools.reduce(ops.add, inputs) / len(inputs)
+    total, dtype = _total(inputs)
+    return as_dtype(total / len(inputs), dtype)
 
 
 @register_adapter("Reciprocal")
@@ -92,9 +105,11 @@ def mod(a: Value, b: Value, *, fmod: int) -> Any:
 def power(x: Value, y: Value) -> Any:
     if x.dtype == y.dtype:
         return ops.power(x, y)
-    with np.errstate(all="ignore"):
-        if y.is_constant and y.data is not None and np.array_equal(exponent := y.data.astype(x.dtype), y.data):
-            return ops.power(x, exponent)
+    # An integer power wraps where one in floats saturates, so only a float keeps its dtype for a constant exponent.
+    if opreg.dtype_kind(x.dtype) == "float" and y.is_constant and y.data is not None:
+        with np.errstate(all="ignore"):
+            if np.array_equal(exponent := y.data.astype(x.dtype), y.data):
+                return ops.power(x, exponent)
     wide = "float64" if "float" in map(opreg.dtype_kind, (x.dtype, y.dtype)) else "int64"
     return ops.astype(ops.power(ops.astype(x, dtype=wide), ops.astype(y, dtype=wide)), dtype=x.dtype)
 

@@ -32,6 +32,7 @@ def scatter(data: Value, indices: Value, updates: Value, *, reduction: str = "no
     if reduction != "mean":
         return op(data, indices, updates, reduction="update" if reduction == "none" else reduction)
     # The library's mean rounds integers toward zero, and ONNX's rounds them down.
+    opreg.rules.check_dtype(data.type, "the data of a mean", "real")
     kind = opreg.dtype_kind(data.dtype)
     old, new = (ops.astype(tensor, dtype=f"{kind}64") for tensor in (data, updates))
     totals = op(old, indices, new, reduction="add")
@@ -53,7 +54,7 @@ def compress(x: Value, condition: Value, *, axis: int | None = None) -> Any:
 def nonzero(x: Value) -> Any:
     found = ops.nonzero(x)
     # A scalar has no axis, so its indices have no row.
-    return ops.onnx.slice(found, starts=(0,), ends=(0,)) if x.type.shape == () else found
+    return found if x.type.shape else ops.onnx.slice(found, starts=(0,), ends=ops.shape_of(ops.shape_of(x)))
 
 
 @register_adapter("OneHot")

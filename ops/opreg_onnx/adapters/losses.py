@@ -5,6 +5,7 @@ from typing import Any
 import opreg_ops as ops
 from opreg import Value
 from opreg_onnx import register_adapter
+from opreg_onnx.adapters.casts import as_dtype, widened
 
 
 @register_adapter("NegativeLogLikelihoodLoss")
@@ -14,6 +15,7 @@ def negative_log_likelihood(*inputs: Value | None, reduction: Any, ignore_index:
 
 
 @register_adapter("SoftmaxCrossEntropyLoss")
-def softmax_cross_entropy(scores: Value, *others: Value | None, **attributes: Any) -> Any:
-    log_probabilities = ops.nn.log_softmax(scores, axis=1)
-    return negative_log_likelihood(log_probabilities, *others, **attributes), log_probabilities
+def softmax_cross_entropy(scores: Value, labels: Value, weights: Value | None = None, **attributes: Any) -> Any:
+    logarithms = ops.nn.log_softmax(widened(scores), axis=1)
+    loss = negative_log_likelihood(logarithms, labels, None if weights is None else widened(weights), **attributes)
+    return as_dtype(loss, scores.dtype), as_dtype(logarithms, scores.dtype)

@@ -6,15 +6,11 @@ import numpy as np
 
 import opreg
 import opreg_ops as ops
-from opreg import Value, rules
+from opreg import Value
 from opreg_onnx import NodeInfo, register_adapter
-from opreg_onnx.adapters.casts import as_dtype
+from opreg_onnx.adapters.casts import as_dtype, widened
 from opreg_onnx.protos import dtype_of
 from opreg_ops.helpers.dtypes import working_dtype
-
-
-def _wide(x: Value) -> Any:
-    return as_dtype(x, working_dtype(x.dtype))
 
 
 @register_adapter("BatchNormalization", since=7)
@@ -40,49 +36,17 @@ def batch_normalization(
     return tuple(as_dtype(result, like.dtype) for result, like in zip(results, likes))
 
 
-def _trailing(x: Value, axis: int) -> Any:
-    """Return the axes from `axis` on, counted from the back, which a negative one allows without a known rank."""
-    if axis >= 0 and not x.type.has_rank:
-        return ops.arange(start=axis, end=ops.size(ops.shape_of(x)), dtype="int64")
-    return tuple(range(rules.axis(axis, x.type.rank) - x.type.rank if x.type.has_rank else axis, 0))
-
-
-def _covers(parameter: Value, x: Value, axes: tuple[int, ...] | Value) -> bool:
-    """Say whether a parameter certainly has the sizes of these axes, so that it needs no broadcasting."""
-    if isinstance(axes, Value) or len(parameter.type.shape or ()) != len(axes) or parameter.dtype != x.dtype:
-        return False
-    sizes = x.type.shape[axes[0] :] if x.type.has_rank else (None,) * len(axes)
-    return all(own == size or (rules.known(own) and own != 1) for own, size in zip(parameter.type.shape, sizes))
-
-
-def _stashed(x: Value, stash_type: int) -> Any:
-    """Return x in the dtype of its statistics. A narrower one is never used: it would only add rounding."""
-    return as_dtype(x, np.result_type(working_dtype(x.dtype), working_dtype(dtype_of(stash_type))))
-
-
 @register_adapter("LayerNormalization")
-def layer_normalization(
-    x: Value, scale: Value, bias: Value | None = None, *, node: NodeInfo, axis: int, epsilon: float, stash_type: int
-) -> Any:
-    axes = _trailing(x, axis)
-    if not (node.wants(1) or node.wants(2)) and all(_covers(p, x, axes) for p in (scale, bias) if p is not None):
-        return ops.nn.layer_norm(
-            x, scale, scale if bias is None else bias, axes=axes, epsilon=epsilon, center=bias is not None
-        )
-    wide = _stashed(x, stash_type)
-    mean = ops.mean(wide, axis=axes, keepdims=True)
-    inverse = ops.rsqrt(ops.variance(wide, axis=axes, keepdims=True) + epsilon)
-    y = as_dtype((wide - mean) * inverse, x.dtype) * scale
-    return y if bias is None else y + bias, *(as_dtype(value, dtype_of(stash_type)) for value in (mean, inverse))
+def layer_normalization(*inputs: Value | None, node: NodeInfo, stash_type: int, **attributes: Any) -> Any:
+    statistics = node.wants(1) or node.wants(2)
+    return ops.onnx.layer_normalization(
+        *inputs, stash_type=dtype_of(stash_type), return_statistics=statistics, **attributes
+    )
 
 
 @register_adapter("RMSNormalization")
-def rms_normalization(x: Value, scale: Value, *, axis: int, epsilon: float, stash_type: int) -> Any:
-    axes = _trailing(x, axis)
-    if _covers(scale, x, axes):
-        return ops.nn.rms_norm(x, scale, axes=axes, epsilon=epsilon)
-    wide = _stashed(x, stash_type)
-    return as_dtype(wide * ops.rsqrt(ops.mean(wide * wide, axis=axes, keepdims=True) + epsilon), scale.dtype) * scale
+def rms_normalization(x: Value, scale: Value, *, stash_type: int, **attributes: Any) -> Any:
+    return ops.onnx.rms_normalization(x, scale, stash_type=dtype_of(stash_type), **attributes)
 
 
 def _by_channel(op: opreg.AnyOp, x: Value, scale: Value, bias: Value, **keywords: Any) -> Any:
@@ -117,7 +81,7 @@ def group_normalization(
 def lp_normalization(x: Value, *, axis: int, p: int) -> Any:
     if p not in (1, 2):
         raise opreg.InvalidValueError(f"p must be 1 or 2, got {p}")
-    wide = _wide(x)
+    wide = widened(x)
     total = ops.sum(ops.abs(wide) if p == 1 else wide * wide, axis=axis, keepdims=True)
     norm = total if p == 1 else ops.sqrt(total)
     return as_dtype(wide / ops.where(ops.equal(norm, 0), np.array(np.inf, wide.dtype), norm), x.dtype)
@@ -125,7 +89,7 @@ def lp_normalization(x: Value, *, axis: int, p: int) -> Any:
 
 @register_adapter("MeanVarianceNormalization")
 def mean_variance_normalization(x: Value, *, axes: tuple[int, ...], epsilon: float = 1e-9) -> Any:
-    wide = _wide(x)
+    wide = widened(x)
     mean, deviation = (op(wide, axis=axes or None, keepdims=True) for op in (ops.mean, ops.std))
     return as_dtype((wide - mean) / (deviation + epsilon), x.dtype)
 

@@ -10,6 +10,7 @@ from opreg import Value
 from opreg_onnx import NodeInfo, register_adapter
 from opreg_onnx.adapters.casts import as_dtype
 from opreg_onnx.protos import dtype_of
+from opreg_onnx.scope import follows_from_constants
 
 
 def _seed(seed: float | None) -> Any:
@@ -56,6 +57,6 @@ def dropout_7(x: Value, *, node: NodeInfo, ratio: float) -> Any:
 def dropout(
     x: Value, ratio: Value | None = None, training: Value | None = None, *, node: NodeInfo, seed: int | None = None
 ) -> Any:
-    if training is None or (training.data is not None and not training.data.any()):
+    if training is None or (follows_from_constants(training) and not np.any(training.data)):
         return _passed_through(x, node)
     return ops.onnx.dropout(x, _seed(seed), ratio=0.5 if ratio is None else ratio, training_mode=training)

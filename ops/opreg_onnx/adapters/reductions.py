@@ -7,9 +7,9 @@ import opreg_ops as ops
 from opreg import Value
 from opreg_onnx import NodeInfo, register_adapter
 
-_SHARED = {f"Reduce{kind.title()}": kind for kind in ("sum", "mean", "prod", "max", "min")}
-_KINDS = _SHARED | {
-    f"Reduce{kind.title().replace('_', '')}": kind for kind in ("l1", "l2", "sum_square", "log_sum", "log_sum_exp")
+_KINDS = {
+    f"Reduce{kind.title().replace('_', '')}": kind
+    for kind in ("sum", "mean", "prod", "max", "min", "l1", "l2", "sum_square", "log_sum", "log_sum_exp")
 }
 
 
@@ -17,9 +17,6 @@ def reduce(data: Value, axes: Any = None, *, keepdims: int, noop_with_empty_axes
     """The axes are an attribute before opset 18, or 13 for ReduceSum, and an input from then on."""
     kind: Any = _KINDS[node.op_type]
     axes = () if axes is None else axes
-    count = len(axes) if isinstance(axes, tuple) else axes.type.size if axes.type.has_rank else None
-    if node.op_type in _SHARED and isinstance(count, int):
-        return opreg.get_op(kind)(data, axis=axes if count or noop_with_empty_axes else None, keepdims=bool(keepdims))
     noop = bool(noop_with_empty_axes)
     return ops.onnx.reduce(data, kind=kind, axes=axes, keepdims=bool(keepdims), noop_with_empty_axes=noop)
 
@@ -38,10 +35,8 @@ def arg_extreme(data: Value, *, axis: int, keepdims: int, select_last_index: int
 @register_adapter("CumSum")
 @register_adapter("CumProd")
 def accumulate(x: Value, axis: Any, *, exclusive: int, reverse: int, node: NodeInfo) -> Any:
-    if not reverse:
-        return opreg.get_op(node.op_type.lower())(x, axis=axis, exclusive=bool(exclusive))
     kind: Any = node.op_type.removeprefix("Cum").lower()
-    return ops.onnx.accumulate(x, kind=kind, axis=axis, exclusive=bool(exclusive), reverse=True)
+    return ops.onnx.accumulate(x, kind=kind, axis=axis, exclusive=bool(exclusive), reverse=bool(reverse))
 
 
 @register_adapter("LogCumSumExp")

@@ -40,24 +40,16 @@ def recurrent(
 
 @register_adapter("Attention")
 def attention(
-    q: Value,
-    k: Value,
-    v: Value,
-    mask: Value | None = None,
-    past_key: Value | None = None,
-    *others: Value | None,
+    *inputs: Value | None,
     node: NodeInfo,
     is_causal: int,
     qk_matmul_output_mode: int,
     softmax_precision: int | None = None,
     **attributes: Any,
 ) -> Any:
-    if node.opset < 24 and mask is not None and mask.type.has_rank and mask.type.shape[-1:] == (1,):
-        # Until opset 24 a mask of one key broadcast, instead of hiding the other keys.
-        keys = sum(given.type.shape[given.type.rank - 2] for given in (k, past_key) if given is not None)
-        mask = ops.broadcast_to(mask, shape=(*mask.type.shape[:-1], keys))
     return ops.onnx.attention(
-        *(q, k, v, mask, past_key, *others),
+        *inputs,
+        broadcast_mask=node.opset < 24,
         is_causal=bool(is_causal),
         qk_matmul_output_mode=qk_matmul_output_mode if node.wants(3) else None,
         softmax_precision=dtype_of(softmax_precision) if softmax_precision else None,

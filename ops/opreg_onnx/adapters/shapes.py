@@ -5,14 +5,13 @@ Where an attribute became an input at some opset, one parameter of that name tak
 
 from typing import Any
 
+import numpy as np
+
 import opreg
 import opreg_ops as ops
 from opreg import Value
 from opreg_onnx import NodeInfo, register_adapter
-
-
-def _is_empty(entries: Value | tuple[int, ...] | None) -> bool:
-    return entries.type.shape == (0,) if isinstance(entries, Value) else not entries
+from opreg_onnx.adapters.casts import as_dtype
 
 
 @register_adapter("Shape")
@@ -39,8 +38,8 @@ def flatten(x: Value, *, axis: int) -> Any:
 
 
 @register_adapter("Squeeze")
-def squeeze(data: Value, axes: Any = None) -> Any:
-    return ops.squeeze(data, axis=None if _is_empty(axes) else axes)
+def squeeze(data: Value, axes: Any = ()) -> Any:
+    return ops.onnx.squeeze(data, axes=axes)
 
 
 @register_adapter("Unsqueeze")
@@ -63,14 +62,7 @@ def split(x: Value, split: Any = None, *, axis: int, num_outputs: int | None = N
     count = len(node.outputs)
     if num_outputs is not None and (split is not None or num_outputs != count):
         raise opreg.FormatError(f"num_outputs must be the number of outputs, {count}, and cannot go with split")
-    if _is_empty(split):
-        return ops.split(x, indices_or_sections=count, axis=axis)
-    if isinstance(split, Value) and split.type.static_shape is None:
-        split = ops.reshape(split, shape=(count,))
-    parts = ops.onnx.split(x, split=split, axis=axis)
-    if len(parts) != count:
-        raise opreg.FormatError(f"split has {len(parts)} sizes for {count} outputs")
-    return parts
+    return ops.onnx.split(x, split=() if split is None else split, axis=axis, num_outputs=count)
 
 
 @register_adapter("Slice")
@@ -80,8 +72,16 @@ def slice_(data: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = N
 
 @register_adapter("Pad", since=2)
 def pad(data: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: Any) -> Any:
-    absent = value is None or (isinstance(value, Value) and _is_empty(value))
-    return ops.onnx.pad(data, pads=pads, constant_value=0 if absent else value, axes=axes, mode=mode)
+    if isinstance(value, Value) and opreg.prove_eq(value.type.size if value.type.has_rank else 0, 1) is not True:
+        # Exporters write an empty tensor for the default, so a zero is added to any that has no element.
+        missing = ops.reshape(ops.maximum(1 - ops.size(value), 0), shape=(1,))
+        value = ops.onnx.pad(ops.flatten(value), pads=ops.concat([np.array([0]), missing]))
+    if isinstance(value, Value) and data.dtype.kind == "c" and mode == "constant":
+        # An attribute holds no complex number.
+        kept, padded = (ops.onnx.pad(x, pads=pads, axes=axes) for x in (ops.ones_like(data, dtype="bool"), data))
+        return ops.where(kept, padded, ops.reshape(value, shape=()))
+    value = value if mode == "constant" else None
+    return ops.onnx.pad(data, pads=pads, constant_value=0 if value is None else value, axes=axes, mode=mode)
 
 
 @register_adapter("Expand")
@@ -114,3 +114,13 @@ def trilu(x: Value, k: Any = 0, *, upper: int) -> Any:
 @register_adapter("ReverseSequence")
 def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int, time_axis: int) -> Any:
     return ops.reverse_sequence(x, lengths, seq_axis=time_axis, batch_axis=batch_axis)
+
+
+@register_adapter("CenterCropPad")
+def center_crop_pad(x: Value, shape: Value, *, axes: tuple[int, ...] | None = None) -> Any:
+    """ONNX's own function body takes no int32 shape, which its schema allows."""
+    sizes = ops.shape_of(x) if axes is None else ops.take(ops.shape_of(x), np.array(axes, "int64"), axis=0)
+    wanted = as_dtype(shape, "int64")
+    # Division rounds toward zero, so the odd cell is added at the end, or cropped from it.
+    before = (wanted - sizes) / 2
+    return ops.onnx.pad(x, pads=ops.concat([before, wanted - sizes - before]), axes=axes)

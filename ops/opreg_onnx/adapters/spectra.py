@@ -36,10 +36,10 @@ def stft(signal: Value, step: Value, window: Value | None = None, length: Value 
 def _window(size: Value, periodic: int, alpha: float, beta: float, dtype: Any) -> Any:
     if dtype_kind(dtype) != "float":
         return as_dtype(_window(size, periodic, alpha, beta, np.dtype(np.float64)), dtype)
-    if periodic and (size.data is None or size.data.item() == 1):
+    if periodic:
         # The library's window of one value is 1, where ONNX's is the first value of any other.
         return ops.onnx.slice(_window(size + 1, 0, alpha, beta, dtype), starts=(0,), ends=(-1,))
-    return ops.hamming_window.node(window_size=size, periodic=bool(periodic), alpha=alpha, beta=beta, dtype=dtype)
+    return ops.hamming_window.node(window_size=size, periodic=False, alpha=alpha, beta=beta, dtype=dtype)
 
 
 @register_adapter("HannWindow")

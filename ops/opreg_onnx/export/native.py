@@ -10,6 +10,7 @@ from opreg_onnx.export.layers import swapped
 from opreg_onnx.export.windows import check_pool, same_padding
 from opreg_onnx.export.writer import CONVERTERS, Call, Converter, converts, direct
 from opreg_ops.helpers.window import Window
+from opreg_ops.onnx.norms import statistics_dtype
 
 # fmt: off
 _SAME = {
@@ -25,7 +26,7 @@ _SAME = {
 _WITH_VECTORS = {
     "affine_grid": ("AffineGrid", "size"), "col2im": ("Col2Im", "image_shape", "block_shape"),
     "expand": ("Expand", "shape"), "max_unpool": ("MaxUnpool", "output_shape"),
-    "slice": ("Slice", "starts", "ends", "axes", "steps"), "split": ("Split", "split"),
+    "slice": ("Slice", "starts", "ends", "axes", "steps"),
 }
 _CONVOLUTIONS = {"onnx.conv": "Conv", "onnx.conv_integer": "ConvInteger", "onnx.qlinear_conv": "QLinearConv"}
 _POOLS = {"onnx.average_pool": "AveragePool", "onnx.lp_pool": "LpPool", "onnx.max_pool": "MaxPool"}
@@ -69,6 +70,13 @@ def pool(c: Call, x: Tensor) -> list[Tensor]:
     return c.same(_POOLS[c.name], x, return_indices=None, **given)
 
 
+@converts("onnx.global_pool")
+def global_pool(c: Call, x: Tensor) -> Tensor:
+    if x.type.has_rank and x.rank == 2:
+        return x
+    return x.to("GlobalMaxPool" if c.attrs.kind == "max" else "GlobalAveragePool")
+
+
 @converts("onnx.cast")
 def cast(c: Call, x: Tensor) -> list[Tensor]:
     if c.attrs.saturate and c.dtype.name.endswith("fnuz"):
@@ -88,6 +96,38 @@ def linear(c: Call, x: Tensor, scale: Tensor, zero_point: Tensor | None) -> list
         if zero_point.dtype.isbuiltin == 1:
             zero_point = zero_point.to("Expand", scale.to("Shape"))
     return c.same(op_type, x, scale, zero_point, block_size=0 if per_tensor else c.attrs.block_size)
+
+
+@converts("onnx.squeeze")
+def squeeze(c: Call, x: Tensor) -> Tensor:
+    return x.to("Squeeze", None if c.attrs.axes == () else c.vector("axes"))
+
+
+@converts("onnx.split")
+def split(c: Call, x: Tensor) -> list[Tensor]:
+    if c.attrs.split != ():
+        return c.same("Split", x, c.vector("split"), num_outputs=None)
+    if not x.type.has_rank:
+        return c.same("Split", x)
+    # onnxruntime refuses equal parts of which the last is empty, so the sizes are spelled out.
+    return c.same("Split", x, [value.type.shape[c.attrs.axis] for value in c.node.outputs], num_outputs=None)
+
+
+@converts("onnx.layer_normalization")
+def layer_normalization(c: Call, x: Tensor, scale: Tensor, bias: Tensor | None) -> list[Tensor]:
+    attrs, dtype = c.attrs, statistics_dtype(c.attrs, x.dtype)
+    operands = [given and given.astype(dtype) for given in (x, scale, bias)]
+    return c.builder.several(
+        len(c.node.outputs), "LayerNormalization", *operands, axis=attrs.axis, epsilon=attrs.epsilon
+    )
+
+
+@converts("onnx.rms_normalization")
+def rms_normalization(c: Call, x: Tensor, scale: Tensor) -> Tensor:
+    wide = x.astype(statistics_dtype(c.attrs, x.dtype))
+    axes = range(rules.axis(c.attrs.axis, x.rank), x.rank)
+    mean = (wide * wide).to("ReduceMean", list(axes))
+    return wide / c.op("Sqrt", mean + c.attrs.epsilon) * scale.astype(wide.dtype)
 
 
 @converts("onnx.top_k")
@@ -178,12 +218,15 @@ def attention(c: Call, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *ca
     if len({x.rank for x in (q, k, v) if x.type.has_rank}) > 1:
         raise UnsupportedError("ONNX's Attention needs q, k and v of one rank")
     if mask is not None:
+        if c.attrs.broadcast_mask:
+            keys = k.size(-2) if cache[0] is None else k.size(-2).to("Add", cache[0].size(-2))
+            mask = mask.to("Expand", c.op("Where", mask.size(-1).to("Equal", [1]), keys, [1]))
         # Only from opset 24 may a mask be short of keys.
         c.builder.model.require(24)
         # onnxruntime does not broadcast it over the queries.
         mask = mask.to("Expand", c.op("Concat", q.size(-2), [1], axis=0))
     heads = dict.fromkeys(["q_num_heads", "kv_num_heads"] if q.type.has_rank and q.rank == 4 else [])
-    given = c.node.fixed_attrs | heads | {"softcap": max(c.attrs.softcap, 0)}
+    given = c.node.fixed_attrs | heads | {"softcap": max(c.attrs.softcap, 0), "broadcast_mask": None}
     if cache[-1] is None:
         return c.same("Attention", q, k, v, mask, *cache, **given)
     # With key lengths, ONNX forbids the outputs that hold the cache.

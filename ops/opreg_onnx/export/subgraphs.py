@@ -7,21 +7,42 @@ import onnx
 from onnx import helper
 
 from opreg import Graph, TensorType
-from opreg_onnx.export.builder import Builder, Tensor
+from opreg_onnx.export.builder import Builder, Tensor, code_of
 from opreg_onnx.export.writer import Call, converts, value_info, write_nodes
+from opreg_ops.onnx.control import slice_types
+from opreg_ops.onnx.subgraphs import CANNOT_RUN, DeclaredShapes, Types, fitted, output_types
 
 
-def _finished(builder: Builder, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> onnx.GraphProto:
+def _finished(
+    builder: Builder, inputs: Sequence[Tensor], results: Sequence[Tensor], declared: DeclaredShapes = ()
+) -> onnx.GraphProto:
+    """Return a subgraph. Of its outputs, only the last may declare shapes."""
+    shapes = [*[None] * (len(results) - len(declared)), *declared]
     # Each output must be a tensor of its own, made inside.
-    last = [value_info(builder.op("Identity", x).name, TensorType(None, x.dtype)) for x in results]
+    last = [
+        helper.make_tensor_value_info(builder.op("Identity", x).name, code_of(x.dtype), shape)
+        for x, shape in zip(results, shapes)
+    ]
     first = [value_info(x.name, x.type) for x in inputs]
     return helper.make_graph(builder.nodes, builder.model.unique("body"), first, last, builder.initializers)
 
 
+def _static_sizes(tensor: TensorType, declared: tuple[int | None, ...] | None) -> tuple[int | None, ...] | None:
+    """Return the sizes to declare for a tensor. ONNX refuses any that contradict those it infers."""
+    if declared is None or not tensor.has_rank:
+        return declared
+    sizes = tuple(size if isinstance(size, int) else given for size, given in zip(tensor.shape, declared))
+    return sizes if len(declared) == tensor.rank else None
+
+
 def _body(
-    c: Call, graph: Graph, captured: Sequence[Tensor], counters: int = 0, endless: bool = False
+    c: Call, graph: Graph, own: Types, captured: Sequence[Tensor], counters: int = 0, stacked: int = 0
 ) -> onnx.GraphProto:
-    """Convert a subgraph whose last inputs are `captured`. Only its first `counters` inputs declare a shape."""
+    """Convert a subgraph that takes some counters, inputs of the types `own`, and then `captured`.
+
+    Its last `stacked` outputs declare the sizes that they keep with no iteration.
+    """
+    graph = fitted(graph, [*[None] * counters, *(x.shape for x in own), *(x.type.shape for x in captured)])
     builder = Builder(c.builder.model)
     inputs = [
         Tensor(
@@ -34,7 +55,12 @@ def _body(
     results = write_nodes(
         builder, graph, [*inputs, *captured], lambda value: builder.model.unique(graph.name_of(value))
     )
-    return _finished(builder, inputs, [builder.constant(True), *results[1:]] if endless else results)
+    if not stacked or not c.attrs.declared_shapes:
+        return _finished(builder, inputs, results)
+    types = [value.type for value in graph.outputs.values()][-stacked:]
+    return _finished(
+        builder, inputs, results, tuple(map(_static_sizes, types, [*c.attrs.declared_shapes, *[None] * stacked]))
+    )
 
 
 def _failing(c: Call, condition: Tensor) -> onnx.GraphProto:
@@ -42,6 +68,17 @@ def _failing(c: Call, condition: Tensor) -> onnx.GraphProto:
     builder = Builder(c.builder.model)
     beyond = builder.op("Size", condition) + 1
     return _finished(builder, [], [builder.constant([0], x.dtype).to("Gather", beyond) for x in c.node.outputs])
+
+
+def _branch(c: Call, graph: Graph | None, condition: Tensor, captured: Sequence[Tensor]) -> onnx.GraphProto:
+    if graph is None:
+        return _failing(c, condition)
+    try:
+        output_types(graph, [x.type for x in captured])
+    except CANNOT_RUN:
+        # onnxruntime would refuse the whole model.
+        return _failing(c, condition)
+    return _body(c, graph, [], captured)
 
 
 def _control(c: Call, op_type: str, inputs: Sequence[Tensor | None], **attributes: Any) -> list[Tensor]:
@@ -55,7 +92,7 @@ def _control(c: Call, op_type: str, inputs: Sequence[Tensor | None], **attribute
 @converts("onnx.if_else")
 def if_else(c: Call, condition: Tensor, *captured: list[Tensor]) -> list[Tensor]:
     graphs = c.attrs.then_branch, c.attrs.else_branch
-    then, other = (_failing(c, condition) if g is None else _body(c, g, inputs) for g, inputs in zip(graphs, captured))
+    then, other = (_branch(c, graph, condition, inputs) for graph, inputs in zip(graphs, captured))
     return _control(c, "If", [condition], then_branch=then, else_branch=other)
 
 
@@ -63,14 +100,19 @@ def if_else(c: Call, condition: Tensor, *captured: list[Tensor]) -> list[Tensor]
 def loop(
     c: Call, carried: list[Tensor], captured: list[Tensor], count: Tensor | None, condition: Tensor | None
 ) -> list[Tensor]:
-    # onnxruntime heeds the body's condition even in a loop that only counts.
-    body = _body(c, c.attrs.body, captured, counters=2, endless=count is not None and condition is None)
+    body = _body(
+        c, c.attrs.body, [x.type for x in carried], captured, counters=2, stacked=len(c.node.outputs) - len(carried)
+    )
     inputs = [count and count.astype("int64"), condition or c.builder.constant(True), *carried]
     return _control(c, "Loop", inputs, body=body)
 
 
 @converts("onnx.scan")
 def scan(c: Call, states: list[Tensor], sequences: list[Tensor], captured: list[Tensor]) -> list[Tensor]:
-    given = {name: value for name, value in c.node.fixed_attrs.items() if value != ()}
-    given |= {"body": _body(c, c.attrs.body, captured), "num_scan_inputs": len(sequences)}
+    given = {name: value for name, value in c.node.fixed_attrs.items() if name.startswith("scan_") and value}
+    _, slices = slice_types([x.type for x in sequences], c.attrs.scan_input_axes or [0] * len(sequences))
+    body = _body(
+        c, c.attrs.body, [*(x.type for x in states), *slices], captured, stacked=len(c.node.outputs) - len(states)
+    )
+    given |= {"body": body, "num_scan_inputs": len(sequences)}
     return _control(c, "Scan", [*states, *sequences], **given)

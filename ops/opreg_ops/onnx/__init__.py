@@ -11,6 +11,7 @@ from opreg_ops.onnx.indexing import *
 from opreg_ops.onnx.integer_products import *
 from opreg_ops.onnx.linear import *
 from opreg_ops.onnx.nms import *
+from opreg_ops.onnx.norms import *
 from opreg_ops.onnx.packed_blocks import *
 from opreg_ops.onnx.pools import *
 from opreg_ops.onnx.quantization import *

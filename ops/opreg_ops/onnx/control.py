@@ -9,7 +9,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, Example, Graph, TensorType, field, rules
 from opreg_ops.onnx import subgraphs
-from opreg_ops.onnx.subgraphs import CANNOT_RUN, Types
+from opreg_ops.onnx.subgraphs import CANNOT_RUN, DeclaredShapes, Types
 
 __all__ = ["IfAttrs", "LoopAttrs", "ScanAttrs", "if_else", "loop", "scan"]
 
@@ -79,13 +79,26 @@ def _if_calls() -> Any:
 def if_else(attrs: IfAttrs, condition: np.ndarray, then_inputs: Arrays, else_inputs: Arrays) -> tuple[np.ndarray, ...]:
     """Run one of two graphs on its inputs, and return its outputs as a tuple."""
     taken = _value(condition, "condition") != 0
-    return _branch(attrs, taken)(*(then_inputs if taken else else_inputs))
+    branch, inputs = _branch(attrs, taken), then_inputs if taken else else_inputs
+    try:
+        return subgraphs.call(branch, inputs)
+    except CANNOT_RUN as error:
+        raise error.at(f"{'then' if taken else 'else'}_branch cannot run") from error.__cause__
 
 
 def _value(array: np.ndarray, name: str) -> int:
     if array.size != 1:
         raise opreg.ShapeError(f"{name} needs one element, got shape {array.shape}")
     return int(array.item())
+
+
+def _declared_shapes_field() -> Any:
+    return field(
+        default=(),
+        ge=0,
+        doc="For each stacked output, None or the shape that it would have in an iteration. "
+        "With no iteration, the output has these sizes. None stands for one that is inferred.",
+    )
 
 
 class LoopAttrs(Attrs):
@@ -95,6 +108,7 @@ class LoopAttrs(Attrs):
         doc="Takes the iteration's number, the condition, the carried tensors and the captured ones. "
         "Returns the next condition, the next carried tensors, and any tensors to stack."
     )
+    declared_shapes: DeclaredShapes = _declared_shapes_field()
 
 
 def _counters(body: Graph) -> list[TensorType]:
@@ -113,9 +127,10 @@ def infer_loop(
     first = 1 if condition is None else _single(condition, "condition", "bool")
     final, results = subgraphs.repeated_types(attrs.body, _counters(attrs.body), carried, captured, skip=1)
     again = _single(results[0], "the body's first output", "bool")
-    counted = most is not None and first == 1 and (condition is None or again == 1)
+    counted = most is not None and first == 1 and again == 1
     trips = opreg.dim_max(most, 0) if counted and most is not None else opreg.unknown_dim()
-    return (*final, *(subgraphs.stacked_type(tensor, trips, 0) for tensor in results[1 + len(carried) :]))
+    entries = subgraphs.as_declared(results[1 + len(carried) :], attrs.declared_shapes, trips)
+    return (*final, *(subgraphs.stacked_type(tensor, trips, 0) for tensor in entries))
 
 
 def _loop_examples() -> list[Example]:
@@ -132,7 +147,7 @@ def _loop_examples() -> list[Example]:
         "carried": "The first values of the tensors that each iteration hands to the next. Their shapes may change.",
         "captured": "Tensors that every iteration reads.",
         "count": "The most iterations.",
-        "condition": "Whether to begin. With a count but no condition, the body's condition is ignored too.",
+        "condition": "Whether to begin. The body's condition ends the loop even without this one, as in onnxruntime.",
     },
     mirrors=["onnx.Loop"],
     unknown_rank=True,
@@ -147,17 +162,15 @@ def loop(
 ) -> tuple[np.ndarray, ...]:
     """Run a graph repeatedly. Return the last carried tensors, then its other outputs stacked on a new first axis."""
     number, flag = _counters(attrs.body)
-    heeded = condition is not None or count is None
     going = condition is None or _value(condition, "condition")
-    if not heeded and count is not None:
-        opreg.check_limit("loop_count", _value(count, "count"), "the number of iterations")
-    stacks = subgraphs.Stacks(attrs.body, 1 + len(carried))
+    stacks = subgraphs.Stacks(attrs.body, 1 + len(carried), attrs.declared_shapes)
     for index in itertools.count() if count is None else range(_value(count, "count")):
         if not going:
             break
         opreg.check_limit("loop_count", index + 1, "the number of iterations")
-        results = attrs.body(np.full(number.shape, index, np.int64), np.ones(flag.shape, bool), *carried, *captured)
-        going, carried = _value(results[0], "the body's condition") or not heeded, results[1 : 1 + len(carried)]
+        counters = np.full(number.shape, index, np.int64), np.ones(flag.shape, bool)
+        results = subgraphs.iterate(attrs.body, index, [*counters, *carried, *captured])
+        going, carried = _value(results[0], "the body's condition"), results[1 : 1 + len(carried)]
         stacks.add(results)
     first = TensorType(number.shape, "int64", [0])
     return (*carried, *stacks.arrays([first, flag, *map(TensorType.of, [*carried, *captured])]))
@@ -178,6 +191,7 @@ class ScanAttrs(Attrs):
     scan_output_directions: tuple[int, ...] = field(
         default=(), ge=0, le=1, doc="For each stacked output, 1 to fill it backwards. () fills all forwards."
     )
+    declared_shapes: DeclaredShapes = _declared_shapes_field()
 
 
 def _placements(attrs: ScanAttrs, side: str, count: int) -> list[tuple[int, int]]:
@@ -205,7 +219,8 @@ def infer_scan(attrs: ScanAttrs, states: Types, sequences: Types, captured: Type
     rules.require(len(sequences) > 0, "sequences needs at least one tensor")
     length, slices = slice_types(sequences, [axis for axis, _ in _placements(attrs, "input", len(sequences))])
     final, results = subgraphs.repeated_types(attrs.body, [], states, [*slices, *captured], skip=0)
-    stacked = zip(results[len(states) :], _placements(attrs, "output", len(results) - len(states)))
+    entries = subgraphs.as_declared(results[len(states) :], attrs.declared_shapes, length)
+    stacked = zip(entries, _placements(attrs, "output", len(entries)))
     return (*final, *(subgraphs.stacked_type(tensor, length, axis) for tensor, (axis, _) in stacked))
 
 
@@ -233,9 +248,9 @@ def scan(attrs: ScanAttrs, states: Arrays, sequences: Arrays, captured: Arrays) 
     placements = _placements(attrs, "input", len(sequences))
     ordered = [np.moveaxis(sequence, axis, 0)[::step] for sequence, (axis, step) in zip(sequences, placements)]
     opreg.check_limit("loop_count", len(ordered[0]), "the number of iterations")
-    stacks = subgraphs.Stacks(attrs.body, len(states))
+    stacks = subgraphs.Stacks(attrs.body, len(states), attrs.declared_shapes)
     for index in range(len(ordered[0])):
-        results = attrs.body(*states, *(sequence[index, ...] for sequence in ordered), *captured)
+        results = subgraphs.iterate(attrs.body, index, [*states, *(x[index, ...] for x in ordered), *captured])
         states = results[: len(states)]
         stacks.add(results)
     slices = [TensorType(sequence.shape[1:], sequence.dtype) for sequence in ordered]

@@ -1,6 +1,7 @@
 """ONNX's pools over any number of spatial axes, and the ops that spread windows back out."""
 
 import math
+from typing import Literal
 
 import numpy as np
 
@@ -9,12 +10,13 @@ from opreg import DimLike, Example, Late, TensorType, rules
 from opreg_ops.helpers.dtypes import sum_dtype
 from opreg_ops.kernels import pool as kernels
 from opreg_ops.kernels.index import check_range
+from opreg_ops.kernels.reduce import reduce
 from opreg_ops.onnx.sliding import DilatedAttrs, SlidingAttrs, StridedAttrs, check_length, checked_sizes
 
 # fmt: off
 __all__ = [
-    "AveragePoolAttrs", "Col2ImAttrs", "LpPoolAttrs", "MaxPoolAttrs", "MaxUnpoolAttrs", "average_pool", "col2im",
-    "lp_pool", "max_pool", "max_unpool",
+    "AveragePoolAttrs", "Col2ImAttrs", "GlobalPoolAttrs", "LpPoolAttrs", "MaxPoolAttrs", "MaxUnpoolAttrs",
+    "average_pool", "col2im", "global_pool", "lp_pool", "max_pool", "max_unpool",
 ]
 # fmt: on
 
@@ -123,6 +125,34 @@ def lp_pool(attrs: LpPoolAttrs, x: np.ndarray) -> np.ndarray:
     return kernels.lp_pool(x, attrs.placed(attrs.kernel_shape, x.shape[2:]), attrs.p)
 
 
+class GlobalPoolAttrs(opreg.Attrs):
+    """Attributes of ONNX's GlobalAveragePool and GlobalMaxPool."""
+
+    kind: Literal["mean", "max"] = opreg.field(doc="How the cells combine.")
+
+
+def infer_global_pool(attrs: GlobalPoolAttrs, x: TensorType) -> TensorType:
+    rules.check_dtype(x, "x", "float")
+    rules.check_rank(x, "x", at_least=2)
+    return TensorType((*x.shape[:2], *(1,) * (x.rank - 2)), x.dtype)
+
+
+@opreg.register_op(
+    "onnx.global_pool",
+    attrs=GlobalPoolAttrs,
+    infer=infer_global_pool,
+    mirrors=["onnx.GlobalAveragePool", "onnx.GlobalMaxPool"],
+    examples=[Example(TensorType((2, 3, 4, 5), "float32"), kind=kind) for kind in ("mean", "max")],
+)
+def global_pool(attrs: GlobalPoolAttrs, x: np.ndarray) -> np.ndarray:
+    """Combine all the cells of each channel, keeping every spatial axis with size 1."""
+    if x.ndim > 2 and x.size and x.strides[1] == x.itemsize:
+        # The pools are the faster kernels when the channels are last in memory, as they are after a convolution.
+        pool = kernels.adaptive_max_pool if attrs.kind == "max" else kernels.adaptive_avg_pool
+        return pool(x, (1,) * (x.ndim - 2))
+    return reduce(attrs.kind, x, tuple(range(2, x.ndim)))
+
+
 class MaxUnpoolAttrs(StridedAttrs):
     """Attributes of ONNX's MaxUnpool."""
 
@@ -170,7 +200,7 @@ class Col2ImAttrs(DilatedAttrs):
 
 
 def infer_col2im(attrs: Col2ImAttrs, x: TensorType) -> TensorType:
-    rules.check_dtype(x, "x", "number")
+    rules.check_dtype(x, "x", "number", "bool")
     rules.require(len(attrs.image_shape) > 0, "image_shape needs at least one entry")
     check_length("block_shape", attrs.block_shape, len(attrs.image_shape))
     count = opreg.dim_product(attrs.window(attrs.block_shape).output_shape(attrs.image_shape))

@@ -1,6 +1,7 @@
 """ONNX's random ops. ONNX fixes their distributions, not their numbers, so no two runtimes draw alike.
 
-Each draws from the seed in its input. `onnx.fresh_seed` makes another at every run, and is the only one with state.
+Each draws from the seed in its input, and from the iteration of each loop around it. So a seeded run repeats, and its
+iterations do not. `onnx.fresh_seed` makes another seed at every run.
 """
 
 import math
@@ -12,6 +13,7 @@ import opreg
 from opreg import Attrs, Example, Late, Shape, TensorType, rules
 from opreg_ops.helpers.dtypes import widened
 from opreg_ops.kernels.order import insertion_points
+from opreg_ops.onnx.subgraphs import iterations
 
 # fmt: off
 __all__ = [
@@ -32,6 +34,8 @@ def _check_seed(seed: TensorType) -> None:
 def _generator(seed: np.ndarray) -> "np.random.RandomState":
     # NumPy promises never to change this generator's streams, and ONNX's own Dropout cases were drawn from it.
     high, low = divmod(int(seed) % 2**64, 2**32)
+    if any(numbers := iterations.get()):
+        return np.random.RandomState([low, high, *numbers])
     return np.random.RandomState([low, high] if high else low)
 
 
@@ -77,6 +81,7 @@ class RandomNormalAttrs(DrawAttrs):
     mirrors=["onnx.RandomNormal", "onnx.RandomNormalLike"],
     siblings={"random.normal": "draws from a Threefry key, and returns the next key"},
     arguments=_ARGUMENTS,
+    stateful=True,
     examples=[Example(_SEED, shape=(2, 3))],
 )
 def random_normal(attrs: RandomNormalAttrs, seed: np.ndarray) -> np.ndarray:
@@ -99,6 +104,7 @@ class RandomUniformAttrs(DrawAttrs):
     mirrors=["onnx.RandomUniform", "onnx.RandomUniformLike"],
     siblings={"random.uniform": "draws from a Threefry key, and returns the next key"},
     arguments=_ARGUMENTS,
+    stateful=True,
     examples=[Example(_SEED, shape=(2, 3))],
 )
 def random_uniform(attrs: RandomUniformAttrs, seed: np.ndarray) -> np.ndarray:
@@ -132,6 +138,7 @@ def infer_multinomial(attrs: MultinomialAttrs, logits: TensorType, seed: TensorT
     mirrors=["onnx.Multinomial"],
     siblings={"random.multinomial": "takes weights and a Threefry key"},
     arguments=_ARGUMENTS | {"logits": "(batch, classes): logarithms of probabilities, which need not add up to 1."},
+    stateful=True,
     examples=[Example(TensorType((2, 3), "float32"), _SEED, sample_size=4)],
 )
 def multinomial(attrs: MultinomialAttrs, logits: np.ndarray, seed: np.ndarray) -> np.ndarray:
@@ -168,6 +175,7 @@ def infer_dropout(attrs: DropoutAttrs, x: TensorType, seed: TensorType) -> tuple
     mirrors=["onnx.Dropout"],
     siblings={"nn.dropout": "never drops anything"},
     arguments=_ARGUMENTS,
+    stateful=True,
     examples=[Example(TensorType((2, 3), "float32"), _SEED, training_mode=True)],
 )
 def dropout(attrs: DropoutAttrs, x: np.ndarray, seed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

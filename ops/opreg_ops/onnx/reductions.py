@@ -33,7 +33,11 @@ def infer_reduce(attrs: ReduceAttrs, data: TensorType) -> TensorType:
     from opreg_ops.tensor.reductions import StatisticalAttrs, reduced_type
 
     rules.check_dtype(data, "data", "real", *(["bool"] if attrs.kind in ("max", "min") else []))
-    return reduced_type(StatisticalAttrs.partly_checked({"keepdims": attrs.keepdims}, {"axis": _axes(attrs)}), data)
+    plain = StatisticalAttrs.partly_checked({"keepdims": attrs.keepdims}, {"axis": _axes(attrs)})
+    # The library's rules also follow the contents of a vector of sizes.
+    rule = opreg.get_op(attrs.kind).rule if attrs.kind in ("sum", "prod", "max", "min") else reduced_type
+    result: TensorType = rule(plain, data)
+    return result
 
 
 def _composed(kind: str, data: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
@@ -54,7 +58,10 @@ def _composed(kind: str, data: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
     "onnx.reduce",
     attrs=ReduceAttrs,
     infer=infer_reduce,
-    mirrors=[f"onnx.Reduce{kind}" for kind in ("L1", "L2", "SumSquare", "LogSum", "LogSumExp")],
+    mirrors=[
+        f"onnx.Reduce{kind}"
+        for kind in ("Sum", "Mean", "Prod", "Max", "Min", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")
+    ],
 )
 def reduce(attrs: ReduceAttrs, data: np.ndarray) -> np.ndarray:
     """Combine the elements along some axes. A root or logarithm of integers is rounded toward zero."""

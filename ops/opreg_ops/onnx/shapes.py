@@ -2,18 +2,20 @@
 
 import itertools
 import operator
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, Late, OptionalSeveral, Shape, TensorType, field, rules
+from opreg import Attrs, DimLike, Example, Late, OptionalSeveral, Several, Shape, TensorType, field, rules
 from opreg_ops.helpers.dtypes import typed_scalar
 from opreg_ops.kernels import pad as padding
 
 # fmt: off
 __all__ = [
-    "ExpandAttrs", "FlattenAttrs", "PadAttrs", "SliceAttrs", "SplitAttrs", "expand", "flatten", "pad", "split",
+    "ExpandAttrs", "FlattenAttrs", "PadAttrs", "SliceAttrs", "SplitAttrs", "SqueezeAttrs", "expand", "flatten", "pad",
+    "split", "squeeze",
 ]
 # fmt: on
 
@@ -51,6 +53,30 @@ def infer_expand(attrs: ExpandAttrs, x: TensorType) -> TensorType:
 def expand(attrs: ExpandAttrs, x: np.ndarray) -> np.ndarray:
     """Broadcast a tensor and a shape against each other."""
     return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(map(int, attrs.shape))))
+
+
+class SqueezeAttrs(Attrs):
+    """Attributes of onnx.squeeze."""
+
+    axes: Late[Several[int]] = field(default=(), doc="The axes to drop. () drops every axis of size 1.")
+
+
+def infer_squeeze(attrs: SqueezeAttrs, data: TensorType) -> Any:
+    plain = opreg.get_op("squeeze")
+    return plain.rule(plain.attrs.partly_checked({}, {"axis": attrs.axes or None}), data)
+
+
+@opreg.register_op(
+    "onnx.squeeze",
+    attrs=SqueezeAttrs,
+    infer=infer_squeeze,
+    mirrors=["onnx.Squeeze"],
+    siblings={"squeeze": "drops nothing for an empty list of axes"},
+    examples=[Example(TensorType((1, 3, 1), "float32"), axes=axes) for axes in ((), (-1,))],
+)
+def squeeze(attrs: SqueezeAttrs, data: np.ndarray) -> np.ndarray:
+    """Drop axes of size 1."""
+    return data.squeeze(attrs.axes or None)
 
 
 class SliceAttrs(Attrs):
@@ -144,24 +170,40 @@ def pad(attrs: PadAttrs, data: np.ndarray) -> np.ndarray:
 class SplitAttrs(Attrs):
     """Attributes of onnx.split."""
 
-    split: Late[Shape] = field(ge=0, doc="The size of each part. Together they fill the axis.")
+    split: Late[Shape] = field(default=(), ge=0, doc="The size of each part. Together they fill the axis.")
     axis: int = field(default=0, doc="The axis to cut.")
+    num_outputs: int | None = field(
+        default=None, ge=1, doc="The number of parts. Without `split` they are equal, with their size rounded up."
+    )
 
 
-def _parts(attrs: SplitAttrs, rank: int) -> list[tuple[slice, ...]]:
-    cuts = itertools.pairwise([0, *itertools.accumulate(attrs.split)])
-    return [(slice(None),) * (attrs.axis % rank) + (slice(start, stop),) for start, stop in cuts]
+def _part_sizes(attrs: SplitAttrs, size: DimLike) -> Sequence[DimLike]:
+    count = attrs.num_outputs or len(attrs.split)
+    rules.require(count > 0, "split needs at least one size, unless there is num_outputs")
+    opreg.check_limit("outputs", count, "the number of parts")
+    if not attrs.split:
+        cuts = [opreg.dim_min(part * opreg.ceil_div(size, count), size) for part in range(1, count)]
+        return [stop - start for start, stop in itertools.pairwise([0, *cuts, size])]
+    if len(attrs.split) != count:
+        # Lengths that are only tried, for a list that a run computes, must not rule out the true one.
+        rules.require(not rules.known(attrs.split), f"split has {len(attrs.split)} sizes for {count} outputs")
+        return [opreg.unknown_dim() for _ in range(count)]
+    rules.same_dim(sum(attrs.split), size, f"the sum of split and the size of axis {attrs.axis}")
+    return attrs.split
+
+
+def _parts(sizes: Sequence[DimLike], axis: int) -> list[tuple[slice, ...]]:
+    cuts = itertools.pairwise([0, *itertools.accumulate(sizes)])
+    return [(slice(None),) * axis + (slice(start, stop),) for start, stop in cuts]
 
 
 def infer_split(attrs: SplitAttrs, x: TensorType) -> tuple[TensorType, ...]:
     axis = rules.axis(attrs.axis, x.rank)
-    rules.require(len(attrs.split) > 0, "split needs at least one size")
-    rules.same_dim(sum(attrs.split), x.shape[axis], f"the sum of split and the size of axis {axis}")
-    types = [TensorType((*x.shape[:axis], size, *x.shape[axis + 1 :]), x.dtype) for size in attrs.split]
-    if x.contents is None:
+    sizes = _part_sizes(attrs, x.shape[axis])
+    types = [TensorType((*x.shape[:axis], size, *x.shape[axis + 1 :]), x.dtype) for size in sizes]
+    if x.contents is None or not rules.known(*sizes):
         return tuple(types)
-    parts = _parts(attrs, x.rank)
-    return tuple(rules.move_contents(t, operator.itemgetter(part), x) for t, part in zip(types, parts))
+    return tuple(rules.move_contents(t, operator.itemgetter(part), x) for t, part in zip(types, _parts(sizes, axis)))
 
 
 @opreg.register_op(
@@ -173,5 +215,5 @@ def infer_split(attrs: SplitAttrs, x: TensorType) -> tuple[TensorType, ...]:
     examples=[Example(TensorType((2, 5), "int64"), split=(2, 0, 3), axis=-1)],
 )
 def split(attrs: SplitAttrs, x: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Cut a tensor into parts of given sizes."""
-    return tuple(x[part] for part in _parts(attrs, x.ndim))
+    """Cut a tensor into parts of given sizes, or into a number of parts."""
+    return tuple(x[part] for part in _parts(_part_sizes(attrs, x.shape[attrs.axis]), attrs.axis % x.ndim))

@@ -1,8 +1,10 @@
 """What the ops with subgraphs share: the types that a subgraph gives, once or repeatedly, and stacked outputs."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -10,6 +12,7 @@ import opreg
 from opreg import Dim, DimLike, Graph, TensorType, rules
 
 Types = Sequence[TensorType]
+DeclaredShapes = tuple[tuple[int | None, ...] | None, ...]
 
 CANNOT_RUN = (opreg.ShapeError, opreg.InvalidValueError)
 """The errors of a subgraph that is sound, but not for some shapes. That matters only if it is run."""
@@ -21,6 +24,43 @@ _OUTER = "outer:"
 # or the time would be exponential.
 _MOST_LOOPS = 3
 _loops = ContextVar("loops", default=0)
+
+iterations: ContextVar[tuple[int, ...]] = ContextVar("iterations", default=())
+"""The number of the iteration that is running, in each loop from the outermost in."""
+
+_for_any_sizes: WeakKeyDictionary[Graph, Graph] = WeakKeyDictionary()
+
+
+def with_named_sizes(tensor: TensorType, name: str) -> TensorType:
+    """Return a type in which each static size has become a dim of its own."""
+    shape = [f"{name}.size.{axis}" if isinstance(dim, int) else dim for axis, dim in enumerate(tensor.shape or ())]
+    return TensorType(shape if tensor.has_rank else None, tensor.dtype)
+
+
+def fitted(graph: Graph, shapes: Sequence[Sequence[DimLike] | None]) -> Graph:
+    """Return a subgraph that takes inputs of these shapes, which differ from its own once its parent is resized."""
+    declared = (value.type.shape for value in graph.inputs.values())
+    sizes = (pair for own, given in zip(declared, shapes) for pair in zip(own or (), given or ()))
+    if all(own == given for own, given in sizes if isinstance(own, int)):
+        return graph
+    if graph not in _for_any_sizes:
+        types = {name: with_named_sizes(x.type, f"input.{at}") for at, (name, x) in enumerate(graph.inputs.items())}
+        _for_any_sizes[graph] = opreg.passes.with_input_types(graph, types)
+    return _for_any_sizes[graph]
+
+
+def call(graph: Graph, inputs: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    """Run a subgraph."""
+    return fitted(graph, [array.shape for array in inputs])(*inputs)
+
+
+def iterate(body: Graph, number: int, inputs: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    """Run one iteration of a loop."""
+    token = iterations.set((*iterations.get(), number))
+    try:
+        return call(body, inputs)
+    finally:
+        iterations.reset(token)
 
 
 def convert_dims(tensor: TensorType, convert: Callable[[Dim], DimLike]) -> TensorType:
@@ -122,8 +162,8 @@ def stacked_type(tensor: TensorType, length: DimLike, axis: int) -> TensorType:
 class Stacks:
     """Collects the outputs of a body's iterations, from the output `first` on."""
 
-    def __init__(self, body: Graph, first: int) -> None:
-        self.body, self.first = body, first
+    def __init__(self, body: Graph, first: int, declared: DeclaredShapes) -> None:
+        self.body, self.first, self.declared = body, first, declared
         self.rows: list[Sequence[np.ndarray]] = []
         self.nbytes = 0
 
@@ -134,7 +174,7 @@ class Stacks:
             opreg.check_limit("memory", 2 * self.nbytes, "the memory for the stacked outputs, in bytes,")
 
     def arrays(self, input_types: Types) -> list[np.ndarray]:
-        """Return the stacks. With no iteration, they are shaped as for these inputs, with 0 for an unknown size."""
+        """Return the stacks. With no iteration, they are shaped as declared, or else as for these inputs."""
         if self.rows or len(self.body.outputs) == self.first:
             for name, column in zip(list(self.body.outputs)[self.first :], zip(*self.rows)):
                 if len(shapes := {array.shape for array in column}) > 1:
@@ -144,5 +184,25 @@ class Stacks:
             types = _inferred(self.body, input_types)
         except CANNOT_RUN:
             types = [value.type for value in self.body.outputs.values()]
-        empty = [convert_dims(tensor, lambda dim: 0) for tensor in types[self.first :]]
+        empty = [convert_dims(tensor, lambda dim: 0) for tensor in as_declared(types[self.first :], self.declared, 0)]
         return [np.empty((0, *(tensor.static_shape or ())), tensor.dtype) for tensor in empty]
+
+
+def as_declared(types: Types, declared: DeclaredShapes, trips: DimLike) -> list[TensorType]:
+    """Return the types of the entries of some stacks, given that declared sizes hold if there are no trips."""
+    if opreg.prove_le(1, trips):
+        return list(types)
+
+    def size(inferred: DimLike, given: int | None) -> DimLike:
+        if given is None or given == inferred:
+            return inferred
+        return given if trips == 0 else opreg.unknown_dim()
+
+    def entry(tensor: TensorType, shape: Sequence[int | None] | None) -> TensorType:
+        if shape is not None and not tensor.has_rank and trips == 0:
+            tensor = TensorType([opreg.unknown_dim() for _ in shape], tensor.dtype)
+        if shape is None or not tensor.has_rank or len(shape) != tensor.rank:
+            return tensor
+        return TensorType(list(map(size, tensor.shape, shape)), tensor.dtype)
+
+    return list(map(entry, types, itertools.chain(declared, itertools.repeat(None))))

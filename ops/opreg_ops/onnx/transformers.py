@@ -55,6 +55,9 @@ class AttentionAttrs(Attrs):
     qk_matmul_output_mode: int | None = opreg.field(
         default=None, ge=0, le=3, doc="Also return the scores: scaled (0), capped (1), masked (2) or after softmax (3)."
     )
+    broadcast_mask: bool = opreg.field(
+        default=False, doc="A mask of one key stands for all keys, as before opset 24, and does not hide the others."
+    )
 
 
 def infer_attention(
@@ -90,7 +93,8 @@ def infer_attention(
         rules.check_dtype(mask, "mask", "bool", "real")
         rules.check_rank(mask, "mask", at_least=1)
         rules.check_broadcasts_to(mask.shape[:-1], (batch, heads, queries), "mask, less its last axis,")
-        rules.require(opreg.prove_le(mask.shape[-1], keys), f"mask covers {mask.shape[-1]} keys, but there are {keys}")
+        most = opreg.dim_max(keys, 1) if attrs.broadcast_mask else keys
+        rules.require(opreg.prove_le(mask.shape[-1], most), f"mask covers {mask.shape[-1]} keys, but there are {keys}")
     shape = (batch, heads, queries, value_shape[3]) if q.rank == 4 else (batch, queries, heads * value_shape[3])
     cache = TensorType((batch, groups, keys, size), k.dtype), TensorType((batch, groups, keys, value_shape[3]), v.dtype)
     scores = [] if attrs.qk_matmul_output_mode is None else [TensorType((batch, heads, queries, keys), q.dtype)]
@@ -155,7 +159,8 @@ def attention(
     bias = np.where(_hidden(attrs, queries, keys, past, key_lengths), -np.inf, 0).astype(scaled.dtype)
     if mask is not None:
         terms = np.full((*mask.shape[:-1], keys), -np.inf, scaled.dtype)
-        terms[..., : mask.shape[-1]] = np.where(mask, 0, -np.inf) if mask.dtype == bool else mask
+        covered = keys if attrs.broadcast_mask and mask.shape[-1] == 1 else mask.shape[-1]
+        terms[..., :covered] = np.where(mask, 0, -np.inf) if mask.dtype == bool else mask
         bias = bias + terms
     spare = capped if attrs.qk_matmul_output_mode is None else None
     masked = np.add(capped, bias, out=spare) if bias.any() else capped

@@ -279,6 +279,7 @@ def infer_squeeze(attrs: SqueezeAttrs, x: TensorType) -> TensorType:
     attrs=SqueezeAttrs,
     infer=infer_squeeze,
     mirrors=["relax.squeeze", "relax.attrs.SqueezeAttrs", "relay.attrs.SqueezeAttrs"],
+    siblings={"onnx.squeeze": "drops every axis of size 1 for an empty list of axes"},
 )
 def squeeze(attrs: SqueezeAttrs, x: np.ndarray) -> np.ndarray:
     """Drop axes of size 1. Listing a longer axis is an error, as TVM documents, though its kernel passes over one."""

@@ -7,6 +7,7 @@ from typing import Any
 import opreg
 import opreg_ops as ops
 from opreg import Node, Value, rules
+from opreg_ops.onnx.norms import statistics_dtype
 from opreg_tvm.lowering.table import along, cast, lowers, refuse_if, require_known, result_shape, shaped
 
 _MARKERS = "annotation.cast_hint", "annotation.compiler_begin", "annotation.compiler_end", "debug", "device_copy"
@@ -31,7 +32,9 @@ def expand(node: Node, attrs: Any, x: Value) -> Any:
 def _window(attrs: Any, kernel: Any, x: Value) -> dict[str, Any]:
     rank = x.type.rank - 2
     refuse_if(rank > 3, "Relax has no window of more than three axes")
-    slides = attrs.placed(kernel, [int(size) for size in x.type.shape[2:]] if attrs.same else ()).slides
+    window = attrs.fixed_window(kernel, x.type.shape[2:])
+    refuse_if(window is None, "Relax needs the padding when it builds, but it follows from sizes that only a run knows")
+    slides = window.slides
     return {
         "strides": [slide.stride for slide in slides],
         "dilation": [slide.dilation for slide in slides],
@@ -53,7 +56,8 @@ def conv(node: Node, attrs: Any, x: Value, weight: Value, bias: Value | None) ->
 @lowers("onnx.max_pool", "onnx.average_pool")
 def pool(node: Node, attrs: Any, x: Value) -> Any:
     refuse_if(len(node.outputs) > 1, "Relax's pools give no indices")
-    given = _window(attrs, attrs.kernel_shape, x) | {"pool_size": attrs.kernel_shape, "ceil_mode": attrs.ceil_mode}
+    given = _window(attrs, attrs.kernel_shape, x) | {"pool_size": attrs.kernel_shape}
+    given["ceil_mode"] = attrs.ceil_mode and not attrs.same
     kind = "max" if node.op.name == "onnx.max_pool" else "avg"
     if kind == "avg":
         given["count_include_pad"] = attrs.count_include_pad
@@ -65,6 +69,11 @@ def pool(node: Node, attrs: Any, x: Value) -> Any:
 @lowers("nn.global_avg_pool2d")
 def global_average(node: Node, attrs: Any, x: Value) -> Any:
     return ops.nn.adaptive_avg_pool2d(x, output_size=1, layout=attrs.layout, out_layout=attrs.out_layout)
+
+
+@lowers("onnx.global_pool")
+def global_pool(node: Node, attrs: Any, x: Value) -> Any:
+    return opreg.get_op(attrs.kind)(x, axis=tuple(range(2, x.type.rank)), keepdims=True)
 
 
 @lowers("onnx.gemm")
@@ -115,6 +124,41 @@ def reduce(node: Node, attrs: Any, x: Value) -> Any:
     return opreg.get_op(attrs.kind)(x, **given)
 
 
+@lowers("onnx.accumulate")
+def running_total(node: Node, attrs: Any, x: Value) -> Any:
+    require_known(node)
+    refuse_if(attrs.kind == "log_sum_exp", "Relax has no running log_sum_exp")
+    total = opreg.get_op(f"cum{attrs.kind}")
+    if not attrs.reverse:
+        return total(x, axis=attrs.axis, exclusive=attrs.exclusive)
+    return ops.flip(total(ops.flip(x, axis=attrs.axis), axis=attrs.axis, exclusive=attrs.exclusive), axis=attrs.axis)
+
+
+@lowers("onnx.squeeze")
+def squeeze(node: Node, attrs: Any, x: Value) -> Any:
+    require_known(node)
+    return ops.squeeze(x, axis=attrs.axes or None)
+
+
+@lowers("onnx.layer_normalization", "onnx.rms_normalization")
+def normalization(node: Node, attrs: Any, x: Value, scale: Value, bias: Value | None = None) -> Any:
+    axes = tuple(range(rules.axis(attrs.axis, x.type.rank) - x.type.rank, 0))
+    centered = node.op is ops.onnx.layer_normalization
+    parameters = [scale] if bias is None else [scale, bias]
+    plain = all(p.type == opreg.TensorType(x.type.shape[axes[0] :], x.dtype) for p in parameters)
+    if plain and not centered:
+        return ops.nn.rms_norm(x, scale, axes=axes, epsilon=attrs.epsilon)
+    if plain and node.single:
+        return ops.nn.layer_norm(x, scale, parameters[-1], axes=axes, epsilon=attrs.epsilon, center=bias is not None)
+    wide = cast(x, statistics_dtype(attrs, x.dtype))
+    mean = ops.mean(wide, axis=axes, keepdims=True)
+    deviation = wide - mean if centered else wide
+    inverse = ops.rsqrt(ops.mean(deviation * deviation, axis=axes, keepdims=True) + attrs.epsilon)
+    y = deviation * inverse * cast(scale, wide.dtype)
+    y = y if bias is None else y + cast(bias, wide.dtype)
+    return [cast(value, output.dtype) for value, output in zip((y, mean, inverse), node.outputs)]
+
+
 @lowers("onnx.slice")
 def onnx_slice(node: Node, attrs: Any, x: Value) -> Any:
     require_known(node)
@@ -128,7 +172,8 @@ def onnx_slice(node: Node, attrs: Any, x: Value) -> Any:
 @lowers("onnx.split")
 def split(node: Node, attrs: Any, x: Value) -> Any:
     require_known(node)
-    return ops.split(x, indices_or_sections=tuple(accumulate(attrs.split[:-1])), axis=attrs.axis)
+    cuts = tuple(accumulate(attrs.split[:-1])) if attrs.split else attrs.num_outputs
+    return ops.split(x, indices_or_sections=cuts, axis=attrs.axis)
 
 
 @lowers("onnx.resize")
