@@ -12,7 +12,7 @@ from tvm import relax, tirx
 
 import opreg
 from opreg import Dim, Node
-from opreg_ops.kernels.index_map import parse_index_map
+from opreg_ops.helpers.index_map import parse_index_map
 from opreg_tvm.dims import from_prim, to_prim
 
 OUTPUT_NAMES = "output_names"

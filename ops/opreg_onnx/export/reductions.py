@@ -5,7 +5,7 @@ from typing import Any
 from opreg import rules
 from opreg_onnx.export.builder import Tensor
 from opreg_onnx.export.writer import Call, converts
-from opreg_ops.tensor.reductions import reduced_axes
+from opreg_ops.helpers.shapes import reduced_axes
 
 
 def _axes(c: Call, x: Tensor) -> Any:

@@ -2,7 +2,7 @@
 
 import opreg
 from opreg import Attrs
-from opreg_ops.tensor.markers import OnDeviceAttrs, hint_field, marker
+from opreg_ops.helpers.markers import OnDeviceAttrs, hint_field, marker
 
 __all__ = ["CastHintAttrs", "CompilerAttrs", "cast_hint", "compiler_begin", "compiler_end", "on_device"]
 

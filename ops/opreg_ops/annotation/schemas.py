@@ -4,7 +4,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DictAttrs, field
-from opreg_ops.tensor.markers import VirtualDevice
+from opreg_ops.helpers.markers import VirtualDevice
 
 __all__ = ["AllocStorageAttrs", "AllocTensorAttrs", "CallLoweredAttrs", "ReshapeTensorAttrs", "ShapeFuncAttrs"]
 

@@ -11,13 +11,13 @@ from numpy.typing import DTypeLike
 
 import opreg
 
-Box = tuple[slice, ...]
+Tile = tuple[slice, ...]
 
 # Smaller blocks fit a nearer cache, but their passes are so short that threads queue for the interpreter's lock.
 BLOCK = 1 << 17
 
 
-def even_windows(length: int, size: int) -> list[slice]:
+def even_parts(length: int, size: int) -> list[slice]:
     """Cut like `opreg.windows`, but into an even number of slices where it can, to keep two threads equally busy."""
     count = -(-length // max(size, 1))
     if count > 1:
@@ -25,15 +25,15 @@ def even_windows(length: int, size: int) -> list[slice]:
     return [slice(i * length // count, (i + 1) * length // count) for i in range(count)]
 
 
-def boxes(shape: Sequence[int], size: int) -> list[Box]:
-    """Cut an array of this shape into boxes of at most `size` elements, each one run in row-major order.
+def cut_into_tiles(shape: Sequence[int], size: int) -> list[Tile]:
+    """Cut an array of this shape into tiles of at most `size` elements, each one run in row-major order.
 
-    >>> boxes((2, 3), 4)
+    >>> cut_into_tiles((2, 3), 4)
     [(slice(0, 1, None), slice(0, 3, None)), (slice(1, 2, None), slice(0, 3, None))]
     """
     cuts = []
     for length in reversed(shape):
-        cuts.append(even_windows(length, size))
+        cuts.append(even_parts(length, size))
         size //= max(length, 1)
     return list(itertools.product(*reversed(cuts)))
 
@@ -65,7 +65,8 @@ def _cuts(strides: tuple[int, ...], size: int, *shapes: tuple[int, ...]) -> list
     """Cut the first shape into runs of its memory, and give each run's index in all the shapes, which broadcast."""
     order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
     runs = (
-        [box[order.index(axis)] for axis in range(len(order))] for box in boxes([shapes[0][a] for a in order], size)
+        [tile[order.index(axis)] for axis in range(len(order))]
+        for tile in cut_into_tiles([shapes[0][a] for a in order], size)
     )
     # The ellipsis keeps a scalar an array.
     return [
@@ -90,8 +91,8 @@ def rowwise(function: Callable[..., object], data: np.ndarray, axis: int, *, siz
     before, row, after = math.prod(data.shape[:axis]), data.shape[axis], math.prod(data.shape[axis + 1 :])
     source, target = np.ascontiguousarray(data).reshape(before, row, after), out.reshape(before, row, after)
 
-    def work(box: Box) -> None:
-        function(source[box[0], :, box[1]], out=target[box[0], :, box[1]])
+    def work(tile: Tile) -> None:
+        function(source[tile[0], :, tile[1]], out=target[tile[0], :, tile[1]])
 
-    opreg.parallel(work, boxes((before, after), size // row))
+    opreg.parallel(work, cut_into_tiles((before, after), size // row))
     return out

@@ -15,11 +15,11 @@ from numpy.typing import DTypeLike
 import opreg
 from opreg_ops.helpers.window import Slide, Window
 from opreg_ops.kernels.axes import channels_first, channels_last, stored_channels_last
-from opreg_ops.kernels.blockwise import BLOCK, Box, boxes
+from opreg_ops.kernels.blockwise import BLOCK, Tile, cut_into_tiles
 from opreg_ops.kernels.matmul import accumulator, for_blas, product_windows, settled
 
 # The outputs of one piece of work, the cells that they read, and the window over those cells.
-_Part = tuple[Box, Box, Window]
+_Part = tuple[Tile, Tile, Window]
 
 # The elements that a depthwise convolution multiplies in one inner loop.
 _RUN = 4096
@@ -202,7 +202,7 @@ def _store(sums: np.ndarray, bias: np.ndarray | None, target: np.ndarray) -> Non
         target[...] = sums
 
 
-def _part(window: Window, shape: tuple[int, ...], box: Box) -> _Part:
+def _part(window: Window, shape: tuple[int, ...], box: Tile) -> _Part:
     cells, local = window.part(shape[1:], box[1:])
     return box, (box[0], *cells), local
 
@@ -219,7 +219,7 @@ def _depthwise_parts(window: Window, shape: tuple[int, ...], channels: int) -> l
     size = 8 * BLOCK // (channels * math.prod(min(s.stride, n) for s, n in zip(window.slides, shape[1:])))
     if math.prod(rows) * channels * math.prod(window.kernel) > 1 << 20:
         size = min(size, math.prod(rows) // 2 + rows[-1] - 1)
-    return [_part(window, shape, box) for box in boxes(rows, size)]
+    return [_part(window, shape, box) for box in cut_into_tiles(rows, size)]
 
 
 def _matrices(weight: np.ndarray, groups: int, dtype: np.dtype) -> np.ndarray:

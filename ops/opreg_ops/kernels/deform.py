@@ -9,7 +9,7 @@ import opreg
 from opreg_ops.helpers.dtypes import sum_dtype
 from opreg_ops.helpers.window import Window
 from opreg_ops.kernels.axes import channels_first, channels_last
-from opreg_ops.kernels.blockwise import BLOCK, Box, boxes
+from opreg_ops.kernels.blockwise import BLOCK, Tile, cut_into_tiles
 
 
 def deformable_conv(
@@ -41,12 +41,12 @@ def deformable_conv(
     matrices = channels_last(weight).astype(dtype).reshape(groups, len(weight) // groups, -1).swapaxes(1, 2)
     tap_indices = np.indices(window.kernel).reshape(rank, taps, 1)
 
-    def per_sample(array: np.ndarray, box: Box) -> np.ndarray:
+    def per_sample(array: np.ndarray, box: Tile) -> np.ndarray:
         """Lay a box of offsets or masks out as `(positions, taps, offset_groups, rest)`."""
         block = channels_last(array)[box].astype(dtype)
         return block.reshape(math.prod(block.shape[:-1]), offset_groups, taps, -1).swapaxes(1, 2)
 
-    def work(box: Box) -> None:
+    def work(box: Tile) -> None:
         image, *places = np.mgrid[box].reshape(rank + 1, -1, 1, 1)
         shifts, first = per_sample(offset, box), image * steps[0] + np.arange(offset_groups)
         neighbours = []
@@ -70,5 +70,5 @@ def deformable_conv(
         rows = samples.reshape(len(samples), taps, groups, -1).transpose(2, 0, 1, 3).reshape(groups, len(samples), -1)
         out[box] = (rows @ matrices).swapaxes(0, 1).reshape(out[box].shape)
 
-    opreg.parallel(work, boxes((batch, *outputs), 2 * BLOCK // (taps * channels)))
+    opreg.parallel(work, cut_into_tiles((batch, *outputs), 2 * BLOCK // (taps * channels)))
     return channels_first(out)

@@ -18,7 +18,7 @@ ONE_PASS = 1 << 19
 _Sizes = tuple[int, ...]
 
 
-def stretched(small: np.ndarray, large: np.ndarray) -> np.ndarray:
+def repeated_for(small: np.ndarray, large: np.ndarray) -> np.ndarray:
     """Repeat a small operand along the innermost axes of a large one, if it stays small.
 
     NumPy would otherwise restart its loop at every pixel of a channels-last image.
@@ -26,7 +26,7 @@ def stretched(small: np.ndarray, large: np.ndarray) -> np.ndarray:
     most = large.size // 8
     if most < _RUN or not 1 < small.size < most or small.ndim > large.ndim:
         return small
-    if (shape := _stretched_shape(small.shape, large.shape, large.strides)) is None:
+    if (shape := _repeated_shape(small.shape, large.shape, large.strides)) is None:
         return small
     repeated = np.empty_like(large, small.dtype, shape=shape)
     repeated[...] = small
@@ -34,7 +34,7 @@ def stretched(small: np.ndarray, large: np.ndarray) -> np.ndarray:
 
 
 @lru_cache(maxsize=1024)
-def _stretched_shape(small: _Sizes, large: _Sizes, strides: _Sizes) -> _Sizes | None:
+def _repeated_shape(small: _Sizes, large: _Sizes, strides: _Sizes) -> _Sizes | None:
     shape, run, varies = [1] * (len(large) - len(small)) + list(small), 1, False
     for axis in sorted(range(len(large)), key=lambda axis: -abs(strides[axis]))[::-1]:
         grown = max(shape[axis], large[axis])
@@ -57,7 +57,7 @@ def elementwise(
         function, size = widening(function), BLOCK
     for array in arrays:
         if array.shape != large.shape and (array.size != 1 or array.ndim > large.ndim):
-            arrays = tuple([stretched(operand, large) for operand in arrays])
+            arrays = tuple([repeated_for(operand, large) for operand in arrays])
             break
     else:
         # Most nodes of a model end here, and their arithmetic takes about as long as the Python around it.
@@ -78,14 +78,14 @@ def widening(function: Callable[..., object]) -> Callable[..., object]:
     return run
 
 
-def larger(a: np.ndarray, b: np.ndarray | float, out: np.ndarray | None = None) -> np.ndarray:
+def fast_maximum(a: np.ndarray, b: np.ndarray | float, out: np.ndarray | None = None) -> np.ndarray:
     """Return `np.maximum(a, b)`. Against one float, `clip` does the same in under half the time."""
     result: np.ndarray = a.clip(b, np.inf, out) if _against_one(a, b) else np.maximum(a, b, out=out)
     return result
 
 
-def smaller(a: np.ndarray, b: np.ndarray | float, out: np.ndarray | None = None) -> np.ndarray:
-    """Return `np.minimum(a, b)`, in the way of `larger`."""
+def fast_minimum(a: np.ndarray, b: np.ndarray | float, out: np.ndarray | None = None) -> np.ndarray:
+    """Return `np.minimum(a, b)`, in the way of `fast_maximum`."""
     result: np.ndarray = a.clip(-np.inf, b, out) if _against_one(a, b) else np.minimum(a, b, out=out)
     return result
 
@@ -99,14 +99,14 @@ def multiply_add(x: np.ndarray, factor: np.ndarray, term: np.ndarray, out: np.nd
     np.add(np.multiply(x, factor, out=out), term, out=out)
 
 
-def sloped(x: np.ndarray, slope: np.ndarray, out: np.ndarray) -> None:
+def scale_negatives(x: np.ndarray, slope: np.ndarray, out: np.ndarray) -> None:
     """Write x with its negative elements multiplied by a slope, as a function for `elementwise`."""
     # Both forms avoid a mask, whose branches cost more than the extra arithmetic.
     if slope.min() > 0 and slope.max() <= 1:
         np.maximum(np.multiply(x, slope, out=out), x, out=out)
     elif np.isfinite(slope).all():
-        np.multiply(smaller(x, 0, out=out), slope, out=out)
-        out += larger(x, 0)
+        np.multiply(fast_minimum(x, 0, out=out), slope, out=out)
+        out += fast_maximum(x, 0)
     else:
         out[...] = np.where(x < 0, x * slope, x)
 

@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike
 
 import opreg
 from opreg import DimLike, TensorType, rules
-from opreg_ops.helpers.dtypes import magnitude, working_dtype
-from opreg_ops.kernels.blockwise import Box, boxes, even_windows
+from opreg_ops.helpers.dtypes import cast, magnitude, widened, working_dtype
+from opreg_ops.kernels.blockwise import Tile, cut_into_tiles, even_parts
 
 # Below this many multiply-adds, handing half of them to another thread saves nothing.
 _SMALL = 1 << 21
@@ -37,7 +37,7 @@ def matmul(a: np.ndarray, b: np.ndarray, dtype: DTypeLike | None = None) -> np.n
         a, b = np.broadcast_to(a, (*shape, depth)), np.broadcast_to(b, (*shape[:-1], depth, columns))
     out = np.empty((*a.shape[:-1], columns), dtype)
 
-    def work(part: tuple[Box, slice]) -> None:
+    def work(part: tuple[Tile, slice]) -> None:
         box, cut = part
         target = out[box][..., cut]
         left, right = for_blas(a[box], wide), b[box[:-1]][..., cut]
@@ -84,7 +84,7 @@ def for_blas(matrices: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 @lru_cache(maxsize=1024)
-def product_windows(rows: tuple[int, ...], depth: int, columns: int) -> Sequence[tuple[Box, slice]]:
+def product_windows(rows: tuple[int, ...], depth: int, columns: int) -> Sequence[tuple[Tile, slice]]:
     """Cut a product of `(*rows, depth)` and `(depth, columns)` into boxes of rows, each with a slice of columns."""
     count = math.prod(rows)
     # BLAS repacks the right side for each window, which takes a few hundred rows to pay off.
@@ -96,4 +96,14 @@ def product_windows(rows: tuple[int, ...], depth: int, columns: int) -> Sequence
             width = -(-columns // 2)
         else:
             height = -(-count // 2)
-    return [(box, cut) for box in boxes(rows, height) for cut in even_windows(columns, width)]
+    return [(box, cut) for box in cut_into_tiles(rows, height) for cut in even_parts(columns, width)]
+
+
+def matrix_product(a: np.ndarray, b: np.ndarray, out_dtype: np.dtype | None) -> np.ndarray:
+    """Return `a @ b` for any dtypes that `result_dtype` accepts."""
+    dtype = a.dtype if out_dtype is None else out_dtype
+    # As in TVM, floats take the result's dtype before they are multiplied.
+    a, b = (cast(x, dtype) if opreg.dtype_kind(x.dtype) == "float" else x for x in (a, b))
+    if opreg.dtype_kind(dtype) == "float":
+        return matmul(a, b, dtype)
+    return matmul(widened(a), widened(b), working_dtype(dtype)).astype(dtype, copy=False)

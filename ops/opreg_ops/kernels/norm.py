@@ -8,8 +8,8 @@ import numpy as np
 import opreg
 from opreg_ops.helpers.dtypes import widened
 from opreg_ops.kernels.axes import along, memory_order
-from opreg_ops.kernels.blockwise import BLOCK, Box, boxes
-from opreg_ops.kernels.elementwise import elementwise, multiply_add, stretched
+from opreg_ops.kernels.blockwise import BLOCK, Tile, cut_into_tiles
+from opreg_ops.kernels.elementwise import elementwise, multiply_add, repeated_for
 from opreg_ops.kernels.reduce import mean
 
 
@@ -39,7 +39,7 @@ def normalize(
     # Gamma joins the statistics, and saves a pass, if their product is still smaller than the data.
     fused = factor is not None and any(factor.shape[place] < target.shape[place] for place in inner)
 
-    def work(box: Box) -> None:
+    def work(box: Tile) -> None:
         def part(array: np.ndarray) -> np.ndarray:
             return (
                 array[tuple(cut if size > 1 else slice(None) for cut, size in zip(box, array.shape))] if box else array
@@ -48,18 +48,18 @@ def normalize(
         x = widened(part(source))
         result = part(target) if x.dtype == out.dtype else np.empty_like(x)
         if centered:
-            x = np.subtract(x, stretched(mean(x, inner), x), out=result)
+            x = np.subtract(x, repeated_for(mean(x, inner), x), out=result)
         scale = 1 / np.sqrt(mean(x, inner, squares=True) + epsilon)
-        np.multiply(x, stretched(scale * part(factor) if factor is not None and fused else scale, x), out=result)
+        np.multiply(x, repeated_for(scale * part(factor) if factor is not None and fused else scale, x), out=result)
         if factor is not None and not fused:
-            result *= stretched(part(factor), x)
+            result *= repeated_for(part(factor), x)
         if term is not None:
-            result += stretched(part(term), x)
+            result += repeated_for(part(term), x)
         if result.dtype != out.dtype:
             part(target)[...] = result
 
     outer = target.shape[: min((place for place in inner if target.shape[place] > 1), default=out.ndim)]
-    opreg.parallel(work, boxes(outer, BLOCK * math.prod(outer) // out.size))
+    opreg.parallel(work, cut_into_tiles(outer, BLOCK * math.prod(outer) // out.size))
     return out
 
 

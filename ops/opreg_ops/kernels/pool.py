@@ -14,7 +14,7 @@ import opreg
 from opreg_ops.helpers.dtypes import finite_range, lowest, sum_dtype, working_dtype
 from opreg_ops.helpers.window import Slide, Window
 from opreg_ops.kernels.axes import stored_channels_last
-from opreg_ops.kernels.blockwise import BLOCK, Box, boxes
+from opreg_ops.kernels.blockwise import BLOCK, Tile, cut_into_tiles
 from opreg_ops.kernels.elementwise import truncated_quotient
 
 
@@ -146,7 +146,7 @@ def _pool(combine: np.ufunc, data: np.ndarray, window: Window, initial: Any, dty
     shape = window.output_shape(sizes)
     out = np.empty_like(data, dtype, shape=(batch, channels, *shape), subok=False)
 
-    def work(box: Box) -> None:
+    def work(box: Tile) -> None:
         cells, local = window.part(sizes, box[1:])
         block = data[box[0], :, *cells]
         for axis, slide in enumerate(local.slides, 2):
@@ -156,7 +156,7 @@ def _pool(combine: np.ufunc, data: np.ndarray, window: Window, initial: Any, dty
     if out.size:
         # A window takes whole rows at least, or neighbours would pool the same cells again and again.
         size = max(2 * BLOCK * math.prod(shape) // max(channels * math.prod(sizes), 1), math.prod(shape[1:]))
-        opreg.parallel(work, boxes((batch, *shape), size))
+        opreg.parallel(work, cut_into_tiles((batch, *shape), size))
     return out
 
 

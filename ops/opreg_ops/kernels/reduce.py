@@ -11,7 +11,7 @@ import numpy as np
 import opreg
 from opreg_ops.helpers.dtypes import integer_range, widened
 from opreg_ops.kernels.axes import memory_order
-from opreg_ops.kernels.elementwise import stretched
+from opreg_ops.kernels.elementwise import repeated_for
 
 Reduction = Literal["sum", "prod", "max", "min", "mean", "all", "any"]
 
@@ -110,7 +110,7 @@ def moments(data: np.ndarray, axes: Sequence[int], correction: int = 0) -> tuple
     """Return the mean and the variance of floats, in at least float32. `correction` is taken off the divisor."""
     data = widened(data)
     centre = mean(data, axes)
-    squares = total(np.asarray(data - stretched(centre, data)), axes, squares=True)
+    squares = total(np.asarray(data - repeated_for(centre, data)), axes, squares=True)
     return centre, np.asarray(squares / max(count(data, axes) - correction, 0))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import opreg
 from opreg_ops.helpers.window import Slide, Window
 from opreg_ops.kernels.axes import channels_first, channels_last
-from opreg_ops.kernels.blockwise import BLOCK, Box, boxes
+from opreg_ops.kernels.blockwise import BLOCK, Tile, cut_into_tiles
 
 _COMMON = (0, -1, 1, 1 / 2, -1 / 2, 2, -2, -1 / 4)
 # The finite points, by how many there are. A transformed weight means nothing under other points or another order.
@@ -92,7 +92,7 @@ def _tiles(data: np.ndarray, weight: np.ndarray, transforms: Sequence[Transform]
     window = Window(tuple(map(Slide, points, tiles)))
     matrices = weight.astype(np.float64).reshape(*points, groups, columns // groups, channels).swapaxes(-1, -2)
 
-    def work(box: Box) -> None:
+    def work(box: Tile) -> None:
         cells, local = window.part(data.shape[1:-1], box[1:])
         view = local.view(local.pad(data[box[0], *cells], 1, matrices.dtype), 1)
         batch, *counts = view.shape[: rank + 1]
@@ -106,7 +106,7 @@ def _tiles(data: np.ndarray, weight: np.ndarray, transforms: Sequence[Transform]
 
     counts = [-(-size // tile) for size, tile in zip(out.shape[1:], tiles)]
     size = 8 * BLOCK // (math.prod(points) * max(columns, channels * groups))
-    opreg.parallel(work, boxes((len(out), *counts), size))
+    opreg.parallel(work, cut_into_tiles((len(out), *counts), size))
 
 
 def _apply(matrices: Sequence[np.ndarray], array: np.ndarray) -> np.ndarray:

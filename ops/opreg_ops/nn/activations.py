@@ -10,10 +10,10 @@ import opreg_ops as ops
 from opreg import Attrs, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import working_dtype
 from opreg_ops.helpers.formulas import rounded_once
+from opreg_ops.helpers.unary import unary_op
 from opreg_ops.kernels import special
 from opreg_ops.kernels.axes import along
-from opreg_ops.kernels.elementwise import ONE_PASS, elementwise, larger, sloped, smaller
-from opreg_ops.tensor.unary import unary_op
+from opreg_ops.kernels.elementwise import ONE_PASS, elementwise, fast_maximum, fast_minimum, scale_negatives
 
 # fmt: off
 __all__ = [
@@ -24,13 +24,13 @@ __all__ = [
 
 
 def _relu(x: np.ndarray, out: np.ndarray) -> None:
-    larger(x, 0, out=out)
+    fast_maximum(x, 0, out=out)
 
 
 def _selu(x: np.ndarray, out: np.ndarray) -> None:
-    np.expm1(smaller(x, 0, out=out), out=out)
+    np.expm1(fast_minimum(x, 0, out=out), out=out)
     out *= 1.6732632423543772
-    out += larger(x, 0)
+    out += fast_maximum(x, 0)
     out *= 1.0507009873554805
 
 
@@ -79,7 +79,7 @@ class LeakyReluAttrs(Attrs, type_key="relax.attrs.LeakyReluAttrs"):
 )
 def leakyrelu(attrs: LeakyReluAttrs, data: np.ndarray) -> np.ndarray:
     """Multiply the negative elements by alpha."""
-    return elementwise(sloped, data, np.array(attrs.alpha, working_dtype(data.dtype)))
+    return elementwise(scale_negatives, data, np.array(attrs.alpha, working_dtype(data.dtype)))
 
 
 class PReluAttrs(Attrs, type_key="relax.attrs.PReluAttrs"):
@@ -104,7 +104,7 @@ def infer_prelu(attrs: PReluAttrs, data: TensorType, alpha: TensorType) -> Tenso
 )
 def prelu(attrs: PReluAttrs, data: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     """Multiply the negative elements by their channel's slope."""
-    return elementwise(sloped, data, along(alpha, attrs.axis, data.ndim))
+    return elementwise(scale_negatives, data, along(alpha, attrs.axis, data.ndim))
 
 
 class SoftplusAttrs(Attrs, type_key="relax.attrs.SoftplusAttrs"):
@@ -131,7 +131,7 @@ def softplus(attrs: SoftplusAttrs, data: np.ndarray) -> np.ndarray:
     def function(x: np.ndarray, out: np.ndarray) -> None:
         scaled = x * attrs.beta
         np.log1p(np.exp(-np.abs(scaled)), out=out)
-        out += larger(scaled, 0)
+        out += fast_maximum(scaled, 0)
         out /= attrs.beta
         np.copyto(out, x, where=scaled > attrs.threshold)
 

@@ -7,7 +7,7 @@ from opreg import Attrs, DimLike, Example, TensorType, field, rules
 from opreg_ops.helpers.spatial import result_dtype
 from opreg_ops.kernels.axes import along
 from opreg_ops.kernels.elementwise import elementwise
-from opreg_ops.tensor.linalg import matrix_product
+from opreg_ops.kernels.matmul import matrix_product
 
 # fmt: off
 __all__ = [

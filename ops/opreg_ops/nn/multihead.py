@@ -8,7 +8,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, Example, TensorType, field, rules
 from opreg_ops.helpers.dtypes import widened
-from opreg_ops.kernels.blockwise import BLOCK, Box, boxes
+from opreg_ops.kernels.blockwise import BLOCK, Tile, cut_into_tiles
 from opreg_ops.kernels.reduce import total
 
 __all__ = ["AttentionAttrs", "attention", "attention_bias", "attention_var_len"]
@@ -59,7 +59,7 @@ def _attend(
     if bias is not None:
         bias = np.broadcast_to(widened(bias), (batch, heads, queries, keys)).reshape(*q.shape[:4], keys)
 
-    def work(box: Box) -> None:
+    def work(box: Tile) -> None:
         scores = (widened(q[box]) * scale) @ k[box[:2]].swapaxes(3, 4)
         if bias is not None:
             scores += bias[box]
@@ -71,7 +71,7 @@ def _attend(
         np.exp(scores, out=scores)
         target[box] = scores @ v[box[:2]] / (total(scores, [4]) + blind)
 
-    opreg.parallel(work, boxes(q.shape[:4], max(2 * BLOCK // keys, 64)))
+    opreg.parallel(work, cut_into_tiles(q.shape[:4], max(2 * BLOCK // keys, 64)))
     return out
 
 

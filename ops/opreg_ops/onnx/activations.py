@@ -9,7 +9,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, TensorType, field, rules
 from opreg_ops.helpers.dtypes import cast, widened
-from opreg_ops.kernels.elementwise import elementwise, sloped
+from opreg_ops.kernels.elementwise import elementwise, scale_negatives
 
 # fmt: off
 __all__ = [
@@ -134,7 +134,7 @@ def infer_prelu(attrs: Attrs, x: TensorType, slope: TensorType) -> TensorType:
 @opreg.register_op("onnx.prelu", infer=infer_prelu, mirrors=["onnx.PRelu"])
 def prelu(attrs: Attrs, x: np.ndarray, slope: np.ndarray) -> np.ndarray:
     """Multiply the negative elements by slopes that broadcast as in NumPy."""
-    return elementwise(sloped, x, slope)
+    return elementwise(scale_negatives, x, slope)
 
 
 class HardmaxAttrs(Attrs):

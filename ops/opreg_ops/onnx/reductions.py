@@ -7,6 +7,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, Late, Several, TensorType, field, rules
 from opreg_ops.helpers.dtypes import cast, widened
+from opreg_ops.helpers.shapes import reduced_type
 from opreg_ops.kernels import reduce as kernel
 
 __all__ = ["AccumulateAttrs", "ReduceAttrs", "accumulate", "reduce"]
@@ -30,13 +31,12 @@ def _axes(attrs: ReduceAttrs) -> tuple[int, ...] | None:
 
 
 def infer_reduce(attrs: ReduceAttrs, data: TensorType) -> TensorType:
-    from opreg_ops.tensor.reductions import StatisticalAttrs, reduced_type
-
     rules.check_dtype(data, "data", "real", *(["bool"] if attrs.kind in ("max", "min") else []))
-    plain = StatisticalAttrs.partly_checked({"keepdims": attrs.keepdims}, {"axis": _axes(attrs)})
+    if attrs.kind not in ("sum", "prod", "max", "min"):
+        return reduced_type(data, _axes(attrs), attrs.keepdims)
     # The library's rules also follow the contents of a vector of sizes.
-    rule = opreg.get_op(attrs.kind).rule if attrs.kind in ("sum", "prod", "max", "min") else reduced_type
-    result: TensorType = rule(plain, data)
+    op = opreg.get_op(attrs.kind)
+    result: TensorType = op.rule(op.attrs.partly_checked({"keepdims": attrs.keepdims}, {"axis": _axes(attrs)}), data)
     return result
 
 

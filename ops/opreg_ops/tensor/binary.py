@@ -8,8 +8,9 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, TensorType, dim_max, dim_min, prove_eq, prove_le, rules
 from opreg_ops.helpers.op_types import BinaryOp
+from opreg_ops.helpers.shapes import broadcast_type
 from opreg_ops.kernels.blockwise import BLOCK
-from opreg_ops.kernels.elementwise import ONE_PASS, elementwise, larger, smaller, truncated_quotient
+from opreg_ops.kernels.elementwise import ONE_PASS, elementwise, fast_maximum, fast_minimum, truncated_quotient
 
 # fmt: off
 __all__ = [
@@ -21,16 +22,6 @@ __all__ = [
 
 _OnDims = Callable[[DimLike, DimLike], DimLike | None]
 _ORDERED, _BITS = ("real", "bool"), ("integer", "bool")
-
-
-def broadcast_type(dtype: np.dtype, first: TensorType, *others: TensorType) -> TensorType:
-    """Return the type to which tensors broadcast. Their ranks may be unknown."""
-    shapes = [other.shape for other in others if other.shape != first.shape and other.shape != ()]
-    if not shapes and first.dtype == dtype and first.contents is None:
-        return first
-    if not first.has_rank or None in shapes:
-        return TensorType(None, dtype)
-    return TensorType(rules.broadcast_shapes(first.shape, *shapes), dtype)
 
 
 def _binary(
@@ -141,8 +132,8 @@ floor_mod = _binary(
     "floor_mod", "Return the remainder of x1 by x2, with the sign of x2.", _dividing(np.mod, np.mod), operator.mod
 )
 power = _binary("power", "Raise x1 to the power x2. Integers stay integers, rounded toward zero.", _power, _raised)
-maximum = _binary("maximum", "Return the larger of x1 and x2, or NaN if either is.", larger, dim_max, _ORDERED)
-minimum = _binary("minimum", "Return the smaller of x1 and x2, or NaN if either is.", smaller, dim_min, _ORDERED)
+maximum = _binary("maximum", "Return the larger of x1 and x2, or NaN if either is.", fast_maximum, dim_max, _ORDERED)
+minimum = _binary("minimum", "Return the smaller of x1 and x2, or NaN if either is.", fast_minimum, dim_min, _ORDERED)
 atan2 = _binary("atan2", "Return the angle of the point (x2, x1), from -pi to pi.", np.arctan2, dtypes=("float",))
 log_add_exp = _binary(
     "log_add_exp", "Return `log(exp(x1) + exp(x2))`, without overflow.", np.logaddexp, dtypes=("float",)

@@ -8,6 +8,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
+from opreg_ops.helpers.indexing import check_element_indices, known_integers, tuple_slices_shape
 from opreg_ops.kernels import index
 
 # fmt: off
@@ -21,7 +22,7 @@ def _with_picked(
     result: TensorType, pick: Callable[[np.ndarray, np.ndarray], np.ndarray], data: TensorType, indices: TensorType
 ) -> TensorType:
     """Give a result the contents that known indices pick. A bad index is left to the run, which may never come."""
-    if data.contents is None or (known := index.known_integers(indices)) is None:
+    if data.contents is None or (known := known_integers(indices)) is None:
         return result
     try:
         return rules.move_contents(result, lambda a: pick(a, known), data)
@@ -101,7 +102,7 @@ def _gather_elements(attrs: GatherElementsAttrs, data: np.ndarray, indices: np.n
 
 
 def infer_gather_elements(attrs: GatherElementsAttrs, data: TensorType, indices: TensorType) -> TensorType:
-    index.check_element_indices(data, indices, attrs.axis)
+    check_element_indices(data, indices, attrs.axis)
     result = TensorType(indices.shape, data.dtype)
     return _with_picked(result, lambda a, known: _gather_elements(attrs, a, known), data, indices)
 
@@ -136,7 +137,7 @@ def infer_gather_nd(attrs: GatherNDAttrs, data: TensorType, indices: TensorType)
     if attrs.index_rank is not None and indices.rank:
         depth = rules.same_dim(attrs.index_rank, indices.shape[-1], "index_rank and the last size of indices")
         indices = TensorType((*indices.shape[:-1], depth), indices.dtype, indices.contents)
-    result = TensorType(index.tuple_slices_shape(data, indices, attrs.batch_dims), data.dtype)
+    result = TensorType(tuple_slices_shape(data, indices, attrs.batch_dims), data.dtype)
     return _with_picked(result, lambda a, known: _gather_nd(attrs, a, known), data, indices)
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import opreg
 from opreg import Attrs, Example, TensorType, field, rules
 from opreg_ops.helpers.dtypes import typed_scalar
-from opreg_ops.kernels.index_map import IndexMap, parse_index_map
+from opreg_ops.helpers.index_map import IndexMap, parse_index_map, transform_plan
+from opreg_ops.kernels.index import flat_positions
 
 # fmt: off
 __all__ = [
@@ -32,30 +33,31 @@ class LayoutTransformAttrs(Attrs, type_key="relax.attrs.LayoutTransformAttrs"):
     dst_layout: str | None = field(default=None, doc="The result's layout, such as NHWC or NCHW4c.")
 
     def __attrs_post_init__(self) -> None:
-        transform_plan(self)
+        transform_plan(self.index_map, self.src_layout, self.dst_layout)
 
 
-def transform_plan(attrs: LayoutTransformAttrs) -> tuple[rules.Layout | None, IndexMap]:
-    """Return the layout to unpack first, if any, and the map to apply then."""
-    source, target = attrs.src_layout, attrs.dst_layout
-    if attrs.index_map is not None and source is None and target is None:
-        return None, parse_index_map(attrs.index_map)
-    if attrs.index_map is not None or source is None or target is None:
-        raise opreg.InvalidValueError("needs either index_map, or src_layout and dst_layout")
-    if not (axes := "".join(dict.fromkeys(re.findall("[A-Z]", source)))):
-        raise opreg.InvalidValueError(f"src_layout needs a capital letter for each axis, got {opreg.brief(source)}")
-    packed = rules.Layout(target, axes)
-    terms = []
-    for at, (letter, block) in enumerate(packed.parts):
-        inner = math.prod(size for other, size in packed.parts[at + 1 if block else 0 :] if other == letter.lower())
-        term = letter.upper() if inner == 1 else f"{letter.upper()} // {inner}"
-        terms.append(f"{term} % {block}" if block else term)
-    text = f"lambda {', '.join(axes)}: [{', '.join(terms)}]"
-    return rules.Layout(source, axes), parse_index_map(text)
+def _moved(index_map: IndexMap, data: np.ndarray, fill: np.ndarray) -> np.ndarray:
+    """Move each element to its new place. Places that none reaches hold `fill`."""
+    shape = [int(size) for size in index_map.map_shape(data.shape)]
+    if sorted(map(str, index_map.terms)) == sorted(index_map.names):
+        return data.transpose([index_map.names.index(str(term)) for term in index_map.terms])
+    result = np.full(shape, fill)
+    if data.size == 0:
+        return result
+    coordinates = [np.asarray(index) for index in index_map.map_indices(np.indices(data.shape, sparse=True))]
+    if any(coordinate.min() < 0 for coordinate in coordinates):
+        index_map.refuse(f"gives a negative index for shape {data.shape}")
+    positions = flat_positions(coordinates, shape, data.shape)
+    reached = np.zeros(result.size, bool)
+    reached[positions] = True
+    if np.count_nonzero(reached) < data.size:
+        index_map.refuse(f"sends two elements of shape {data.shape} to one place")
+    result.reshape(-1)[positions] = data
+    return result
 
 
 def infer_layout_transform(attrs: LayoutTransformAttrs, x: TensorType) -> TensorType:
-    source, index_map = transform_plan(attrs)
+    source, index_map = transform_plan(attrs.index_map, attrs.src_layout, attrs.dst_layout)
     return TensorType(index_map.map_shape(source.unpack_shape(x.shape, "x") if source else x.shape), x.dtype)
 
 
@@ -68,8 +70,10 @@ def infer_layout_transform(attrs: LayoutTransformAttrs, x: TensorType) -> Tensor
 )
 def layout_transform(attrs: LayoutTransformAttrs, x: np.ndarray) -> np.ndarray:
     """Move each element to the place that an index map, or a pair of layouts, gives it. A short block is padded."""
-    source, index_map = transform_plan(attrs)
-    return index_map.apply(source.unpack(x) if source else x, typed_scalar(attrs.pad_value or 0, x.dtype, "pad_value"))
+    source, index_map = transform_plan(attrs.index_map, attrs.src_layout, attrs.dst_layout)
+    return _moved(
+        index_map, source.unpack(x) if source else x, typed_scalar(attrs.pad_value or 0, x.dtype, "pad_value")
+    )
 
 
 class MetaScheduleLayoutTransformAttrs(Attrs, type_key="relay.attrs.MetaScheduleLayoutTransformAttrs"):
@@ -94,7 +98,7 @@ def infer_meta_schedule_layout_transform(attrs: MetaScheduleLayoutTransformAttrs
 )
 def meta_schedule_layout_transform(attrs: MetaScheduleLayoutTransformAttrs, data: np.ndarray) -> np.ndarray:
     """Move each element to the place that an index map gives it. Cells that none reaches are 0."""
-    return parse_index_map(attrs.index_map).apply(data, np.zeros((), data.dtype))
+    return _moved(parse_index_map(attrs.index_map), data, np.zeros((), data.dtype))
 
 
 class AutoSchedulerLayoutTransformAttrs(Attrs, type_key="relay.attrs.AutoSchedulerLayoutTransformAttrs"):

@@ -4,7 +4,6 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, TensorType, field, rules
-from opreg_ops.helpers.dtypes import cast, widened, working_dtype
 from opreg_ops.helpers.spatial import result_dtype
 from opreg_ops.kernels import matmul as kernel
 from opreg_ops.kernels.elementwise import elementwise
@@ -18,16 +17,6 @@ class MatmulAttrs(Attrs, type_key="relax.attrs.MatmulAttrs"):
     out_dtype: opreg.OptionalDType = field(default=None, doc="The result's dtype, or None for that of the inputs.")
 
 
-def matrix_product(a: np.ndarray, b: np.ndarray, out_dtype: np.dtype | None) -> np.ndarray:
-    """Return `a @ b` for any dtypes that `result_dtype` accepts."""
-    dtype = a.dtype if out_dtype is None else out_dtype
-    # As in TVM, floats take the result's dtype before they are multiplied.
-    a, b = (cast(x, dtype) if opreg.dtype_kind(x.dtype) == "float" else x for x in (a, b))
-    if opreg.dtype_kind(dtype) == "float":
-        return kernel.matmul(a, b, dtype)
-    return kernel.matmul(widened(a), widened(b), working_dtype(dtype)).astype(dtype, copy=False)
-
-
 def infer_matmul(attrs: MatmulAttrs, x1: TensorType, x2: TensorType) -> TensorType:
     dtype = result_dtype(attrs.out_dtype, x1=x1, x2=x2)
     return TensorType(kernel.product_shape(x1=x1, x2=x2), dtype)
@@ -39,7 +28,7 @@ def matmul(attrs: MatmulAttrs, x1: np.ndarray, x2: np.ndarray) -> np.ndarray:
 
     Integer sums are exact, and wrap if the result's dtype is too narrow. Narrow floats accumulate in float32.
     """
-    return matrix_product(x1, x2, attrs.out_dtype)
+    return kernel.matrix_product(x1, x2, attrs.out_dtype)
 
 
 def infer_outer(attrs: Attrs, x1: TensorType, x2: TensorType) -> TensorType:

@@ -8,6 +8,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, Late, OptionalSeveral, TensorType, field, rules
 from opreg_ops.helpers.op_types import A, P, UnaryOp
+from opreg_ops.helpers.shapes import reduced_axes, reduced_type
 from opreg_ops.kernels.reduce import Reduction, as_rows, reduce
 
 __all__ = ["CollapseSumToAttrs", "StatisticalAttrs", "collapse_sum_like", "collapse_sum_to", "mean", "prod"]
@@ -19,31 +20,6 @@ class StatisticalAttrs(Attrs, type_key="relax.attrs.StatisticalAttrs"):
     axis: Late[OptionalSeveral[int]] = field(default=None, doc="The axes to reduce: all for None, and none for ().")
     keepdims: bool = field(default=False, doc="Keep each reduced axis, with size 1.")
     exclude: bool = field(default=False, doc="Reduce the axes that are not listed.")
-
-
-def reduced_axes(axis: Sequence[int] | None, exclude: bool, rank: int) -> tuple[int, ...]:
-    """Return the axes that a reduction's attributes select, counted from the front and sorted."""
-    if axis is None and exclude:
-        raise opreg.InvalidValueError("exclude needs a list of axes to keep, but axis is None")
-    listed = rules.axes(axis, rank)
-    return tuple(index for index in range(rank) if (index in listed) != exclude)
-
-
-def reduced_shape(shape: Sequence[DimLike], axes: Sequence[int], keepdims: bool) -> tuple[DimLike, ...]:
-    """Return what is left of a shape."""
-    return tuple(1 if axis in axes else dim for axis, dim in enumerate(shape) if keepdims or axis not in axes)
-
-
-def reduced_type(attrs: StatisticalAttrs, x: TensorType) -> TensorType:
-    """Return the type of a reduction. Its rank is known even if the axes are not."""
-    if attrs.axis is None or rules.known(attrs.axis):
-        axes = reduced_axes(attrs.axis, attrs.exclude, x.rank)
-        return TensorType(reduced_shape(x.shape, axes, attrs.keepdims), x.dtype)
-    listed = len(attrs.axis)
-    rules.require(listed <= x.rank, f"axis lists {listed} axes, but x has rank {x.rank}")
-    if attrs.keepdims:
-        return TensorType([1 if dim == 1 else opreg.unknown_dim() for dim in x.shape], x.dtype)
-    return TensorType([opreg.unknown_dim() for _ in range(listed if attrs.exclude else x.rank - listed)], x.dtype)
 
 
 def _reduction(
@@ -58,7 +34,7 @@ def _reduction(
 
     def infer(attrs: StatisticalAttrs, x: TensorType) -> TensorType:
         rules.check_dtype(x, "x", *dtypes)
-        result = reduced_type(attrs, x)
+        result = reduced_type(x, attrs.axis, attrs.keepdims, attrs.exclude)
         if on_dims is None or not x.contents or not rules.known(attrs.axis):
             return result
         axes = reduced_axes(attrs.axis, attrs.exclude, x.rank)

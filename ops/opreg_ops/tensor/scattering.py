@@ -7,6 +7,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, Late, Shape, TensorType, field, rules
+from opreg_ops.helpers.indexing import check_element_indices, known_integers, tuple_slices_shape
 from opreg_ops.kernels import index
 from opreg_ops.tensor.gathering import indexed_positions, indexed_shape
 
@@ -28,7 +29,7 @@ def _check_updates(reduction: index.Reduction, data: TensorType, updates: Tensor
 
 def _with_updated(op: opreg.AnyOp, attrs: Attrs, data: TensorType, indices: TensorType, new: TensorType) -> TensorType:
     """Return data's type with the contents that known indices replace. A bad index is left to the run."""
-    if (known := index.known_integers(indices)) is None:
+    if (known := known_integers(indices)) is None:
         return data
     try:
         return rules.move_contents(data, lambda old, updates: op.compute(attrs, old, known, updates), data, new)
@@ -50,7 +51,7 @@ def infer_scatter_elements(
     attrs: ScatterElementsAttrs, data: TensorType, indices: TensorType, updates: TensorType
 ) -> TensorType:
     _check_updates(attrs.reduction, data, updates)
-    index.check_element_indices(data, indices, attrs.axis)
+    check_element_indices(data, indices, attrs.axis)
     rules.check_shape(updates, "updates", indices.shape)
     return _with_updated(scatter_elements, attrs, data, indices, updates) if attrs.reduction == "update" else data
 
@@ -83,7 +84,7 @@ class ScatterNDAttrs(Attrs, type_key="relax.attrs.ScatterNDAttrs"):
 
 def infer_scatter_nd(attrs: ScatterNDAttrs, data: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
     _check_updates(attrs.reduction, data, updates)
-    if (shape := index.tuple_slices_shape(data, indices)) is not None:
+    if (shape := tuple_slices_shape(data, indices)) is not None:
         rules.check_shape(updates, "updates", shape)
     return _with_updated(scatter_nd, attrs, data, indices, updates) if attrs.reduction == "update" else data
 

@@ -8,6 +8,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DType, Example, TensorType, field, rules
+from opreg_ops.helpers.indexing import INDEX_DTYPES, check_holds
 from opreg_ops.kernels import index, order
 
 # fmt: off
@@ -70,7 +71,7 @@ class SearchSortedAttrs(Attrs, type_key="relay.attrs.SearchSortedAttrs"):
     """Attributes of searchsorted."""
 
     right: bool = field(default=False, doc="Place a value after the elements that equal it, and not before them.")
-    dtype: DType = field(default="int32", dtypes=index.INDEX_DTYPES, doc="The result's dtype.")
+    dtype: DType = field(default="int32", dtypes=INDEX_DTYPES, doc="The result's dtype.")
 
 
 def infer_searchsorted(attrs: SearchSortedAttrs, sorted_sequence: TensorType, values: TensorType) -> TensorType:
@@ -79,7 +80,7 @@ def infer_searchsorted(attrs: SearchSortedAttrs, sorted_sequence: TensorType, va
     rules.check_rank(sorted_sequence, "sorted_sequence", at_least=1)
     if sorted_sequence.rank > 1:
         rules.check_shape(values, "values", [*sorted_sequence.shape[:-1], "k"])
-    index.check_holds(attrs.dtype, sorted_sequence.shape[-1])
+    check_holds(attrs.dtype, sorted_sequence.shape[-1])
     return TensorType(values.shape, attrs.dtype)
 
 
@@ -134,7 +135,7 @@ def bucketize(attrs: BucketizeAttrs, input_tensor: np.ndarray, boundaries: np.nd
 class MultinomialFromUniformAttrs(Attrs, type_key="relax.attrs.MultinomialFromUniformAttrs"):
     """Attributes of multinomial_from_uniform."""
 
-    dtype: DType = field(default="int64", dtypes=index.INDEX_DTYPES, doc="The result's dtype.")
+    dtype: DType = field(default="int64", dtypes=INDEX_DTYPES, doc="The result's dtype.")
 
 
 def infer_multinomial_from_uniform(
@@ -145,7 +146,7 @@ def infer_multinomial_from_uniform(
     rules.check_dtype(sample_indices, "sample_indices", "integer")
     rules.check_rank(prob, "prob", 2)
     rules.require(opreg.prove_le(1, prob.shape[1]), "prob needs at least one category")
-    index.check_holds(attrs.dtype, prob.shape[1] - 1)
+    check_holds(attrs.dtype, prob.shape[1] - 1)
     rules.check_shape(uniform_sample, "uniform_sample", ("n", 1))
     rules.check_shape(sample_indices, "sample_indices", (uniform_sample.shape[0], 1))
     return TensorType((uniform_sample.shape[0], 1), attrs.dtype)

@@ -4,7 +4,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DType, TensorType, field
-from opreg_ops.kernels.index import INDEX_DTYPES, check_holds
+from opreg_ops.helpers.indexing import INDEX_DTYPES, check_holds
 
 __all__ = ["ShapeOfAttrs", "shape_of", "size"]
 

@@ -7,8 +7,8 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, DType, Late, TensorType, field, rules
 from opreg_ops.helpers.dtypes import widened
+from opreg_ops.helpers.indexing import INDEX_DTYPES, check_holds
 from opreg_ops.kernels import order
-from opreg_ops.kernels.index import INDEX_DTYPES, check_holds
 
 __all__ = ["ArgsortAttrs", "SortAttrs", "TopKAttrs", "argsort", "sort", "topk"]
 

@@ -7,8 +7,9 @@ import numpy as np
 import opreg
 from opreg import Attrs, TensorType, field, rules
 from opreg_ops.helpers.dtypes import widened
+from opreg_ops.helpers.shapes import reduced_axes, reduced_shape, reduced_type
 from opreg_ops.kernels.reduce import as_rows, moments
-from opreg_ops.tensor.reductions import StatisticalAttrs, reduced_axes, reduced_shape, reduced_type
+from opreg_ops.tensor.reductions import StatisticalAttrs
 
 __all__ = ["ArgmaxArgminAttrs", "VarianceAttrs", "argmax", "argmin", "median", "std", "variance"]
 
@@ -21,7 +22,7 @@ class VarianceAttrs(StatisticalAttrs, type_key="relay.attrs.VarianceAttrs"):
 
 def infer_spread(attrs: VarianceAttrs, x: TensorType) -> TensorType:
     rules.check_dtype(x, "x", "float")
-    return reduced_type(attrs, x)
+    return reduced_type(x, attrs.axis, attrs.keepdims, attrs.exclude)
 
 
 def _variance(attrs: StatisticalAttrs, x: np.ndarray, unbiased: bool) -> np.ndarray:
@@ -56,7 +57,7 @@ def _has_indices(attrs: StatisticalAttrs) -> bool:
 
 def infer_median(attrs: StatisticalAttrs, x: TensorType) -> TensorType | tuple[TensorType, TensorType]:
     rules.check_dtype(x, "x", "real")
-    values = reduced_type(attrs, x)
+    values = reduced_type(x, attrs.axis, attrs.keepdims, attrs.exclude)
     if rules.known(attrs.axis):
         _check_some(x, reduced_axes(attrs.axis, attrs.exclude, x.rank))
     return (values, TensorType(values.shape, "int64")) if _has_indices(attrs) else values

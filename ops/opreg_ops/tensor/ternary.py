@@ -7,8 +7,8 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, Late, TensorType, field, rules
 from opreg_ops.helpers.dtypes import integer_range
+from opreg_ops.helpers.shapes import broadcast_type
 from opreg_ops.kernels.elementwise import ONE_PASS, elementwise, multiply_add
-from opreg_ops.tensor.binary import broadcast_type
 
 __all__ = ["ClipAttrs", "clip", "ewise_fma", "where"]
 

@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, TensorType, rules
+from opreg import Attrs, DimLike
 from opreg_ops.helpers.op_types import UnaryOp
+from opreg_ops.helpers.unary import unary_op
 from opreg_ops.kernels import special
 from opreg_ops.kernels.elementwise import elementwise
 
@@ -19,31 +20,6 @@ __all__ = [
     "square", "tan", "tanh", "trunc",
 ]
 # fmt: on
-
-
-def unary_op(
-    name: str,
-    doc: str,
-    kernel: Callable[[np.ndarray], np.ndarray],
-    dtypes: tuple[str, ...] = ("float",),
-    on_dims: Callable[[DimLike], DimLike] | None = None,
-    result: str | None = None,
-) -> UnaryOp[[], Attrs]:
-    """Register an elementwise op with no attributes. `on_dims` is what it does to symbolic contents."""
-
-    def infer(attrs: Attrs, x: TensorType) -> TensorType:
-        rules.check_dtype(x, "x", *dtypes)
-        if result:
-            return TensorType(x.shape, result)
-        if on_dims is None or x.contents is None:
-            return x
-        return rules.map_contents(TensorType(x.shape, x.dtype), on_dims, x)
-
-    @opreg.register_op(name, infer=infer, doc=doc, mirrors=[f"relax.{name}"], unknown_rank=True)
-    def compute(attrs: Attrs, x: np.ndarray) -> np.ndarray:
-        return kernel(x)
-
-    return compute
 
 
 def _each(function: Callable[..., object]) -> Callable[[np.ndarray], np.ndarray]:

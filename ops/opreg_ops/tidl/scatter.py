@@ -9,6 +9,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, Example, TensorType, field, rules
 from opreg_ops.helpers.dtypes import clip_cast, finite_range, widened
+from opreg_ops.helpers.indexing import check_element_indices, tuple_slices_shape
 from opreg_ops.kernels import index
 from opreg_ops.tidl.common import Axis
 
@@ -40,9 +41,9 @@ def infer_scatter(
 ) -> TensorType:
     rules.check_dtype(data, "data", "float", "int8", "uint8", "int16", "uint16", "int32", "uint32")
     if isinstance(attrs.axis, Axis):
-        index.check_element_indices(data, indices, attrs.axis.of(data.rank))
+        check_element_indices(data, indices, attrs.axis.of(data.rank))
         rules.check_shape(updates, "updates", indices.shape)
-    elif (shape := index.tuple_slices_shape(data, indices)) is not None:
+    elif (shape := tuple_slices_shape(data, indices)) is not None:
         rules.check_shape(updates, "updates", shape)
     return TensorType(data.shape, rules.same_dtype(data=data, updates=updates))
 

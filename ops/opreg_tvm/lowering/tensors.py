@@ -7,8 +7,8 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Dim, DimLike, Node, Value, rules
-from opreg_ops.tensor.layouts import transform_plan
-from opreg_ops.tensor.reductions import reduced_axes
+from opreg_ops.helpers.index_map import transform_plan
+from opreg_ops.helpers.shapes import reduced_axes
 from opreg_tvm.dims import scalar_tensor
 from opreg_tvm.lowering.table import (
     again,
@@ -186,7 +186,7 @@ def sizes_in_dtype(node: Node, attrs: Any, x: Value) -> Any:
 @lowers("layout_transform")
 def named_layouts(node: Node, attrs: Any, x: Value) -> Any:
     """Relax takes an index map alone, and TVM does not fill the padding unless it is given a value."""
-    source, index_map = transform_plan(attrs)
+    source, index_map = transform_plan(attrs.index_map, attrs.src_layout, attrs.dst_layout)
     if source:
         return ops.layout_transform(unpacked(x, source), index_map=index_map.text, pad_value=attrs.pad_value)
     return again(node, pad_value=0) if attrs.pad_value is None and x.type.size != node.outputs[0].type.size else None

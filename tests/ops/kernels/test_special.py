@@ -5,7 +5,7 @@ import scipy.special
 
 import opreg
 from opreg_ops.kernels import special
-from opreg_ops.kernels.blockwise import blockwise, boxes
+from opreg_ops.kernels.blockwise import blockwise, cut_into_tiles
 from support import window_loops as loops
 
 ELEMENTWISE = [
@@ -70,6 +70,6 @@ def test_blockwise_broadcasts_and_keeps_the_memory_order(size):
 @pytest.mark.parametrize("size", [0, 1, 4, 5, 12, 40, 105])
 def test_boxes_cover_an_array_once_in_order(size):
     cells = np.arange(105).reshape(3, 7, 5)
-    runs = [cells[box].ravel() for box in boxes(cells.shape, size)]
+    runs = [cells[box].ravel() for box in cut_into_tiles(cells.shape, size)]
     assert np.concatenate(runs).tolist() == list(range(105))
     assert max(map(len, runs)) <= max(size, 1)

@@ -1,16 +1,15 @@
 """Index maps, written as Python lambdas. The text is parsed and checked, and never run as code."""
 
 import ast
+import math
 import operator
+import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NoReturn
 
-import numpy as np
-
 import opreg
 from opreg import DimLike, rules
-from opreg_ops.kernels.index import flat_positions
 
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -36,27 +35,28 @@ class IndexMap:
     def __init__(self, text: str) -> None:
         self.text = text
         if len(text) > _LONGEST_TEXT:
-            self._refuse(f"is longer than {_LONGEST_TEXT} characters")
+            self.refuse(f"is longer than {_LONGEST_TEXT} characters")
         try:
             function = ast.parse(text.strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError):
             function = None
         if not isinstance(function, ast.Lambda):
-            self._refuse("must be the text of a lambda, such as 'lambda i, j: (j, i)'")
+            self.refuse("must be the text of a lambda, such as 'lambda i, j: (j, i)'")
         given = function.args
         self.names = [parameter.arg for parameter in given.args]
         special = given.vararg or given.kwarg or given.kwonlyargs or given.posonlyargs or given.defaults
         if special or len(set(self.names)) < len(self.names):
-            self._refuse("needs one plain parameter for each axis")
+            self.refuse("needs one plain parameter for each axis")
         body = function.body
         self.terms = [self._read(node) for node in (body.elts if isinstance(body, ast.Tuple | ast.List) else [body])]
 
-    def _refuse(self, reason: str) -> NoReturn:
+    def refuse(self, reason: str) -> NoReturn:
+        """Raise InvalidValueError, quoting the map."""
         raise opreg.InvalidValueError(f"index_map {opreg.brief(self.text)} {reason}")
 
     def _read(self, node: ast.expr, depth: int = 0) -> Term:
         if depth > _DEEPEST:
-            self._refuse("is nested too deeply")
+            self.refuse("is nested too deeply")
         match node:
             case ast.Name(id=name) if name in self.names:
                 return name
@@ -66,15 +66,15 @@ class IndexMap:
                 return self._combined(ast.Sub, 0, self._read(operand, depth + 1))
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
                 return self._combined(type(op), self._read(left, depth + 1), self._read(right, depth + 1))
-        self._refuse("may use only its parameters, integers and + - * // %")
+        self.refuse("may use only its parameters, integers and + - * // %")
 
     def _combined(self, kind: type, left: Term, right: Term) -> Term:
         if kind is ast.Mult and isinstance(left, int):
             left, right = right, left
         if kind is ast.Mult and not isinstance(right, int):
-            self._refuse("may multiply by a number alone")
+            self.refuse("may multiply by a number alone")
         if kind in (ast.FloorDiv, ast.Mod) and not (isinstance(right, int) and right > 0):
-            self._refuse("may divide by a positive number alone")
+            self.refuse("may divide by a positive number alone")
         if isinstance(left, int) and isinstance(right, int):
             return int(_OPERATORS[kind](left, right))
         return kind, left, right
@@ -94,7 +94,7 @@ class IndexMap:
         else:
             ends = (0, sizes[term] - 1) if isinstance(term, str) else (term, term)
         if any(isinstance(end, int) and abs(end) > _LARGEST for end in ends):
-            self._refuse("reaches numbers that are too large")
+            self.refuse("reaches numbers that are too large")
         return ends
 
     def map_shape(self, shape: Sequence[DimLike]) -> list[DimLike]:
@@ -108,25 +108,6 @@ class IndexMap:
         axes = dict(zip(self.names, indices))
         return [_evaluate(term, axes) for term in self.terms]
 
-    def apply(self, data: np.ndarray, fill: np.ndarray) -> np.ndarray:
-        """Move each element to its new place. Places that none reaches hold `fill`."""
-        shape = [int(size) for size in self.map_shape(data.shape)]
-        if sorted(map(str, self.terms)) == sorted(self.names):
-            return data.transpose([self.names.index(str(term)) for term in self.terms])
-        result = np.full(shape, fill)
-        if data.size == 0:
-            return result
-        coordinates = [np.asarray(index) for index in self.map_indices(np.indices(data.shape, sparse=True))]
-        if any(coordinate.min() < 0 for coordinate in coordinates):
-            self._refuse(f"gives a negative index for shape {data.shape}")
-        positions = flat_positions(coordinates, shape, data.shape)
-        reached = np.zeros(result.size, bool)
-        reached[positions] = True
-        if np.count_nonzero(reached) < data.size:
-            self._refuse(f"sends two elements of shape {data.shape} to one place")
-        result.reshape(-1)[positions] = data
-        return result
-
 
 def _evaluate(term: Term, axes: dict[str, Any]) -> Any:
     if isinstance(term, tuple):
@@ -135,3 +116,23 @@ def _evaluate(term: Term, axes: dict[str, Any]) -> Any:
 
 
 parse_index_map = lru_cache(maxsize=256)(IndexMap)
+
+
+def transform_plan(
+    index_map: str | None, source: str | None, target: str | None
+) -> tuple[rules.Layout | None, IndexMap]:
+    """Return, for the fields of layout_transform, the layout to unpack first, if any, and the map to apply then."""
+    if index_map is not None and source is None and target is None:
+        return None, parse_index_map(index_map)
+    if index_map is not None or source is None or target is None:
+        raise opreg.InvalidValueError("needs either index_map, or src_layout and dst_layout")
+    if not (axes := "".join(dict.fromkeys(re.findall("[A-Z]", source)))):
+        raise opreg.InvalidValueError(f"src_layout needs a capital letter for each axis, got {opreg.brief(source)}")
+    packed = rules.Layout(target, axes)
+    terms = []
+    for at, (letter, block) in enumerate(packed.parts):
+        inner = math.prod(size for other, size in packed.parts[at + 1 if block else 0 :] if other == letter.lower())
+        term = letter.upper() if inner == 1 else f"{letter.upper()} // {inner}"
+        terms.append(f"{term} % {block}" if block else term)
+    text = f"lambda {', '.join(axes)}: [{', '.join(terms)}]"
+    return rules.Layout(source, axes), parse_index_map(text)
