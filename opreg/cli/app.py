@@ -35,6 +35,7 @@ def options(
 
 app.command("list")(queries.list_command)
 app.command("show")(queries.show)
+app.command("diff")(queries.diff)
 app.command("infer")(queries.infer)
 app.command("graph")(models.graph_command)
 app.command("run")(models.run)

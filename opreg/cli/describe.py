@@ -5,8 +5,10 @@ from typing import Any
 from opreg.attrs.base import Attrs
 from opreg.base.errors import NotFoundError, brief, suggest
 from opreg.base.text import table
+from opreg.cli.sources import decomposition_lines
 from opreg.registry.catalog import get_attrs, get_op, list_attrs, list_ops
 from opreg.registry.op import AnyOp
+from opreg.registry.op_attrs import list_op_attrs
 
 
 def find(name: str) -> tuple[type[Attrs] | None, list[AnyOp]]:
@@ -46,6 +48,12 @@ def signature(op: AnyOp) -> str:
     return f"{op.name}({', '.join([*inputs, *['*'] * bool(fields), *fields])})"
 
 
+def op_attr_values(op: AnyOp) -> dict[str, str | float]:
+    """Return the op's values for the declared op attributes, as far as they are plain text, numbers or flags."""
+    values = {declared.key: op.get_attr(declared.key) for declared in list_op_attrs()}
+    return {key: value for key, value in values.items() if isinstance(value, str | int | float)}
+
+
 def op_json(op: AnyOp) -> dict[str, Any]:
     return {
         "name": op.name,
@@ -55,6 +63,9 @@ def op_json(op: AnyOp) -> dict[str, Any]:
         "siblings": dict(op.siblings),
         "support_level": op.support_level,
         "targets": op.targets,
+        "primitive": op.is_primitive,
+        "decomposition": "\n".join(decomposition_lines(op)) or None,
+        "op_attrs": op_attr_values(op),
         "attrs": op.attrs.json_schema(),
     }
 
@@ -65,6 +76,8 @@ def op_lines(op: AnyOp) -> list[str]:
         *_section("", op.doc.splitlines()),
         *_section("Inputs", table(op.arguments)),
         *_section(f"Attributes ({op.attrs.type_key})", op.attrs.doc_string().splitlines()),
+        *_section("Decomposition", decomposition_lines(op) or ["None: the op is primitive."]),
+        *_section("Op attributes", table((key, str(value)) for key, value in op_attr_values(op).items())),
         *_section("Mirrors", list(op.mirrors)),
         *_section("Siblings", table(op.siblings.items())),
         *_section("Targets", op.targets),

@@ -7,7 +7,7 @@ import typer
 
 from opreg.base.errors import NotFoundError, OpregError, brief, suggest
 from opreg.base.text import counted, table
-from opreg.cli import describe, reference, scaffold
+from opreg.cli import describe, differences, reference, scaffold
 from opreg.cli.terminal import say, say_json
 from opreg.cli.words import read_call
 from opreg.registry.catalog import get_op, list_ops, package_of
@@ -37,6 +37,7 @@ def list_command(
     namespace: Annotated[str | None, typer.Option(help="Only this namespace's ops.")] = None,
     with_attr: Annotated[list[str] | None, typer.Option(help="Only ops that have this attribute.")] = None,
     search: Annotated[str, typer.Option(help="Only ops with these words in their names or descriptions.")] = "",
+    primitive: Annotated[bool, typer.Option("--primitive", help="Only ops that no other ops define.")] = False,
 ) -> None:
     """List the ops."""
     ops = [
@@ -44,6 +45,7 @@ def list_command(
         for op in _ops_in(namespace)
         if {info.name for info in op.attrs.list_field_info()}.issuperset(with_attr or ())
         and all(word in describe.searched_text(op) for word in search.lower().split())
+        and (op.is_primitive or not primitive)
     ]
     if as_json:
         say_json([describe.op_json(op) for op in ops])
@@ -63,6 +65,19 @@ def show(name: Annotated[str, typer.Argument(metavar="NAME")], as_json: Json = F
         say_json(describe.op_json(ops[0]) | ({"ops": names} if names != [name] else {}))
     else:
         say(*[line for op in ops for line in ("", *describe.op_lines(op))][1:])
+
+
+def diff(
+    first: Annotated[str, typer.Argument(metavar="A")],
+    second: Annotated[str, typer.Argument(metavar="B")],
+    as_json: Json = False,
+) -> None:
+    """Set the schemas of two ops, or of two attrs classes, side by side."""
+    comparison = differences.compared(differences.Side.named(first), differences.Side.named(second))
+    if as_json:
+        say_json(comparison)
+    else:
+        say(*differences.lines(comparison))
 
 
 def infer(

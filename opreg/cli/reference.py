@@ -9,7 +9,8 @@ from opreg.base.errors import FileError
 from opreg.base.files import about_file, atomic_write
 from opreg.base.outputs import real_path
 from opreg.base.text import printable
-from opreg.cli.describe import signature, summary
+from opreg.cli.describe import op_attr_values, signature, summary
+from opreg.cli.sources import decomposition_lines
 from opreg.registry.op import AnyOp, namespace_of
 
 _MARK = "<!-- Written by `opreg docs`. To change it, change the ops. -->"
@@ -29,9 +30,18 @@ def pages(ops: Sequence[AnyOp], index: bool) -> dict[str, str]:
         for space, members in groups.items()
     }
     if index:
-        rows = [[f"[{_text(space)}]({space}.md)", str(len(members))] for space, members in groups.items()]
+        rows = [
+            [
+                f"[{_text(space)}]({space}.md)",
+                str(len(members)),
+                " ".join(_link(op.name, names) for op in members if op.is_primitive),
+            ]
+            for space, members in groups.items()
+        ]
+        primitives = sum(op.is_primitive for op in ops)
+        counts = f"Of these {len(ops)} ops, {primitives} are primitive. Other ops define each of the rest."
         late = "An attribute marked *late* also takes a graph value, which a run computes."
-        blocks[_INDEX] = ["# Op reference", _table(["namespace", "ops"], rows), late]
+        blocks[_INDEX] = ["# Op reference", counts, _table(["namespace", "ops", "primitives"], rows), late]
     return {file: "\n\n".join([_MARK, *filter(None, parts)]) + "\n" for file, parts in blocks.items()}
 
 
@@ -51,6 +61,8 @@ def _section(op: AnyOp, names: set[str]) -> list[str]:
         *map(_paragraph, op.doc.split("\n\n")),
         _table(["input", "type", "description"], [[_code(a), _code(b), _text(c)] for a, b, c in op.arguments]),
         _table(["attribute", "type", "default", "description"], fields),
+        _fenced(decomposition_lines(op), "python") if op.decomposition else "It is primitive.",
+        " ".join(f"{_code(key)}: {_text(str(value))}." for key, value in op_attr_values(op).items()),
         f"Attrs class: {_code(op.attrs.type_key)}." if fields else "",
         f"Mirrors {', '.join(map(_code, op.mirrors))}." if op.mirrors else "",
         _table(["sibling", "how it differs"], [[_link(name, names), _text(how)] for name, how in op.siblings.items()]),
@@ -62,10 +74,12 @@ def _link(name: str, names: set[str]) -> str:
 
 
 def _paragraph(text: str) -> str:
-    if text.startswith((">>>", "  ")):
-        fence = "`" * max(3, _longest_ticks(text) + 1)
-        return "\n".join([f"{fence}text", *map(printable, text.splitlines()), fence])
-    return _text(text)
+    return _fenced(text.splitlines(), "text") if text.startswith((">>>", "  ")) else _text(text)
+
+
+def _fenced(lines: Sequence[str], language: str) -> str:
+    fence = "`" * max(3, _longest_ticks("\n".join(lines)) + 1)
+    return "\n".join([f"{fence}{language}", *map(printable, lines), fence])
 
 
 def _text(text: str) -> str:

@@ -185,9 +185,15 @@ def _copy(array: np.ndarray) -> np.ndarray:
 
 
 def _references(results: list[np.ndarray], index: int) -> tuple[int, int]:
-    """Count the references to a result, and to the array whose memory it views."""
+    """Count the references to a result, and to the array whose memory it views. Foreign memory counts -1."""
     owner = results[index].base
-    return sys.getrefcount(results[index]), 0 if owner is None else sys.getrefcount(owner)
+    if owner is None:
+        return sys.getrefcount(results[index]), 0
+    return sys.getrefcount(results[index]), sys.getrefcount(owner) if _owns_memory(owner) else -1
+
+
+def _owns_memory(owner: object) -> bool:
+    return isinstance(owner, np.ndarray) and owner.flags.owndata
 
 
 _OWN, _OWN_VIEW = _references([np.empty(1)], 0), _references([np.empty(1)[:]], 0)

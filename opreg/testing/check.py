@@ -33,7 +33,7 @@ def check_op(
     strict: bool = False,
     seed: int = 0,
 ) -> None:
-    """Check an op's rule, compute, decomposition and kernels against each other, on calls drawn from its schema.
+    """Check an op's rule, compute, decomposition, gradient and kernels against each other, on drawn calls.
 
     Args:
         op: The op, or its name.
@@ -81,7 +81,7 @@ def check_op(
     if checker.last is None:
         refusal = f" The last was refused: {checker.refusal}" if checker.refusal else ""
         raise AssertionError(f"{op.name}: no valid case could be drawn; give it examples or a strategy.{refusal}")
-    checker.check(checker.last, vouched=True, to_file=True)
+    checker.check(checker.last, vouched=True, thorough=True)
     if not op.is_primitive and not checker.decomposed:
         raise AssertionError(f"{op.name}: the decomposition declined every call; give an example that it takes")
 
@@ -97,7 +97,7 @@ class _Checker:
     refusal: OpregError | None = None
     failure: AssertionError | None = None
 
-    def check(self, example: Example, vouched: bool, to_file: bool = False) -> None:
+    def check(self, example: Example, vouched: bool, thorough: bool = False) -> None:
         current = example
         try:
             call = self._run(example, vouched, self.forgiving)
@@ -105,8 +105,9 @@ class _Checker:
                 return
             call.check_all()
             self.decomposed |= call.decomposed
-            if to_file:
+            if thorough:
                 call.check_saving(to_file=True)
+                call.check_primitives()
             for current in _emptied(example):
                 if empty := self._run(current, vouched=False, forgiving=False):
                     empty.check_symbolic_inference()

@@ -18,6 +18,7 @@ from opreg.frontend.loading import load
 from opreg.graph.decomposition import decompose_node
 from opreg.graph.graph import Graph
 from opreg.graph.values import graph_input
+from opreg.passes import decompose
 from opreg.registry.inference import as_tuple
 from opreg.registry.op import AnyOp, Example
 from opreg.registry.signature import Arguments, flatten, map_tensors
@@ -26,6 +27,7 @@ from opreg.shapes.dims import Dim
 from opreg.shapes.dtypes import dtype_kind
 from opreg.shapes.types import TensorType
 from opreg.testing.annotations import held_to_annotations
+from opreg.testing.gradients import gradient_fault
 
 
 class Broken(Exception):
@@ -65,6 +67,7 @@ class Call:
             self.check_threads()
             self.check_strides()
             self.check_kernels()
+            self.check_gradient()
 
     def _arranged(self, tensors: Sequence[Any]) -> Arguments[Any]:
         remaining = iter(tensors)
@@ -201,6 +204,13 @@ class Call:
             self.decomposed = True
             self._expect_same(tuple(results.values()), f"the decomposition disagrees with the compute{form}")
 
+    def check_primitives(self) -> None:
+        if not self.op.is_primitive:
+            with _blaming("decomposing it to primitives fails"):
+                graph, feeds = self._graph({})
+                results = decompose(graph).run(feeds)
+            self._expect_same(tuple(results.values()), "decomposed to primitives, it disagrees with the compute")
+
     def check_late_fields(self) -> None:
         late = self._late_arrays()
         if late:
@@ -235,6 +245,12 @@ class Call:
             with _blaming("strided inputs fail"):
                 results = self.configured.run(*map_tensors(rearrange, self.inputs))
             self._expect_same(results, "strided inputs change the result")
+
+    def check_gradient(self) -> None:
+        if self.op.gradient is not None:
+            with _blaming("the gradient fails"), np.errstate(all="ignore"):
+                if fault := gradient_fault(self.op, self.inputs, self.given):
+                    raise Broken(f"the gradient is wrong: {fault}")
 
     def check_kernels(self) -> None:
         for target in self.op.targets:

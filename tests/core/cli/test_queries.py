@@ -198,3 +198,45 @@ def test_importing_opreg_loads_nothing_slow():
     slow = "typer", "rich", "jinja2", "graphviz", "onnx", "onnxruntime", "opreg_ops", "opreg.debug"
     code = f"import sys, opreg; print([name for name in {slow} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_show_prints_the_decomposition_without_what_registers_it():
+    text = printed("show", "nn.softmax")
+    assert "def softmax(attrs: SoftmaxAttrs, data: Value)" in text and "ops.exp(" in text
+    assert "register_decomposition" not in text
+    assert "the op is primitive" in printed("show", "exp")
+    assert json.loads(printed("show", "nn.conv2d", "--json"))["op_attrs"] == {"op_pattern": "out_elementwise_fusable"}
+    assert "exp" in names("--primitive") and "nn.softmax" not in names("--primitive")
+
+
+def squared(x: opreg.Value) -> opreg.Value:
+    return x * x
+
+
+def test_the_reference_prints_a_plugins_composite_as_text(tmp_path):
+    @opreg.composite("acme.fourth")
+    def fourth(attrs, x):
+        """Raise to the fourth power."""
+        return squared(squared(x))  # ``` <b>
+
+    printed("docs", "--namespace", "acme", "-o", tmp_path)
+    block = (tmp_path / "acme.md").read_text().split("````")[1]
+    assert block.startswith("python\ndef fourth(attrs, x):\n    return squared(squared(x))  # ``` <b>\n")
+    assert "return x * x" in block
+
+
+def test_diff_marks_what_differs():
+    rows = {
+        row["name"]: row for row in json.loads(printed("diff", "nn.avg_pool1d", "nn.max_pool1d", "--json"))["attrs"]
+    }
+    assert [name for name, row in rows.items() if not row["same"]] == ["count_include_pad"]
+    assert (rows["count_include_pad"]["a"], rows["count_include_pad"]["b"]) == (
+        "bool, default=True",
+        "bool, default=False",
+    )
+    lines = printed("diff", "vision.roi_align", "onnx.roi_align").splitlines()
+    marks = {line.split()[1]: line[0] for line in lines[1:] if line[:1] in "<>~" and line}
+    assert (marks["sample_ratio"], marks["sampling_ratio"]) == ("<", ">")
+    assert lines[-1].startswith("onnx.roi_align ")
+    assert "output_padding" in printed("diff", "Conv2DAttrs", "relax.attrs.Conv2DTransposeAttrs")
+    assert "'nn.softmax'" in refusal("diff", "nn.softmx", "exp")

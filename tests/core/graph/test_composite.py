@@ -1,0 +1,125 @@
+"""Ops that are a function of graph values."""
+
+import inspect
+from collections.abc import Sequence
+
+import numpy as np
+import pytest
+from scipy.signal import correlate2d
+
+import opreg
+import opreg_ops as ops
+from opreg import Graph, TensorType, Value, passes
+from opreg.testing import check_op
+from support.tiny_graphs import counter
+
+
+class ConvReluAttrs(opreg.Attrs):
+    strides: opreg.Pair[int] = opreg.field(default=1, ge=1)
+
+
+class GainAttrs(opreg.Attrs):
+    gain: opreg.Late[float] = 2.0
+    rows: opreg.Late[opreg.DimLike] = opreg.field(default=1, ge=0)
+
+
+@pytest.fixture
+def conv_relu():
+    @opreg.composite("acme.conv_relu", attrs=ConvReluAttrs)
+    def conv_relu(attrs: ConvReluAttrs, data: Value, weight: Value) -> Value:
+        """Convolve, and keep what is positive."""
+        return ops.nn.relu(ops.nn.conv2d(data, weight, strides=attrs.strides))
+
+    return conv_relu
+
+
+@pytest.fixture
+def gain():
+    @opreg.composite("acme.gain", attrs=GainAttrs)
+    def gain(attrs, data):
+        return ops.strided_slice(data * (attrs.gain + 1), axes=0, begin=0, end=attrs.rows)
+
+    return gain
+
+
+def test_it_infers_runs_and_saves(conv_relu, tmp_path):
+    rng = np.random.default_rng(0)
+    data, weight = rng.normal(size=(1, 1, 7, 9)), rng.normal(size=(1, 1, 3, 3))
+    wanted = np.maximum(correlate2d(data[0, 0], weight[0, 0], "valid")[::2, ::2], 0)
+    np.testing.assert_allclose(conv_relu(data, weight, strides=2)[0, 0], wanted)
+    x = opreg.input("x", ("n", 1, "h", 9), "float64")
+    graph = Graph([x], {"y": conv_relu(x, weight, strides=2)})
+    assert [node.op for node in graph.nodes] == [conv_relu] and not conv_relu.is_primitive
+    assert str(graph["y"].type) == "float64[n, 1, ((h + 1) // 2) - 1, 4]"
+    graph.save(tmp_path / "g.opreg")
+    for form in (opreg.load(tmp_path / "g.opreg"), passes.decompose(graph)):
+        assert form["y"].type == graph["y"].type
+        np.testing.assert_allclose(form.run({"x": data})["y"][0, 0], wanted)
+
+
+def test_it_passes_check_op(conv_relu, gain):
+    check_op(conv_relu, max_examples=10)
+    check_op(gain, max_examples=10)
+
+
+def test_its_signature_is_the_real_one(conv_relu):
+    assert str(inspect.signature(conv_relu)) == "(data, weight, /, *, strides=(1, 1))"
+    assert list(inspect.signature(ops.onnx.conv).parameters.values())[2].default is None
+
+
+def test_late_fields_are_operands_and_attributes(gain):
+    x, g, rows = opreg.input("x", ("n", 2), "float16"), opreg.input("g", (1,)), opreg.input("rows", (), "int32")
+    graph = Graph([x, g, rows], {"y": gain(x, gain=g, rows=rows)})
+    assert graph["y"].shape[1] == 2 and graph["y"].dtype == "float16"
+    for form in (graph, passes.decompose(graph)):
+        assert form.run({"x": np.ones((3, 2), "float16"), "g": [4.0], "rows": 2})["y"].tolist() == [[5, 5], [5, 5]]
+    assert gain not in {node.op for node in passes.decompose(graph).nodes}
+
+
+def test_lists_optional_inputs_several_outputs_and_sizes_from_data():
+    @opreg.composite("acme.found")
+    def found(attrs, parts: Sequence[Value], floor: Value | None = None):
+        joined = ops.concat(parts)
+        return ops.nonzero(joined > (0 if floor is None else floor)), joined
+
+    a, b = opreg.input("a", ("n",)), opreg.input("b", ("n",))
+    graph = Graph([a, b], {"first": found([a, b])[0], "second": found([a, b], 2.0)[0], "all": found([a])[1]})
+    assert [str(value.type) for value in graph.outputs.values()] == [
+        "int64[1, first.0.1]",
+        "int64[1, second.0.1]",
+        "float32[n]",
+    ]
+    results = graph(np.float32([1, 0]), np.float32([3, -1]))
+    assert [result.tolist() for result in results] == [[[0, 2]], [[2]], [1, 0]]
+
+
+def test_an_unknown_rank_is_tried(conv_relu):
+    assert conv_relu.infer(TensorType(None, "float32"), TensorType((4, 3, 1, 1), "float32")).shape[1] == 4
+
+
+def test_one_around_a_stateful_op_is_never_folded_or_merged():
+    noise, _ = counter(stateful=True)
+    noisy = opreg.composite("acme.noisy")(lambda attrs, data: noise(data))
+    zero = np.zeros(1, "float32")
+    graph = Graph([], {"a": noisy.node(zero), "b": noisy.node(zero)})
+    assert len(passes.eliminate_common_subexpressions(passes.fold_constants(graph)).nodes) == 2
+
+
+def test_a_targets_kernels_reach_inside(conv_relu):
+    ops.nn.relu.register_kernel("sim")(lambda attrs, x: np.full_like(x, 7))
+    one = np.ones((1, 1, 1, 1), "float32")
+    x = opreg.input("x", one.shape)
+    graph = Graph([x], {"y": conv_relu(x, one)})
+    assert [graph.run({"x": one}, target=target)["y"].item() for target in (None, "sim", None)] == [1, 7, 1]
+
+
+def test_errors_name_the_composite(conv_relu):
+    with pytest.raises(opreg.ShapeError, match=r"acme.conv_relu: nn.conv2d: .*layout NCHW"):
+        conv_relu(opreg.input("x", (3,)), np.ones((1, 1, 1, 1), "float32"))
+    for index, (function, words) in enumerate([(lambda a, x: None, "cannot decline"), (lambda a, x: x.no, "no")]):
+        with pytest.raises(opreg.ComputeError, match=f"acme.bad{index}: .*{words}"):
+            opreg.composite(f"acme.bad{index}")(function)(np.ones(2))
+    with pytest.raises(opreg.RegistrationError, match="its own decomposition"):
+        conv_relu.register_decomposition(lambda attrs, data, weight: data)
+    with pytest.raises(opreg.ArgumentError, match="no option 'infer'"):
+        opreg.composite("acme.other", infer=None)

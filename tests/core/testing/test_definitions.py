@@ -1,0 +1,96 @@
+"""check_op accepts right decompositions, gradients and annotations, and catches wrong ones."""
+
+import numpy as np
+import pytest
+
+import opreg
+import opreg_ops as ops
+from opreg import TensorType, rules
+from opreg.testing import check_op
+
+
+class ScaleAttrs(opreg.Attrs):
+    factor: opreg.Late[float] = 2.0
+
+
+def infer(attrs: ScaleAttrs, data: TensorType) -> TensorType:
+    rules.check_dtype(data, "data", "float32", "float64")
+    rules.check_rank(data, "data", 1)
+    return data
+
+
+def compute(attrs: ScaleAttrs, data: np.ndarray) -> np.ndarray:
+    return np.abs(data) * data.dtype.type(attrs.factor) / max(len(data), 1)
+
+
+def scale(rule=infer, function=compute):
+    return opreg.register_op("mutant.scale", attrs=ScaleAttrs, infer=rule)(function)
+
+
+def right(attrs, data):
+    return abs(data) * attrs.factor / data.shape[0]
+
+
+def test_right_definitions_pass():
+    op = scale()
+    op.register_decomposition(right)
+    op.register_gradient(lambda attrs, incoming, result, data: (incoming * result / data,))
+    check_op(op, max_examples=20)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "words"),
+    [
+        (lambda attrs, data: data * attrs.factor / data.shape[0], "disagrees with the compute"),
+        (lambda attrs, data: right(attrs, data) * 1.001, "disagrees with the compute"),
+        (lambda attrs, data: abs(data) * 2 / data.shape[0], "disagrees with the compute"),
+        (lambda attrs, data: right(attrs, data) * (1 + isinstance(data.shape[0], opreg.Dim)), "on symbolic sizes"),
+        (lambda attrs, data: right(attrs, data) * (1 + isinstance(attrs.factor, opreg.Value)), "with late attributes"),
+        (lambda attrs, data: right(attrs, data) + 0 * data[0], "on an empty input"),
+        (lambda attrs, data: right(attrs, data).astype("float16"), "gives float16"),
+        (lambda attrs, data: (right(attrs, data),) * 2, "gives 2"),
+        (lambda attrs, data: ops.missing(data), "AttributeError"),
+        (lambda attrs, data: None, "declined every call"),
+    ],
+)
+def test_a_wrong_decomposition_fails(wrong, words):
+    op = scale()
+    op.register_decomposition(wrong)
+    with pytest.raises(AssertionError, match=words):
+        check_op(op, max_examples=20)
+
+
+def test_a_decomposition_that_leads_back_to_its_op_fails():
+    op = scale()
+    op.register_decomposition(lambda attrs, data: op(data, factor=attrs.factor))
+    with pytest.raises(AssertionError, match="no fixpoint"):
+        check_op(op, max_examples=5)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "words"),
+    [
+        (lambda attrs, incoming, result, data: (incoming * result / abs(data),), "slope"),
+        (lambda attrs, incoming, result, data: (result / data,), "slope"),
+        (lambda attrs, incoming, result, data: (ops.sum(incoming),), r"it is float\d+\[\]"),
+        (lambda attrs, incoming, result, data: incoming, "a tuple with an entry for each input"),
+    ],
+)
+def test_a_wrong_gradient_fails(wrong, words):
+    op = scale()
+    op.register_gradient(wrong)
+    with pytest.raises(AssertionError, match=words):
+        check_op(op, max_examples=20)
+
+
+def test_a_broken_annotation_fails():
+    def rule(attrs: ops.nn.SoftmaxAttrs, data: TensorType) -> TensorType:
+        return infer(attrs, data)
+
+    def function(attrs: ScaleAttrs, data: np.ndarray) -> tuple[np.ndarray]:
+        return data
+
+    with opreg.registry_scope(), pytest.raises(AssertionError, match="the shape rule breaks its annotation of attrs"):
+        check_op(scale(rule=rule), max_examples=5)
+    with pytest.raises(AssertionError, match="the compute breaks its annotation of the result"):
+        check_op(scale(function=function), max_examples=5)
