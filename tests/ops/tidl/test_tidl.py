@@ -7,19 +7,15 @@ import pytest
 
 import opreg
 from opreg_ops import tidl
-from support.onnx_models import assert_same, one_node, run_onnxruntime
-
-
-def floats(*shape):
-    return np.random.default_rng(shape).normal(size=shape).astype("float32")
-
+from support.arrays import floats
+from support.onnx_models import assert_same, run_node
 
 X = floats(2, 4, 5, 7)
 AXES = [(0, 0), (3, 1), (4, 2), (5, 3)]
 
 
 def ort(op_type, *inputs, **attributes):
-    return run_onnxruntime(*one_node(op_type, inputs, 19, **attributes))[0]
+    return run_node(op_type, *inputs, opset=19, **attributes)[0]
 
 
 def same(got, wanted):
