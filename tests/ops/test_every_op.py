@@ -19,7 +19,13 @@ def test_every_namespace_loads():
 
 @pytest.mark.parametrize("name", LIBRARY)
 def test_check_op(name):
-    check_op(name, strict=True, max_examples=draws(6, 40))
+    try:
+        check_op(name, strict=True, max_examples=draws(6, 40))
+    except AssertionError as error:
+        # A few draws may all hold data that the op refuses, such as a box of no image.
+        if "no valid case could be drawn" not in str(error):
+            raise
+        check_op(name, strict=True, max_examples=40)
 
 
 @pytest.mark.parametrize("name", LIBRARY)
