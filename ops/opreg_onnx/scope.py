@@ -18,7 +18,7 @@ from opreg_onnx import calls, operators
 from opreg_onnx.adapters.casts import as_dtype, widened
 from opreg_onnx.protos import TensorReader, text_of
 from opreg_onnx.registry import Adapter, NodeInfo
-from opreg_ops.onnx.subgraphs import convert_dims, with_named_sizes
+from opreg_ops.helpers.subgraphs import convert_dims, with_named_sizes
 
 # The bodies of these operators, whose tensors all have one dtype, overflow on the way in a narrow float.
 _ROUND_TOO_EARLY = {"CausalConvWithState"}

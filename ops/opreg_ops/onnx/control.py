@@ -8,8 +8,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, Graph, TensorType, field, rules
-from opreg_ops.onnx import subgraphs
-from opreg_ops.onnx.subgraphs import CANNOT_RUN, DeclaredShapes, Types
+from opreg_ops.helpers import subgraphs
+from opreg_ops.helpers.subgraphs import CANNOT_RUN, DeclaredShapes, Types
 
 __all__ = ["IfAttrs", "LoopAttrs", "ScanAttrs", "if_else", "loop", "scan"]
 

@@ -12,8 +12,8 @@ import numpy as np
 import opreg
 from opreg import Attrs, Example, Late, Shape, TensorType, rules
 from opreg_ops.helpers.dtypes import widened
+from opreg_ops.helpers.subgraphs import iterations
 from opreg_ops.kernels.order import insertion_points
-from opreg_ops.onnx.subgraphs import iterations
 
 # fmt: off
 __all__ = [
