@@ -5,7 +5,7 @@ Importing this package loads no plugin, and so no op.
 
 from typing import TYPE_CHECKING
 
-from opreg import passes, rules
+from opreg import frontend, passes, rules
 from opreg.attrs.annotations import DType, Late, OptionalDType, OptionalSeveral, Pair, Several, Shape
 from opreg.attrs.base import Attrs
 from opreg.attrs.dict_attrs import DictAttrs
@@ -151,6 +151,7 @@ __all__ = [
     "evaluate_dim",
     "field",
     "freeze",
+    "frontend",
     "get_attrs",
     "get_limits",
     "get_op",

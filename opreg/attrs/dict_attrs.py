@@ -10,7 +10,7 @@ from opreg.attrs import kinds
 from opreg.attrs.base import Attrs, classes
 from opreg.attrs.structural import Subgraph
 from opreg.attrs.tensors import TensorKind
-from opreg.base.errors import ArgumentError, NotFoundError, OpregError, brief, suggest
+from opreg.base.errors import ArgumentError, NotFoundError, brief, located, suggest
 from opreg.base.limits import check_limit
 from opreg.shapes.dims import Dim
 
@@ -98,10 +98,8 @@ DictAttrs.__attrs_attrs__ = None  # type: ignore[attr-defined]
 
 
 def _named(key: str, step: Any, value: Any) -> Any:
-    try:
+    with located(f"DictAttrs.{key}"):
         return step(value, 0)
-    except OpregError as error:
-        raise error.at(f"DictAttrs.{key}") from None
 
 
 def _convert(value: Any, depth: int) -> Any:

@@ -1,7 +1,8 @@
 """The errors that opreg raises. Each is an `OpregError` and the matching builtin."""
 
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Self
 
 
@@ -100,6 +101,15 @@ class LimitError(OpregError, ValueError):
 
 class MemoryLimitError(LimitError, MemoryError):
     """A run needs more memory than it may have."""
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put a place, such as a node's name, in front of the errors of the `with` block."""
+    try:
+        yield
+    except OpregError as error:
+        raise error.at(place) from error.__cause__
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

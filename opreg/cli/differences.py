@@ -22,7 +22,7 @@ class Side(NamedTuple):
             return cls(schema.type_key, schema, None)
         if len(ops) == 1:
             return cls(ops[0].name, ops[0].attrs, ops[0])
-        schemas = {op.attrs for op in ops if op.attrs.__name__ == name} or {op.attrs for op in ops}
+        schemas = {op.attrs for op in ops}
         if len(schemas) == 1:
             [schema] = schemas
             return cls(schema.type_key, schema, None)
@@ -60,5 +60,5 @@ def lines(comparison: dict[str, Any]) -> list[str]:
         for entry in comparison[key]:
             mark = "" if entry["same"] else "<" if entry["b"] is None else ">" if entry["a"] is None else "~"
             rows.append((mark, prefix + entry["name"], entry["a"] or "-", entry["b"] or "-"))
-    notes = [printable(f"{name} {how}.") for name, how in comparison["siblings"].items()]
+    notes = [printable(f"{name}: {how}") for name, how in comparison["siblings"].items()]
     return [*table(rows), *([""] if notes else []), *notes]

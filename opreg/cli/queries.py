@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from opreg.base.errors import NotFoundError, OpregError, brief, suggest
+from opreg.base.errors import NotFoundError, brief, located, suggest
 from opreg.base.text import counted, table
 from opreg.cli import describe, differences, reference, scaffold
 from opreg.cli.terminal import say, say_json
@@ -89,10 +89,8 @@ def infer(
     Example: opreg infer nn.max_pool2d 'float32[n,3,h,w]' pool_size=2 strides=2
     """
     op = get_op(name)
-    try:
+    with located(op.name):
         types, attrs = read_call(op, words or [])
-    except OpregError as error:
-        raise error.at(op.name) from None
     say(*map(str, as_tuple(op.infer(*types, **attrs))))
 
 

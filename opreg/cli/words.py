@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from opreg.attrs.fields import FieldInfo
-from opreg.base.errors import ArgumentError, FormatError, OpregError, brief
+from opreg.base.errors import ArgumentError, FormatError, OpregError, brief, located
 from opreg.base.files import parse_json
 from opreg.base.limits import check_limit
 from opreg.registry.op import AnyOp
@@ -89,10 +89,8 @@ def _attribute(info: FieldInfo, text: str) -> Any:
     for reading in [text, *readings] if text in (info.choices or ()) else [*readings, text]:
         with suppress(OpregError):
             return info.kind.convert(info.kind.decode(reading))
-    try:
+    with located(info.name):
         return info.kind.decode(value)
-    except OpregError as error:
-        raise error.at(info.name) from None
 
 
 def literal(text: str, depth: int = 0) -> Any:

@@ -1,1 +1,22 @@
-"""What the readers of model formats share."""
+"""What the readers of model formats share: names, order, capture, adapter tables and the report of what is missing."""
+
+from opreg.base.errors import located
+from opreg.frontend.adapters import Adapter, AdapterTable
+from opreg.frontend.loading import Shapes, check_shapes
+from opreg.frontend.ordering import in_dependency_order
+from opreg.frontend.subgraphs import capture
+from opreg.frontend.unsupported import Unsupported
+from opreg.graph.names import Names, unused_name
+
+__all__ = [
+    "Adapter",
+    "AdapterTable",
+    "Names",
+    "Shapes",
+    "Unsupported",
+    "capture",
+    "check_shapes",
+    "in_dependency_order",
+    "located",
+    "unused_name",
+]

@@ -1,7 +1,8 @@
 """Opens a model of any format that a reader is installed for."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import TypeAlias
 
 from opreg.base.errors import ArgumentError, FormatError, NotFoundError, PluginError, brief, suggest
 from opreg.base.files import about_file, check_file
@@ -12,7 +13,8 @@ from opreg.passes import with_input_types
 from opreg.registry.plugins import entry_points
 from opreg.shapes.dims import DimLike
 
-Shapes = Mapping[str, Sequence[DimLike | str | None]]
+Shapes: TypeAlias = Mapping[str, Sequence[DimLike | str | None]]
+"""Shapes for some inputs, by name, in place of those that a file declares."""
 
 
 def load(path: str | os.PathLike[str], *, shapes: Shapes | None = None) -> Graph:
@@ -41,7 +43,13 @@ def load(path: str | os.PathLike[str], *, shapes: Shapes | None = None) -> Graph
         return _reshaped(graph, shapes) if shapes else graph
 
 
+def check_shapes(shapes: Shapes, inputs: Collection[str]) -> None:
+    """Refuse `shapes` that name something other than these inputs."""
+    for name in shapes:
+        if name not in inputs:
+            raise NotFoundError(f"shapes names {brief(name)}, which is not an input{suggest(name, inputs)}")
+
+
 def _reshaped(graph: Graph, shapes: Shapes) -> Graph:
-    for name in shapes.keys() - graph.inputs.keys():
-        raise NotFoundError(f"shapes names {brief(name)}, which is not an input{suggest(name, graph.inputs)}")
+    check_shapes(shapes, graph.inputs)
     return with_input_types(graph, {name: graph_input(name, shapes[name], graph[name].dtype).type for name in shapes})

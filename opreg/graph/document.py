@@ -9,8 +9,9 @@ from opreg.attrs.base import Attrs
 from opreg.attrs.containers import OptionalKind, TupleKind
 from opreg.attrs.kinds import DimKind
 from opreg.attrs.tensors import TensorKind
-from opreg.base.errors import FormatError, NotFoundError, OpregError, brief
+from opreg.base.errors import FormatError, NotFoundError, brief, located
 from opreg.base.limits import check_limit
+from opreg.graph.names import Names
 from opreg.graph.nodes import add_node, fresh_dims
 from opreg.graph.values import Node, Value, checked_name, constant, graph_input
 from opreg.registry.catalog import get_op, package_of
@@ -74,14 +75,14 @@ def decode(data: Any) -> Parts:
         inputs = [reader.input(entry) for entry in parts["inputs"]]
         for entry in parts["constants"]:
             entry = _entry(entry, "a constant", name=str, tensor=dict)
-            reader.define(entry["name"], constant(_TENSOR.decode(entry["tensor"])))
+            reader.names.define(entry["name"], constant(_TENSOR.decode(entry["tensor"])))
         for entry in parts["nodes"]:
             reader.node(entry)
         entries = [_entry(entry, "an output", name=str, tensor=str) for entry in parts["outputs"]]
-        outputs = {entry["name"]: reader.value(entry["tensor"]) for entry in entries}
+        outputs = {entry["name"]: reader.names[entry["tensor"]] for entry in entries}
         if len(outputs) < len(entries):
             raise FormatError("two outputs have the same name")
-        return inputs, outputs, parts["fixed_sizes"], list(reader.values.values())
+        return inputs, outputs, parts["fixed_sizes"], list(reader.names.values())
 
 
 @contextmanager
@@ -112,26 +113,15 @@ def _entry(data: Any, what: str, /, **wanted: Any) -> dict[str, Any]:
 class _Reader:
     def __init__(self, packages: Mapping[str, Any]) -> None:
         self.packages = packages
-        self.values: dict[str, Value] = {}
+        self.names = Names()
         self.ops: dict[str, AnyOp] = {}
         self.attrs: dict[tuple[str, str], Attrs] = {}
         self.dims: dict[str, DimLike] = {}
 
-    def define(self, name: Any, value: Value) -> Value:
-        if checked_name(name) in self.values:
-            raise FormatError(f"two tensors are named {brief(name)}")
-        self.values[name] = value.named(name)
-        return value
-
-    def value(self, name: Any) -> Value:
-        if not isinstance(name, str) or name not in self.values:
-            raise FormatError(f"the tensor {brief(name)} is used before it is defined")
-        return self.values[name]
-
     def input(self, data: Any) -> Value:
         entry = _entry(data, "an input", name=str, dtype=str, shape=object)
         shape = _SHAPE.convert(_SHAPE.decode(entry["shape"]))
-        return self.define(entry["name"], graph_input(entry["name"], shape, entry["dtype"]))
+        return self.names.define(entry["name"], graph_input(entry["name"], shape, entry["dtype"]))
 
     def op(self, name: str) -> AnyOp:
         if name not in self.ops:
@@ -157,23 +147,21 @@ class _Reader:
                 name: map_dims(lambda dim: substitute_dim(dim, self.dims), as_tuples(v)) for name, v in given.items()
             }
         if entry["late"] or self.dims:
-            return given | {field: self.value(name) for field, name in entry["late"].items()}
+            return given | {field: self.names[name] for field, name in entry["late"].items()}
         return self.attrs.setdefault(key, op.make_attrs(given))
 
     def node(self, data: Any) -> None:
         entry = _entry(data, "a node", op=str, inputs=list, attrs=dict, outputs=list, late={}, dims={})
         op, names = self.op(entry["op"]), entry["outputs"]
         label = checked_name(names[0] if names else None)
-        try:
+        with located(f'{op.name} (node "{label}")'):
             given = self.attributes(op, entry)
-        except OpregError as error:
-            raise error.at(f'{op.name} (node "{label}")') from None
-        inputs = map_tensors(self.value, map(as_tuples, entry["inputs"]))
+        inputs = map_tensors(self.names.__getitem__, map(as_tuples, entry["inputs"]))
         outputs = as_tuple(add_node(op, inputs, given, label))
         if len(outputs) != len(names):
             raise FormatError(f'{op.name} (node "{label}") has {len(outputs)} outputs, but {len(names)} are named')
         for name, value in zip(names, outputs):
-            self.define(name, value)
+            self.names.define(name, value)
         for place in entry["dims"].values():
             if (
                 type(place) is not list

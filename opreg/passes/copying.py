@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from opreg.base.errors import GraphError
 from opreg.graph.graph import Graph
+from opreg.graph.names import unused_name
 from opreg.graph.nodes import fresh_dims, remake
 from opreg.graph.values import Node, Value
 from opreg.registry.late import map_subgraphs, subgraphs_in
@@ -105,8 +106,6 @@ class Copier:
         return made
 
     def _unique(self, wish: str) -> str:
-        name, count = wish, 0
-        while name in self.taken:
-            name = f"{wish}_{(count := count + 1)}"
+        name = unused_name(wish, self.taken)
         self.taken.add(name)
         return name

@@ -33,7 +33,8 @@ if TYPE_CHECKING:
         def __array__(self) -> Any: ...
 
     Eager: TypeAlias = _HasArray | complex | Sequence[_HasArray | complex | list[Any] | tuple[Any, ...]] | None
-    Lazy: TypeAlias = Value | Dim | Eager | Sequence[Value | _HasArray | complex]
+    Mixed: TypeAlias = Sequence[Value | _HasArray | complex]
+    Lazy: TypeAlias = Value | Dim | Eager | Mixed
     Values: TypeAlias = Value | Sequence[Value]
     """Each arity tries this first, so that an argument of an unknown type gives a result of one."""
     Typed: TypeAlias = TensorType | _HasArray | Sequence[TensorType | _HasArray] | None
@@ -69,6 +70,8 @@ class Calls(Generic[P, Function, Results]):
         def __call__(self: "_Op[P, Takes1, V, N]", a: Values, /, *_: P.args, **attrs: P.kwargs) -> V: ...
         @overload
         def __call__(self: "_Op[P, Takes1, V, N]", a: E1, /, *_: P.args, **attrs: P.kwargs) -> N: ...
+        @overload
+        def __call__(self: "_Op[P, Takes1, V, N]", a: Mixed, /, *_: P.args, **attrs: P.kwargs) -> V: ...
         @overload
         def __call__(self: "_Op[P, Takes1, V, N]", a: L1, /, *_: P.args, **attrs: P.kwargs) -> V: ...
         @overload

@@ -11,7 +11,7 @@ import numpy as np
 
 from opreg.attrs.base import Attrs, classes
 from opreg.base import tables
-from opreg.base.errors import ArgumentError, NotFoundError, OpregError, RegistrationError, brief, suggest
+from opreg.base.errors import ArgumentError, NotFoundError, RegistrationError, brief, located, suggest
 from opreg.registry import plugins
 from opreg.registry.op import AnyOp, Example, Op, namespace_of
 from opreg.registry.signature import check_takes, read_inputs
@@ -71,10 +71,8 @@ class Registration(Generic[P, A]):
     @overload
     def __call__(self, function: Callable[Q, Either]) -> Op[P, A, Callable[Q, Any]]: ...
     def __call__(self, function: Callable[..., Any]) -> Any:
-        try:
+        with located(self.name):
             op = self._make(function)
-        except OpregError as error:
-            raise error.at(self.name) from None
         op.__doc__ = f"{op.doc}\n\n{op.attrs.doc_string()}".strip()
         origin = tables.Origin.here(function)
         # The owner of the namespace goes first, so that a clash is this op's error and does not break that plugin.

@@ -12,7 +12,7 @@ from typing_extensions import TypeVar
 
 from opreg.attrs.base import Attrs
 from opreg.attrs.fields import FieldInfo
-from opreg.base.errors import ArgumentError, OpregError, RegistrationError, ShapeError
+from opreg.base.errors import ArgumentError, RegistrationError, ShapeError, located
 from opreg.base.tables import Table
 from opreg.registry import late, op_attrs
 from opreg.registry.call_types import Calls, Function, P, Results
@@ -164,7 +164,7 @@ class Op(Calls[P, Function, Results], Generic[P, A, Function, Results]):
 
     def _infer(self, /, *types: Any, **given: Any) -> Any:
         """Return the output types for these input types. A late attribute may be given as a type too."""
-        with self._naming_errors():
+        with located(self.name):
             views = {
                 name: late.late_view(info, given.pop(name))
                 for name, info in self.late_fields.items()
@@ -180,7 +180,7 @@ class Op(Calls[P, Function, Results], Generic[P, A, Function, Results]):
                 raise ShapeError("needs concrete shapes and attributes to compute; symbolic dims belong in a graph")
             return Configured(self, attrs, types), arguments
 
-        with self._naming_errors():
+        with located(self.name):
             attrs = self.make_attrs(given)
             arguments = arrange(self.inputs, tensors, lambda t: t if type(t) in (*SCALARS, TensorType) else as_array(t))
             return with_typed_scalars(attrs, arguments, attempt)
@@ -201,7 +201,7 @@ class Op(Calls[P, Function, Results], Generic[P, A, Function, Results]):
 
         It may return None to decline a call. `check_op` holds the compute to it.
         """
-        with self._naming_errors():
+        with located(self.name):
             if self.definition is not None:
                 raise RegistrationError("a composite is its own decomposition")
             check_takes(function, "the decomposition", self.inputs)
@@ -213,17 +213,10 @@ class Op(Calls[P, Function, Results], Generic[P, A, Function, Results]):
 
         It returns a tuple with a gradient for each input, and None where one has none.
         """
-        with self._naming_errors():
+        with located(self.name):
             check_takes(function, "the gradient", ["incoming", "result", *self.inputs])
             _gradients.register(self.name, function, "a gradient")
         return function
-
-    @contextmanager
-    def _naming_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OpregError as error:
-            raise error.at(self.name) from error.__cause__
 
     def set_attr(self, key: str, value: Any, plevel: int = 10) -> None:
         """Attach a value to the op. The highest `plevel` wins, and the same level twice is an error."""
@@ -256,7 +249,7 @@ class Op(Calls[P, Function, Results], Generic[P, A, Function, Results]):
         """Attach another compute, which `graph.run(..., target=target)` uses in place of the reference."""
 
         def register(kernel: F) -> F:
-            with self._naming_errors():
+            with located(self.name):
                 check_takes(kernel, f"the kernel for {target!r}", self.inputs)
                 targets.add_kernel(self.name, target, kernel)
             return kernel

@@ -8,7 +8,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 import opreg
-from opreg_onnx.registry import NodeInfo, Shapes, register_adapter
+from opreg.frontend import Shapes
+from opreg_onnx.registry import NodeInfo, register_adapter
 
 if TYPE_CHECKING:
     import onnx

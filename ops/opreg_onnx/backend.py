@@ -10,9 +10,9 @@ from onnx import helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 import opreg
+from opreg.frontend import Shapes
 from opreg_onnx import from_onnx
 from opreg_onnx.protos import declared_type
-from opreg_onnx.registry import Shapes
 
 
 def _by_name(inputs: Any, names: Sequence[str]) -> Mapping[str, Any]:

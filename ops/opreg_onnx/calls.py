@@ -10,9 +10,10 @@ import onnx
 
 import opreg
 from opreg import FormatError, Value, brief
+from opreg.frontend import Adapter
 from opreg_onnx.operators import OpSchema
 from opreg_onnx.protos import text_of
-from opreg_onnx.registry import Adapter, NodeInfo
+from opreg_onnx.registry import NodeInfo
 
 Attributes = Mapping[str, onnx.AttributeProto]
 
@@ -112,23 +113,10 @@ def call_adapter(
     """Call an adapter with the attributes that it takes. Any other must have its default."""
     keywords = {}
     for name, value in {**defaults, **given}.items():
-        if name in adapter.keywords or adapter.takes_any_keyword:
+        if adapter.takes(name):
             keywords[name] = value
         elif name not in defaults or not np.array_equal(value, defaults[name]):
             raise opreg.UnsupportedError(f"the attribute {text_of(name)} = {brief(value)} is not supported")
-    if "node" in adapter.keywords:
+    if adapter.names("node"):
         keywords["node"] = node
-    while inputs and inputs[-1] is None:
-        inputs = inputs[:-1]
-    try:
-        adapter.signature.bind(*inputs, **keywords)
-    except TypeError as error:
-        raise FormatError(f"its inputs and attributes do not fit the operator: {error}") from None
-    try:
-        results = adapter.function(*inputs, **keywords)
-    except opreg.OpregError:
-        raise
-    except Exception as error:
-        # Adapters are written for valid nodes, and leave it to this line to report the others.
-        raise FormatError(f"cannot be converted with these inputs and attributes: {error!r}") from error
-    return results if isinstance(results, tuple | list) else [results]
+    return adapter(inputs, keywords)

@@ -4,8 +4,8 @@ from collections import defaultdict
 
 import onnx
 
+from opreg.frontend import Adapter
 from opreg_onnx.operators import find_conversion, refusal
-from opreg_onnx.registry import Adapter
 
 OLDEST = 7
 """The first opset that is supported in full."""

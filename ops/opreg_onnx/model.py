@@ -8,10 +8,11 @@ from google.protobuf.message import DecodeError
 
 import opreg
 from opreg import FormatError, brief
+from opreg.frontend import Shapes, check_shapes, located
 from opreg_onnx import operators
 from opreg_onnx.protos import TensorReader, declared_type, text_of
-from opreg_onnx.registry import Shapes, plain_domain
-from opreg_onnx.scope import Scope, located
+from opreg_onnx.registry import plain_domain
+from opreg_onnx.scope import Scope
 
 
 def read_model(path: Path) -> onnx.ModelProto:
@@ -51,8 +52,7 @@ def convert_model(proto: onnx.ModelProto, shapes: Shapes | None, path: Path | No
 def _declare_inputs(graph: onnx.GraphProto, scope: Scope, shapes: Shapes) -> list[opreg.Value]:
     """Define the inputs. One with an initializer is a constant, unless `shapes` names it."""
     names = [text_of(info.name) for info in graph.input]
-    for name in shapes.keys() - names:
-        raise opreg.NotFoundError(f"shapes names {brief(name)}, which is not an input{opreg.suggest(name, names)}")
+    check_shapes(shapes, names)
     if len(set(names)) < len(names):
         raise FormatError(f"an input is listed twice: {brief(names)}")
     inputs = []

@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 import onnx
 
 import opreg
+from opreg.frontend import Adapter, Unsupported
 from opreg_onnx.protos import text_of
-from opreg_onnx.registry import Adapter, find_adapter, plain_domain
+from opreg_onnx.registry import find_adapter, plain_domain
 
 OpSchema: TypeAlias = Any
 """An `onnx.defs.OpSchema`, whose stub lacks the members about function bodies."""
@@ -98,8 +99,10 @@ def check_operators(graph: onnx.GraphProto, opsets: Opsets, functions: Functions
         return
     # Listing the plugins loads them, and they may bring the adapters that are missing.
     broken = [str(plugin.failure()) for plugin in opreg.list_plugins() if plugin.error]
-    if lines := sorted(_describe(d, op, v) for d, op, v in missing if v is None or not find_conversion(d, op, v)):
-        raise opreg.UnsupportedError("; ".join([f"the model has unsupported operators: {', '.join(lines)}", *broken]))
+    unsupported = Unsupported()
+    for line in sorted(_describe(d, op, v) for d, op, v in missing if v is None or not find_conversion(d, op, v)):
+        unsupported.add(line)
+    unsupported.check("the model has unsupported operators:", *broken)
 
 
 def _describe(domain: str, op_type: str, opset: int | None) -> str:

@@ -1,18 +1,17 @@
 """The adapters, each of which turns one ONNX operator into op calls."""
 
 import importlib
-import inspect
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, TypeVar
 
 import opreg
+from opreg.frontend import Adapter, AdapterTable
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
-Shapes = Mapping[str, Sequence[opreg.DimLike | str | None]]
 
 
 @dataclass(frozen=True)
@@ -30,28 +29,7 @@ class NodeInfo:
         return index < len(self.outputs) and bool(self.outputs[index])
 
 
-@dataclass(frozen=True)
-class Adapter:
-    since: int
-    function: Callable[..., Any]
-
-    @cached_property
-    def signature(self) -> inspect.Signature:
-        return inspect.signature(self.function)
-
-    @cached_property
-    def keywords(self) -> dict[str, inspect.Parameter]:
-        """The parameters that an attribute can be passed to."""
-        return {
-            n: p for n, p in self.signature.parameters.items() if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)
-        }
-
-    @cached_property
-    def takes_any_keyword(self) -> bool:
-        return any(p.kind == p.VAR_KEYWORD for p in self.signature.parameters.values())
-
-
-_adapters: dict[tuple[str, str], dict[int, Adapter]] = {}
+_adapters = AdapterTable("opreg_onnx")
 
 
 def plain_domain(domain: str) -> str:
@@ -68,20 +46,7 @@ def register_adapter(op_type: str, *, domain: str = "", since: int = 1) -> Calla
     if not isinstance(op_type, str) or not isinstance(domain, str) or type(since) is not int:
         given = opreg.brief((op_type, domain, since))
         raise opreg.ArgumentError(f"register_adapter needs an operator's name, a domain and an opset, got {given}")
-
-    def register(function: F) -> F:
-        versions = _adapters.setdefault((plain_domain(domain), op_type), {})
-        # A module that is reloaded, or a notebook cell that is run again, replaces its own adapter.
-        if since in versions and (first := _origin(versions[since].function)) != _origin(function):
-            raise opreg.RegistrationError(f"{op_type} already has an adapter from opset {since}: {first}")
-        versions[since] = Adapter(since, function)
-        return function
-
-    return register
-
-
-def _origin(function: Callable[..., Any]) -> str:
-    return f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
+    return _adapters.register((plain_domain(domain), op_type), since, f"an adapter of {op_type} from opset {since}")
 
 
 @cache
@@ -94,8 +59,7 @@ def _load_own() -> None:
 def find_adapter(domain: str, op_type: str, opset: int) -> Adapter | None:
     """Return the adapter that covers an opset, among those registered so far."""
     _load_own()
-    versions = _adapters.get((domain, op_type), {})
-    return versions.get(max((since for since in versions if since <= opset), default=-1))
+    return _adapters.find((domain, op_type), opset)
 
 
 def chosen(name: str, value: object, options: Mapping[Any, T]) -> T:

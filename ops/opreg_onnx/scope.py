@@ -1,9 +1,6 @@
 """Converts the nodes of one graph or function body."""
 
-import heapq
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,24 +10,21 @@ import onnx
 
 import opreg
 import opreg_ops as ops
-from opreg import Dim, FormatError, OpregError, TensorType, Value, brief
+from opreg import Dim, FormatError, TensorType, Value, brief
+from opreg.frontend import Adapter, Names, in_dependency_order, located
 from opreg_onnx import calls, operators
 from opreg_onnx.adapters.casts import as_dtype, widened
 from opreg_onnx.protos import TensorReader, text_of
-from opreg_onnx.registry import Adapter, NodeInfo
+from opreg_onnx.registry import NodeInfo
 from opreg_ops.helpers.subgraphs import convert_dims, with_named_sizes
 
 # The bodies of these operators, whose tensors all have one dtype, overflow on the way in a narrow float.
 _ROUND_TOO_EARLY = {"CausalConvWithState"}
 
 
-@contextmanager
-def located(place: str) -> Iterator[None]:
-    """Put a place in front of the errors of the `with` block."""
-    try:
-        yield
-    except OpregError as error:
-        raise error.at(place) from error.__cause__
+def _kept_names() -> Names:
+    """Return a table whose tensors keep their names in the graph, even one that only repeats another."""
+    return Names(repeat=ops.onnx.identity.node)
 
 
 @dataclass
@@ -40,34 +34,25 @@ class Scope:
     tensors: TensorReader
     functions: operators.Functions
     opsets: operators.Opsets
-    values: dict[str, Value] = field(default_factory=dict)
+    values: Names = field(default_factory=_kept_names)
     arguments: Mapping[str, onnx.AttributeProto] | None = None
     """The attributes of the function being expanded, or None outside functions."""
     depth: int = 0
-    taken: set[Value] = field(default_factory=set)
-    """The values that stand for a name already."""
     dims: dict[Dim, Dim] = field(default_factory=dict)
     """How subgraphs name the model's dims."""
     sized_operators: set[str] = field(default_factory=set)
     """The operators, anywhere in the model, whose nodes hold only for the sizes that their inputs have."""
 
     def __getitem__(self, name: str) -> Value:
-        if name not in self.values:
-            raise FormatError(f"nothing makes the tensor {brief(name)}")
-        return self.values[name]
+        return self.values[text_of(name)]
 
     def nested(self, **changes: Any) -> "Scope":
         opreg.check_limit("nesting", self.depth + 1, "the depth of subgraphs and function calls")
         return replace(self, depth=self.depth + 1, **changes)
 
     def define(self, name: str, result: Value | np.ndarray) -> None:
-        """Bind a name. Outside functions the tensor keeps that name, even if it only repeats another."""
-        value = result if isinstance(result, Value) else opreg.constant(result)
-        if self.arguments is None:
-            if value in self.taken or value.name not in (None, name):
-                value = opreg.constant(value.data) if value.is_constant else ops.onnx.identity(value)
-            self.taken.add(value.named(text_of(name)))
-        self.values[name] = value
+        """Bind a name. An input takes the place of its initializer, and a subgraph's of an outer tensor."""
+        self.values.define(text_of(name), result, replace=True)
 
     def add_initializers(self, graph: onnx.GraphProto) -> None:
         for tensor in graph.initializer:
@@ -78,13 +63,13 @@ class Scope:
                 self.define(sparse.values.name, self.tensors.sparse(sparse))
 
     def add_nodes(self, nodes: Sequence[onnx.NodeProto]) -> None:
-        for node in _in_order(nodes):
+        for node in in_dependency_order(nodes, _reads, lambda node: filter(None, node.output)):
             with located(f"{text_of(node.op_type)} (node {brief(node.name or next(iter(node.output), ''))})"):
                 results = self._convert(node)
                 for index, name in enumerate(node.output):
                     if not name:
                         continue
-                    if name in self.values:
+                    if text_of(name) in self.values:
                         raise FormatError(f"the tensor {brief(name)} is made twice")
                     if index >= len(results) or (result := results[index]) is None:
                         raise opreg.UnsupportedError(f"gives no output {index} ({brief(name)})")
@@ -152,7 +137,10 @@ class Scope:
     ) -> list[Value | None]:
         if len(inputs) > len(function.input):
             raise FormatError(f"takes {len(function.input)} inputs, got {len(inputs)}")
-        values = {name: value for name, value in zip(function.input, inputs) if value is not None}
+        values = Names(name_values=False)
+        for name, value in zip(function.input, inputs):
+            if value is not None:
+                values.define(text_of(name), value, replace=True)
         inner = self.nested(
             values=values,
             opsets={**self.opsets, **operators.opsets_of(function.opset_import)},
@@ -160,7 +148,7 @@ class Scope:
         )
         absent = set(function.input) - values.keys()
         inner.add_nodes([_without(node, absent) for node in function.node] if absent else function.node)
-        return [inner.values.get(name) for name in function.output]
+        return [values.get(text_of(name)) for name in function.output]
 
 
 @dataclass(frozen=True)
@@ -196,7 +184,7 @@ class Subgraph:
 
     def build(self, types: Sequence[TensorType], any_sizes: bool = False) -> opreg.Graph:
         """Convert the subgraph, for these types of its own inputs. With `any_sizes`, no input has a static size."""
-        inner = self.scope.nested(values={}, taken=set())
+        inner = self.scope.nested(values=_kept_names())
         with located(f"subgraph {brief(self.proto.name)}"):
             inner.add_initializers(self.proto)
             names = [info.name for info in self.proto.input]
@@ -259,22 +247,3 @@ def free_names(graph: onnx.GraphProto) -> list[str]:
 
 def _reads(node: onnx.NodeProto) -> Iterable[str]:
     return [*node.input, *(name for graph in operators.subgraphs_of(node) for name in free_names(graph))]
-
-
-def _in_order(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """Yield each node after those that it reads, and otherwise in the order given."""
-    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-    waits = [{makers[name] for name in _reads(node) if name in makers} for node in nodes]
-    readers = defaultdict(list)
-    for index, sources in enumerate(waits):
-        for source in sources:
-            readers[source].append(index)
-    ready = [index for index, sources in enumerate(waits) if not sources]
-    while ready:
-        yield nodes[done := heapq.heappop(ready)]
-        for index in readers[done]:
-            waits[index].remove(done)
-            if not waits[index]:
-                heapq.heappush(ready, index)
-    if stuck := [name for node, sources in zip(nodes, waits) if sources for name in node.output]:
-        raise FormatError(f"the nodes form a cycle, which leads to {brief(stuck)}")

@@ -16,10 +16,9 @@ from tvm import relax
 import opreg
 import opreg_ops as ops
 from opreg import Dim, UnsupportedError, Value
-from opreg_tvm.branches import closed
+from opreg.frontend import Unsupported, capture, unused_name
 from opreg_tvm.calls import OUTPUT_NAMES, mirror_of, read_call
 from opreg_tvm.dims import from_prim, scalar_tensor
-from opreg_tvm.lowering.table import shaped
 
 Scope = ChainMap[Any, Any]
 
@@ -60,11 +59,6 @@ def read_module(module: Any, name: str | None) -> opreg.Graph:
     return _Reader(functions).graph(functions[name])
 
 
-def _unused(name: str, taken: Any) -> str:
-    name = name or "unnamed"
-    return name if name not in taken else next(n for at in range(len(taken) + 1) if (n := f"{name}_{at}") not in taken)
-
-
 def _tensor(value: Any, ty: Any) -> Any:
     """Return a shape or a scalar as a tensor, and a tuple as a tuple of them."""
     if isinstance(value, Shape):
@@ -91,7 +85,7 @@ class _Reader:
         self.dims: dict[str, Dim] = {}
         self.named: dict[str, Value] = {}
         self.reserved: list[str] = []
-        self.refused: dict[str, None] = {}
+        self.refused = Unsupported()
         self.active: list[Any] = []
 
     def graph(self, function: Any) -> opreg.Graph:
@@ -102,8 +96,7 @@ class _Reader:
             result = self.apply(Closure(function, scope), arguments)
         except _Lost:
             result = None
-        if self.refused:
-            raise UnsupportedError(f"opreg has no counterpart for {'; '.join(self.refused)}")
+        self.refused.check("opreg has no counterpart for")
         values = list(_leaves(_tensor(result, function.body.body.ty)))
         names = self.reserved
         if len(names) != len(values):
@@ -111,7 +104,7 @@ class _Reader:
         outputs: dict[str, Value] = {}
         for name, value in zip(names, values):
             if name in outputs or self.named.get(name, value) is not value:
-                name = _unused(name, {*self.named, *outputs})
+                name = unused_name(name, {*self.named, *outputs})
             outputs[name] = value
         return opreg.Graph(self.inputs, outputs)
 
@@ -120,7 +113,7 @@ class _Reader:
 
         def dim(variable: Any) -> Any:
             if variable not in scope:
-                text = _unused(variable.name, self.dims)
+                text = unused_name(variable.name or "unnamed", self.dims)
                 scope[variable] = self.dims[text] = Dim(text)
             return scope[variable]
 
@@ -139,7 +132,7 @@ class _Reader:
             shape, dtype = (), str(ty)
         else:
             return None
-        name = _unused(name, self.named)
+        name = unused_name(name or "unnamed", self.named)
         self.inputs.append(self.named.setdefault(name, opreg.input(name, shape, dtype)))
         return self.inputs[-1]
 
@@ -189,7 +182,7 @@ class _Reader:
             if isinstance(binding, relax.MatchCast):
                 value = self.match(value, binding.ty, scope)
         except UnsupportedError as error:
-            self.refused[str(error)] = None
+            self.refused.add(str(error))
         except _Lost:
             pass
         except opreg.OpregError as error:
@@ -197,7 +190,7 @@ class _Reader:
         else:
             scope[variable] = value
             if isinstance(value, Value) and value.name is None and variable.name not in self.reserved:
-                name = _unused(variable.name, self.named)
+                name = unused_name(variable.name or "unnamed", self.named)
                 self.named[name] = value.named(name)
 
     def evaluate(self, expr: Any, scope: Scope) -> Any:
@@ -242,7 +235,7 @@ class _Reader:
             _tensor(self.evaluate(branch, scope.new_child()), branch.ty)
             for branch in (choice.true_branch, choice.false_branch)
         ]
-        (then, its), (otherwise, others) = (closed(list(_leaves(side)), outer, sized) for side in sides)
+        (then, its), (otherwise, others) = (capture(list(_leaves(side)), outer, sized) for side in sides)
         results = iter(ops.onnx.if_else(condition, its, others, then_branch=then, else_branch=otherwise))
 
         def arranged(form: Any) -> Any:
@@ -265,13 +258,8 @@ class _Reader:
         for key, value in given.items():
             if isinstance(value, tuple):
                 given[key] = _tensor(Shape(value), None) if Value in map(type, value) else tuple(value)
-        if (
-            name == "reshape"
-            and isinstance(sizes := given["shape"], tuple)
-            and Dim in map(type, sizes)
-            and -1 not in sizes
-        ):
-            return shaped(tensors[0], sizes)
+        if name == "reshape" and isinstance(given["shape"], tuple) and Dim in map(type, given["shape"]):
+            return tensors[0].reshape(given["shape"])
         result = op.node(*tensors, **given)
         # Relax and opreg may differ on whether one result is a tuple.
         results = result if isinstance(result, tuple) else (result,)

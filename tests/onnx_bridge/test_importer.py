@@ -102,7 +102,7 @@ def test_one_error_lists_every_missing_operator():
         ("y = ReduceMax<keepdims = 2>(x)", 13, "keepdims must be 0 or 1"),
         ("y = Concat(x, x)", 13, "needs the attribute axis"),
         ("y = Add(x)", 13, "at least 2 inputs"),
-        ("y = Add(x, z)", 13, "nothing makes the tensor 'z'"),
+        ("y = Add(x, z)", 13, "the tensor 'z' is used before anything defines it"),
         ("y = Neg(z) z = Neg(y)", 13, "cycle"),
         ("y = Neg(x) y = Abs(x)", 13, "made twice"),
         ("y = MatMul(x, x)", 13, r"MatMul \(node 'y'\).*3 and 2"),

@@ -8,6 +8,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Value, field
+from opreg.frontend import Names, located
 from opreg_ops.tidl import arithmetic, arrange, conversion, detection, reformat, resampling, scatter, user, windows
 from opreg_ops.tidl.activation import ActParams, activated
 
@@ -75,27 +76,24 @@ def from_layers(layers: Sequence[Layer | Mapping[str, Any]]) -> opreg.Graph:
     if not isinstance(layers, list | tuple) or not layers:
         raise opreg.FormatError(f"a network is a list of at least one layer, got {opreg.brief(layers)}")
     ops = {op.attrs: op for op in map(opreg.get_op, opreg.list_ops("tidl"))}
-    values: dict[str, Value] = {}
+    values = Names()
     inputs: list[Value] = []
     marked: list[str] = []
     read: set[str] = set()
     for index, entry in enumerate(layers):
         place = f"layer {index}"
-        try:
-            if isinstance(entry, Mapping | Layer) and (name := _name_of(entry)) is not None:
-                place += f" ({opreg.brief(name)})"
+        if isinstance(entry, Mapping | Layer) and (name := _name_of(entry)) is not None:
+            place += f" ({opreg.brief(name)})"
+        with located(place):
             layer = entry if isinstance(entry, Layer) else _decoded(entry)
             if layer.shape is not None:
                 inputs.append(_input(layer))
                 results = {layer.name: inputs[-1]}
             else:
-                results = _results(layer, ops[type(layer.params)], [_find(values, name) for name in layer.inputs])
+                results = _results(layer, ops[type(layer.params)], [values[name] for name in layer.inputs])
                 marked += results if isinstance(layer.params, arrange.DataLayerParams) else ()
-            for name in results.keys() & values.keys():
-                raise opreg.GraphError(f"an earlier layer is also named {name!r}")
-        except opreg.OpregError as error:
-            raise error.at(place) from error.__cause__
-        values |= results
+            for name, value in results.items():
+                values.define(name, value)
         read.update(layer.inputs)
     outputs = marked or [name for name in values if name not in read]
     return opreg.Graph(inputs=inputs, outputs={name: values[name] for name in outputs})
@@ -128,12 +126,6 @@ def _weight(given: Any) -> np.ndarray:
     raise opreg.FormatError(f"a weight is a tensor, or nested lists of numbers of one shape, got {opreg.brief(given)}")
 
 
-def _find(values: Mapping[str, Value], name: str) -> Value:
-    if name not in values:
-        raise opreg.NotFoundError(f"no earlier layer has the result {name!r}{opreg.suggest(name, values)}")
-    return values[name]
-
-
 def _input(layer: Layer) -> Value:
     if layer.act_params != ActParams():
         raise opreg.ArgumentError("an input of the network takes no activation")
@@ -157,4 +149,4 @@ def _results(layer: Layer, op: opreg.AnyOp, inputs: list[Value]) -> dict[str, Va
     if after is not None:
         results = [after[0](results[0], **after[1])]
     names = [layer.name] if len(results) == 1 else [f"{layer.name}:{index}" for index in range(len(results))]
-    return {name: value.named(name) for name, value in zip(names, results)}
+    return dict(zip(names, results))

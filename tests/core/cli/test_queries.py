@@ -237,6 +237,6 @@ def test_diff_marks_what_differs():
     lines = printed("diff", "vision.roi_align", "onnx.roi_align").splitlines()
     marks = {line.split()[1]: line[0] for line in lines[1:] if line[:1] in "<>~" and line}
     assert (marks["sample_ratio"], marks["sampling_ratio"]) == ("<", ">")
-    assert lines[-1].startswith("onnx.roi_align ")
-    assert "output_padding" in printed("diff", "Conv2DAttrs", "relax.attrs.Conv2DTransposeAttrs")
+    assert lines[-1].startswith("onnx.roi_align: ")
+    assert "output_padding" in printed("diff", "relax.attrs.Conv2DAttrs", "Conv1DTransposeAttrs")
     assert "'nn.softmax'" in refusal("diff", "nn.softmx", "exp")
