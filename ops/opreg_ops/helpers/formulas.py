@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
+from numpy.typing import DTypeLike
+
 import opreg
 import opreg_ops as ops
 from opreg import Value, rules
@@ -11,6 +13,10 @@ from opreg_ops.helpers.dtypes import working_dtype
 from opreg_ops.helpers.window import Window
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+Size = opreg.DimLike | Value
+"""A size, or the int64 scalar that stands for one that only a run knows."""
 
 
 def widen(x: Value) -> Value:
@@ -38,10 +44,31 @@ def rounded_once(formula: F) -> F:
     return cast(F, in_float32)
 
 
-def indices(size: opreg.DimLike) -> Value:
+def indices(size: Size) -> Value:
     """Return the int64 vector of the indices of an axis of this size."""
+    cells = ops.arange.node(start=0, end=size)
     # A range is empty for a negative end, and its type says so, which a size does not need.
-    return ops.arange.node(start=0, end=size).reshape(size)
+    return cells if isinstance(size, Value) else cells.reshape(size)
+
+
+def at_least(size: Size, least: int) -> Size:
+    """Return the greater of a size and a bound."""
+    return ops.maximum(size, least) if isinstance(size, Value) else opreg.dim_max(size, least)
+
+
+def scalar(number: Size | float, dtype: DTypeLike) -> Value:
+    """Return a number, a dim or a late field's value as a tensor of rank 0."""
+    if isinstance(number, opreg.Dim):
+        return ops.astype.node(number, dtype=dtype)
+    return number.astype(dtype) if isinstance(number, Value) else opreg.constant(number, dtype)
+
+
+def entries(field: Sequence[T] | Value, dtype: DTypeLike) -> list[T | Value]:
+    """Return the entries of a late tuple. If only a run knows it, they are scalars of a dtype."""
+    if not isinstance(field, Value):
+        return list(field)
+    vector = field.astype(dtype)
+    return [vector[at] for at in range(int(vector.shape[0]))]
 
 
 def along(vector: Value, axis: int, rank: int) -> Value:

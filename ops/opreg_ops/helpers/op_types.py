@@ -10,6 +10,9 @@ import opreg
 P = ParamSpec("P")
 A = TypeVar("A", bound=opreg.Attrs)
 
+Tensor = TypeVar("Tensor", np.ndarray, opreg.Value)
+"""What a function takes and gives that serves a compute, on arrays, and a decomposition, on graph values."""
+
 _One: TypeAlias = tuple[opreg.Value, np.ndarray, opreg.TensorType]
 
 NullaryOp: TypeAlias = opreg.Op[P, A, Callable[[Any], Any], _One]

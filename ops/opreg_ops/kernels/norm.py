@@ -29,37 +29,34 @@ def normalize(
     out = np.empty_like(data)
     if not out.size:
         return out
+    # With the axes in memory order, a tile of the leading ones is one run of memory.
     order = memory_order(out)
-    inner = [place for place, axis in enumerate(order) if axis in axes]
+    summed = [place for place, axis in enumerate(order) if axis in axes]
     source, target = data.transpose(order), out.transpose(order)
-    factor, term = (
-        None if x is None else widened(x).reshape((1,) * (data.ndim - x.ndim) + x.shape).transpose(order)
-        for x in (gamma, beta)
-    )
-    # Gamma joins the statistics, and saves a pass, if their product is still smaller than the data.
-    fused = factor is not None and any(factor.shape[place] < target.shape[place] for place in inner)
+    factor, term = (None if x is None else _with_axes(widened(x), order) for x in (gamma, beta))
+    # If gamma is constant along a summed axis, multiplying the statistics by it is cheaper than a pass over the data.
+    early = factor is not None and any(factor.shape[place] < target.shape[place] for place in summed)
 
-    def work(box: Tile) -> None:
-        def part(array: np.ndarray) -> np.ndarray:
-            return (
-                array[tuple(cut if size > 1 else slice(None) for cut, size in zip(box, array.shape))] if box else array
-            )
-
-        x = widened(part(source))
-        result = part(target) if x.dtype == out.dtype else np.empty_like(x)
+    def work(tile: Tile) -> None:
+        x = widened(_part(source, tile))
+        result = _part(target, tile) if x.dtype == out.dtype else np.empty_like(x)
         if centered:
-            x = np.subtract(x, repeated_for(mean(x, inner), x), out=result)
-        scale = 1 / np.sqrt(mean(x, inner, squares=True) + epsilon)
-        np.multiply(x, repeated_for(scale * part(factor) if factor is not None and fused else scale, x), out=result)
-        if factor is not None and not fused:
-            result *= repeated_for(part(factor), x)
+            x = np.subtract(x, repeated_for(mean(x, summed), x), out=result)
+        scale = 1 / np.sqrt(mean(x, summed, squares=True) + epsilon)
+        if factor is not None and early:
+            scale = scale * _part(factor, tile)
+        np.multiply(x, repeated_for(scale, x), out=result)
+        if factor is not None and not early:
+            result *= repeated_for(_part(factor, tile), x)
         if term is not None:
-            result += repeated_for(part(term), x)
+            result += repeated_for(_part(term, tile), x)
         if result.dtype != out.dtype:
-            part(target)[...] = result
+            _part(target, tile)[...] = result
 
-    outer = target.shape[: min((place for place in inner if target.shape[place] > 1), default=out.ndim)]
-    opreg.parallel(work, cut_into_tiles(outer, BLOCK * math.prod(outer) // out.size))
+    # A tile holds whole sums, so only the axes before the first summed one are cut.
+    first_summed = min((place for place in summed if target.shape[place] > 1), default=out.ndim)
+    leading = target.shape[:first_summed]
+    opreg.parallel(work, cut_into_tiles(leading, BLOCK * math.prod(leading) // out.size))
     return out
 
 
@@ -76,3 +73,13 @@ def normalize_with(
     factor = (1 if gamma is None else widened(gamma)) / np.sqrt(widened(variance) + epsilon)
     term = (0 if beta is None else widened(beta)) - widened(centre) * factor
     return elementwise(multiply_add, data, along(factor, axis, data.ndim), along(term, axis, data.ndim))
+
+
+def _with_axes(array: np.ndarray, order: Sequence[int]) -> np.ndarray:
+    """Give an array the axes that broadcasting would, and put them in an order."""
+    return array.reshape((1,) * (len(order) - array.ndim) + array.shape).transpose(order)
+
+
+def _part(array: np.ndarray, tile: Tile) -> np.ndarray:
+    """Return what a tile covers of an array that broadcasts."""
+    return array[tuple(cut if size > 1 else slice(None) for cut, size in zip(tile, array.shape))] if tile else array

@@ -1,4 +1,4 @@
-"""Error function, GELU, sigmoid and softmax. Floats narrower than float32 are computed in float32."""
+"""The error function, smooth activations and softmax. Floats narrower than float32 are computed in float32."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from opreg_ops.kernels.blockwise import blockwise, rowwise
-from opreg_ops.kernels.elementwise import widening
+from opreg_ops.kernels.elementwise import elementwise, fast_maximum, widening
 
 _Kernel = Callable[[np.ndarray, np.ndarray], None]
 
@@ -30,41 +30,61 @@ _ERF = np.array(
 
 def erf(data: np.ndarray) -> np.ndarray:
     """Return the error function; in float32, within 2e-7 absolutely and 4e-7 relatively."""
-    return _each(_erf, data)
+    return _apply(_erf, data)
 
 
 def gelu(data: np.ndarray) -> np.ndarray:
     """Return `x * (1 + erf(x / sqrt(2))) / 2`."""
-    return _each(_gelu, data)
+    return _apply(_gelu, data)
 
 
 def gelu_tanh(data: np.ndarray) -> np.ndarray:
     """Return `x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))) / 2`."""
-    return _each(_gelu_tanh, data)
+    return _apply(_gelu_tanh, data)
 
 
 def sigmoid(data: np.ndarray) -> np.ndarray:
     """Return `1 / (1 + exp(-x))`."""
-    return _each(_sigmoid, data)
+    return _apply(_sigmoid, data)
+
+
+def silu(data: np.ndarray) -> np.ndarray:
+    """Return `x / (1 + exp(-x))`."""
+    return elementwise(_silu, data)
+
+
+def softplus(data: np.ndarray, beta: float, threshold: float) -> np.ndarray:
+    """Return `log(1 + exp(beta * x)) / beta`, or x where `beta * x` is above the threshold."""
+
+    def kernel(x: np.ndarray, out: np.ndarray) -> None:
+        scaled = x * beta
+        np.log1p(np.exp(-np.abs(scaled)), out=out)
+        out += fast_maximum(scaled, 0)
+        out /= beta
+        np.copyto(out, x, where=scaled > threshold)
+
+    return elementwise(kernel, data)
 
 
 def softmax(data: np.ndarray, axis: int) -> np.ndarray:
     """Return `exp(x) / sum(exp(x))` along an axis, without overflow."""
-    return rowwise(_for_dtype(_softmax, data.dtype), data, axis)
+    return rowwise(_in_working_dtype(_softmax, data.dtype), data, axis)
 
 
 def log_softmax(data: np.ndarray, axis: int) -> np.ndarray:
     """Return `x - log(sum(exp(x)))` along an axis, without overflow."""
-    return rowwise(_for_dtype(_log_softmax, data.dtype), data, axis)
+    return rowwise(_in_working_dtype(_log_softmax, data.dtype), data, axis)
 
 
-def _for_dtype(kernel: _Kernel, dtype: np.dtype) -> Callable[..., object]:
+def _in_working_dtype(kernel: _Kernel, dtype: np.dtype) -> Callable[..., object]:
     return kernel if dtype.itemsize >= 4 else widening(kernel)
 
 
-def _each(kernel: _Kernel, data: np.ndarray) -> np.ndarray:
+def _apply(kernel: _Kernel, data: np.ndarray) -> np.ndarray:
     # The kernels work in place, and at rank 0 their temporaries would be scalars.
-    return blockwise(_for_dtype(kernel, data.dtype), data) if data.ndim else _each(kernel, data[None]).reshape(())
+    return (
+        blockwise(_in_working_dtype(kernel, data.dtype), data) if data.ndim else _apply(kernel, data[None]).reshape(())
+    )
 
 
 def _erf(x: np.ndarray, out: np.ndarray) -> None:
@@ -96,16 +116,17 @@ def _gelu(x: np.ndarray, out: np.ndarray) -> None:
     if x.dtype == np.float64:
         import scipy.special
 
-        np.multiply(x, scipy.special.ndtr(x), out=out)
+        np.multiply(fast_maximum(x, -40, out), scipy.special.ndtr(x), out=out)
         return
-    # 1 - u / root is 1 / (root * (root + u)), which does not cancel in the left tail.
-    size = np.abs(x).clip(0, 7)
-    root = _erf_ratio(np.multiply(size, math.sqrt(0.5), out=out))
+    # GELU is max(x, 0) - |x| * erfc(|x| / sqrt(2)) / 2. With erf = u / root, erfc is 1 / (root * (root + u)),
+    # which keeps the digits that 1 - erf would lose in the tails.
+    tail = np.abs(x).clip(0, 7)
+    root = _erf_ratio(np.multiply(tail, math.sqrt(0.5), out=out))
     out += root
     out *= root
-    size /= out
-    size *= -0.5
-    np.add(np.maximum(x, 0, out=out), size, out=out)
+    tail /= out
+    tail *= -0.5
+    np.add(np.maximum(x, 0, out=out), tail, out=out)
 
 
 def _gelu_tanh(x: np.ndarray, out: np.ndarray) -> None:
@@ -123,6 +144,12 @@ def _sigmoid(x: np.ndarray, out: np.ndarray) -> None:
     np.exp(np.negative(x, out=out), out=out)
     out += 1
     np.divide(1, out, out=out)
+
+
+def _silu(x: np.ndarray, out: np.ndarray) -> None:
+    np.exp(np.negative(x, out=out), out=out)
+    out += 1
+    np.divide(x, out, out=out)
 
 
 def _softmax(x: np.ndarray, out: np.ndarray) -> None:

@@ -9,11 +9,11 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import working_dtype
-from opreg_ops.helpers.formulas import rounded_once
+from opreg_ops.helpers.formulas import along, rounded_once
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.helpers.unary import unary_op
-from opreg_ops.kernels import special
-from opreg_ops.kernels.axes import along
-from opreg_ops.kernels.elementwise import ONE_PASS, elementwise, fast_maximum, fast_minimum, scale_negatives
+from opreg_ops.kernels import axes, special
+from opreg_ops.kernels.elementwise import ONE_PASS, elementwise, fast_maximum, scale_negatives
 
 # fmt: off
 __all__ = [
@@ -23,27 +23,10 @@ __all__ = [
 # fmt: on
 
 
-def _relu(x: np.ndarray, out: np.ndarray) -> None:
-    fast_maximum(x, 0, out=out)
-
-
-def _selu(x: np.ndarray, out: np.ndarray) -> None:
-    np.expm1(fast_minimum(x, 0, out=out), out=out)
-    out *= 1.6732632423543772
-    out += fast_maximum(x, 0)
-    out *= 1.0507009873554805
-
-
-def _silu(x: np.ndarray, out: np.ndarray) -> None:
-    np.exp(np.negative(x, out=out), out=out)
-    out += 1
-    np.divide(x, out, out=out)
-
-
 relu = unary_op(
     "nn.relu",
     "Return `max(x, 0)`. NaN stays NaN.",
-    partial(elementwise, _relu, size=ONE_PASS),
+    partial(elementwise, lambda x, out: fast_maximum(x, 0, out), size=ONE_PASS),
     ("real",),
     lambda dim: opreg.dim_max(dim, 0),
 )
@@ -51,12 +34,39 @@ gelu = unary_op("nn.gelu", "Return `x * (1 + erf(x / sqrt(2))) / 2`.", special.g
 gelu_tanh = unary_op(
     "nn.gelu_tanh", "Return `x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))) / 2`.", special.gelu_tanh
 )
-selu = unary_op(
-    "nn.selu",
-    "Return about 1.0507 times: x if it is positive, or else `1.6733 * (exp(x) - 1)`.",
-    partial(elementwise, _selu),
-)
-silu = unary_op("nn.silu", "Return `x * sigmoid(x)`, also called swish.", partial(elementwise, _silu))
+silu = unary_op("nn.silu", "Return `x * sigmoid(x)`, also called swish.", special.silu)
+
+
+@relu.register_decomposition
+def _(attrs: Attrs, x: Value) -> Value:
+    return ops.maximum(x, 0)
+
+
+@gelu.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x: Value) -> Value:
+    # The second factor is 0 long before -40, and must not meet -inf.
+    return ops.maximum(x, -40) * ((1 + ops.erf(x / math.sqrt(2))) / 2)
+
+
+@gelu_tanh.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x: Value) -> Value:
+    return x / 2 * (1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+@silu.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x: Value) -> Value:
+    return x * ops.sigmoid(x)
+
+
+@opreg.composite("nn.selu", mirrors=["relax.nn.selu"], unknown_rank=True)
+@rounded_once
+def selu(attrs: Attrs, x: Value) -> Value:
+    """Return about 1.0507 times: x if it is positive, or else `1.6733 * (exp(x) - 1)`."""
+    rules.check_dtype(x.type, "x", "float")
+    return 1.0507009873554805 * (ops.maximum(x, 0) + 1.6732632423543772 * ops.onnx.expm1(ops.minimum(x, 0)))
 
 
 def infer_float(attrs: Attrs, data: TensorType) -> TensorType:
@@ -82,6 +92,12 @@ def leakyrelu(attrs: LeakyReluAttrs, data: np.ndarray) -> np.ndarray:
     return elementwise(scale_negatives, data, np.array(attrs.alpha, working_dtype(data.dtype)))
 
 
+@leakyrelu.register_decomposition
+@rounded_once
+def _(attrs: LeakyReluAttrs, data: Value) -> Value:
+    return ops.where(data < 0, data * attrs.alpha, data)
+
+
 class PReluAttrs(Attrs, type_key="relax.attrs.PReluAttrs"):
     """Attributes of parametric ReLU."""
 
@@ -104,7 +120,13 @@ def infer_prelu(attrs: PReluAttrs, data: TensorType, alpha: TensorType) -> Tenso
 )
 def prelu(attrs: PReluAttrs, data: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     """Multiply the negative elements by their channel's slope."""
-    return elementwise(scale_negatives, data, along(alpha, attrs.axis, data.ndim))
+    return elementwise(scale_negatives, data, axes.along(alpha, attrs.axis, data.ndim))
+
+
+@prelu.register_decomposition
+@rounded_once
+def _(attrs: PReluAttrs, data: Value, alpha: Value) -> Value:
+    return ops.where(data < 0, data * along(alpha, attrs.axis, data.ndim), data)
 
 
 class SoftplusAttrs(Attrs, type_key="relax.attrs.SoftplusAttrs"):
@@ -127,15 +149,15 @@ class SoftplusAttrs(Attrs, type_key="relax.attrs.SoftplusAttrs"):
 )
 def softplus(attrs: SoftplusAttrs, data: np.ndarray) -> np.ndarray:
     """Return `log(1 + exp(beta * x)) / beta`, without overflow."""
+    return special.softplus(data, attrs.beta, attrs.threshold)
 
-    def function(x: np.ndarray, out: np.ndarray) -> None:
-        scaled = x * attrs.beta
-        np.log1p(np.exp(-np.abs(scaled)), out=out)
-        out += fast_maximum(scaled, 0)
-        out /= attrs.beta
-        np.copyto(out, x, where=scaled > attrs.threshold)
 
-    return elementwise(function, data)
+@softplus.register_decomposition
+@rounded_once
+def _(attrs: SoftplusAttrs, data: Value) -> Value:
+    scaled = data * attrs.beta
+    smooth = ops.maximum(scaled, 0) + ops.onnx.log1p(ops.exp(-abs(scaled)))
+    return ops.where(scaled > attrs.threshold, data, smooth / attrs.beta)
 
 
 class SoftmaxAttrs(Attrs, type_key="relax.attrs.SoftmaxAttrs"):
@@ -178,25 +200,32 @@ def log_softmax(attrs: SoftmaxAttrs, data: np.ndarray) -> np.ndarray:
     return special.log_softmax(data, attrs.axis)
 
 
+@log_softmax.register_decomposition
+@rounded_once
+def _(attrs: SoftmaxAttrs, data: Value) -> Value:
+    shifted = data - ops.max(data, axis=attrs.axis, keepdims=True)
+    return shifted - ops.log(ops.sum(ops.exp(shifted), axis=attrs.axis, keepdims=True))
+
+
 class DropoutAttrs(Attrs, type_key="relax.attrs.DropoutAttrs"):
     """Attributes of dropout."""
 
     rate: float = field(default=0.5, ge=0, le=1, doc="The share that training would drop. Inference drops nothing.")
 
 
-def infer_dropout(attrs: DropoutAttrs, data: TensorType) -> tuple[TensorType, TensorType]:
-    rules.check_dtype(data, "data", "real")
-    return data, data
-
-
-@opreg.register_op(
+@opreg.composite(
     "nn.dropout",
     attrs=DropoutAttrs,
-    infer=infer_dropout,
     mirrors=["relax.nn.dropout", "relax.attrs.DropoutAttrs", "relay.attrs.DropoutAttrs"],
-    siblings={"onnx.dropout": "can drop elements, and gives a bool mask"},
     unknown_rank=True,
 )
-def dropout(attrs: DropoutAttrs, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def dropout(attrs: DropoutAttrs, data: Value) -> tuple[Value, Value]:
     """Return the data and a mask of ones: dropout at inference, which is all that TVM runs."""
-    return data, np.broadcast_to(np.ones((), data.dtype), data.shape)
+    rules.check_dtype(data.type, "data", "real")
+    return data, ops.ones_like(data)
+
+
+set_pattern("elementwise", relu, gelu, gelu_tanh, selu, silu, leakyrelu, softplus)
+set_pattern("broadcast", prelu)
+set_pattern("out_elementwise_fusable", softmax, log_softmax)
+set_pattern("opaque", dropout)

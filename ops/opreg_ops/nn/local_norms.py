@@ -8,7 +8,9 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, OptionalSeveral, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import widened
-from opreg_ops.helpers.formulas import rounded_once
+from opreg_ops.helpers.formulas import indices, rounded_once
+from opreg_ops.helpers.padding import pad_axis
+from opreg_ops.helpers.traits import set_pattern
 
 __all__ = ["L2NormalizeAttrs", "LRNAttrs", "l2_normalize", "lrn"]
 
@@ -45,6 +47,15 @@ def lrn(attrs: LRNAttrs, data: np.ndarray) -> np.ndarray:
     return np.asarray(np.moveaxis(sums, 0, attrs.axis), data.dtype)
 
 
+@lrn.register_decomposition
+@rounded_once
+def _(attrs: LRNAttrs, data: Value) -> Value:
+    axis = attrs.axis % data.ndim
+    squares = pad_axis(data * data, axis, (attrs.size - 1) // 2, attrs.size // 2)
+    windows = ops.take(squares, indices(data.shape[axis])[:, None] + indices(attrs.size), axis=axis)
+    return data / (attrs.bias + attrs.alpha / attrs.size * ops.sum(windows, axis=axis + 1)) ** attrs.beta
+
+
 class L2NormalizeAttrs(Attrs, type_key="relay.attrs.L2NormalizeAttrs"):
     """Attributes of L2 normalisation."""
 
@@ -61,3 +72,7 @@ def l2_normalize(attrs: L2NormalizeAttrs, data: Value) -> Value:
     rules.check_dtype(data.type, "data", "float")
     squares = ops.sum(data * data, axis=attrs.axis, keepdims=True)
     return data / ops.sqrt(ops.maximum(squares, attrs.eps))
+
+
+set_pattern("opaque", lrn)
+set_pattern("out_elementwise_fusable", l2_normalize)

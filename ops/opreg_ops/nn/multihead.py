@@ -6,8 +6,16 @@ from typing import Literal
 import numpy as np
 
 import opreg
-from opreg import Attrs, Example, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Example, TensorType, Value, field, rules
+from opreg_ops.helpers.attention import out_of_reach, scaled_query, shared_heads, softmax_or_zeros
 from opreg_ops.helpers.dtypes import widened
+from opreg_ops.helpers.formulas import (
+    indices,
+    rounded_once,
+)
+from opreg_ops.helpers.op_types import Tensor
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.blockwise import BLOCK, Tile, cut_into_tiles
 from opreg_ops.kernels.reduce import total
 
@@ -32,15 +40,27 @@ class AttentionAttrs(Attrs, type_key="relax.attrs.AttentionAttrs"):
     )
 
 
-def _hidden(attrs: AttentionAttrs, rows: slice, queries: int, keys: int) -> np.ndarray:
-    """Say which keys some rows of queries cannot see."""
-    lead = keys - queries if attrs.causal_mask == "BottomRight" else 0
-    ahead = np.arange(keys) - np.arange(rows.start, rows.stop)[:, None]
-    hidden = np.zeros(ahead.shape, bool) if attrs.causal_mask is None else ahead > abs(lead)
-    if attrs.window_size is not None:
-        # With more queries than keys, TVM's mask shows keys after a query's own place, and the window leaves them.
-        hidden |= (lead - ahead if attrs.causal_mask else np.abs(ahead)) >= attrs.window_size
-    return hidden
+def _hidden(attrs: AttentionAttrs, ahead: Tensor, surplus: Tensor | DimLike) -> Tensor | None:
+    """Say which keys are masked, from each key's index less each query's, and from how many more keys there are."""
+    reach = None if attrs.window_size is None else min(attrs.window_size, 2**62) - 1
+    if attrs.causal_mask is None:
+        return out_of_reach(ahead, reach, reach)
+    if attrs.causal_mask == "TopLeft":
+        return out_of_reach(ahead, 0, reach)
+    # With more queries than keys, TVM's mask shows keys after a query's own place, and the window leaves them.
+    return out_of_reach(ahead - surplus, abs(surplus) - surplus, reach)
+
+
+def _formula(
+    attrs: AttentionAttrs, query: Value, key: Value, value: Value, bias: Value | None, hidden: Value | None
+) -> Value:
+    key, value = (shared_heads(x, query.shape[2], axis=2) for x in (key, value))
+    scores = scaled_query(query, attrs.scale).transpose(0, 2, 1, 3) @ key.transpose(0, 2, 3, 1)
+    if bias is not None:
+        scores = scores + bias
+    if hidden is not None:
+        scores = ops.where(hidden, -math.inf, scores)
+    return (softmax_or_zeros(scores) @ value.transpose(0, 2, 1, 3)).transpose(0, 2, 1, 3)
 
 
 def _attend(
@@ -59,17 +79,18 @@ def _attend(
     if bias is not None:
         bias = np.broadcast_to(widened(bias), (batch, heads, queries, keys)).reshape(*q.shape[:4], keys)
 
-    def work(box: Tile) -> None:
-        scores = (widened(q[box]) * scale) @ k[box[:2]].swapaxes(3, 4)
+    def work(tile: Tile) -> None:
+        scores = (widened(q[tile]) * scale) @ k[tile[:2]].swapaxes(3, 4)
         if bias is not None:
-            scores += bias[box]
+            scores += bias[tile]
         if attrs.causal_mask or attrs.window_size:
-            np.copyto(scores, -np.inf, where=_hidden(attrs, box[3], queries, keys))
+            ahead = np.arange(keys) - np.arange(queries)[tile[3], None]
+            np.copyto(scores, -np.inf, where=_hidden(attrs, ahead, keys - queries))
         peak = scores.max(axis=4, keepdims=True)
         blind = peak == -np.inf
         scores -= np.where(blind, 0, peak)
         np.exp(scores, out=scores)
-        target[box] = scores @ v[box[:2]] / (total(scores, [4]) + blind)
+        target[tile] = scores @ v[tile[:2]] / (total(scores, [4]) + blind)
 
     opreg.parallel(work, cut_into_tiles(q.shape[:4], max(2 * BLOCK // keys, 64)))
     return out
@@ -106,7 +127,6 @@ _TYPES = [TensorType(shape, "float32") for shape in [(1, 3, 4, 2), (1, 5, 2, 2),
         "bias": "Added to the scores. It broadcasts to (batch, heads, queries, keys).",
     },
     mirrors=["relax.nn.attention", "relax.attrs.AttentionAttrs"],
-    siblings={"onnx.attention": "has the heads before the positions, a cache and bool masks"},
     examples=[Example(*_TYPES[:3]), Example(*_TYPES)],
 )
 def attention(
@@ -119,14 +139,23 @@ def attention(
     return _attend(attrs, query, key, value, bias)
 
 
-attention_bias = opreg.register_op(
+@attention.register_decomposition
+@rounded_once
+def _(attrs: AttentionAttrs, query: Value, key: Value, value: Value, bias: Value | None = None) -> Value:
+    queries, keys = query.shape[1], key.shape[1]
+    hidden = _hidden(attrs, indices(keys) - indices(queries)[:, None], keys - queries)
+    return _formula(attrs, query, key, value, bias, hidden)
+
+
+@opreg.composite(
     "nn.attention_bias",
     attrs=AttentionAttrs,
-    infer=infer_attention,
-    doc="Compute nn.attention, under the name that TVM gives a call with a bias.",
     mirrors=["relax.nn.attention_bias", "relax.attrs.AttentionAttrs"],
     examples=[Example(*_TYPES)],
-)(attention.compute)
+)
+def attention_bias(attrs: AttentionAttrs, query: Value, key: Value, value: Value, bias: Value | None = None) -> Value:
+    """Compute nn.attention, under the name that TVM gives a call with a bias."""
+    return attention(query, key, value, bias, **attrs.field_values())
 
 
 def infer_attention_var_len(
@@ -191,3 +220,35 @@ def attention_var_len(
     for rows, columns in zip(asking, asked):
         out[:, rows] = _attend(attrs, queries[:, rows], keys[:, columns], values[:, columns])
     return out
+
+
+def _located(starts: Value, total: DimLike) -> tuple[Value, Value]:
+    """Return the sequence that each position is in, and its index there."""
+    positions = indices(total)
+    sequence = ops.sum((starts[1:] <= positions[:, None]).astype("int64"), axis=1)
+    return sequence, positions - ops.take(starts, sequence)
+
+
+@attention_var_len.register_decomposition
+@rounded_once
+def _(
+    attrs: AttentionAttrs,
+    queries: Value,
+    keys: Value,
+    values: Value,
+    seqstart_q: Value,
+    max_seqlen_q: Value,
+    seqstart_k: Value | None = None,
+    max_seqlen_k: Value | None = None,
+) -> Value:
+    query_starts = seqstart_q.astype("int64")
+    key_starts = query_starts if seqstart_k is None else seqstart_k.astype("int64")
+    sequence, query_index = (x[:, None] for x in _located(query_starts, queries.shape[1]))
+    key_sequence, key_index = _located(key_starts, keys.shape[1])
+    surplus_before = key_starts - query_starts
+    surplus = ops.take(surplus_before, sequence + 1) - ops.take(surplus_before, sequence)
+    foreign, masked = sequence != key_sequence, _hidden(attrs, key_index - query_index, surplus)
+    return _formula(attrs, queries, keys, values, None, foreign if masked is None else foreign | masked)
+
+
+set_pattern("opaque", attention, attention_bias, attention_var_len)

@@ -6,9 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, Several, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Example, Several, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import widened
-from opreg_ops.kernels.axes import along
+from opreg_ops.helpers.formulas import along, rounded_once
+from opreg_ops.helpers.op_types import Tensor
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.norm import normalize, normalize_with
 from opreg_ops.kernels.reduce import moments
 
@@ -38,6 +41,31 @@ def _check(data: TensorType, shape: Sequence[DimLike], **parameters: TensorType)
     rules.same_dtype(data=data, **parameters)
     for name, parameter in parameters.items():
         rules.check_shape(parameter, name, shape)
+
+
+def _placed(parameter: Tensor, axes: Sequence[int], rank: int) -> Tensor:
+    """Shape a parameter so that its axes broadcast along those of the data that they stand for."""
+    axes = rules.axes(axes, rank)
+    sizes = dict(zip(axes, parameter.shape))
+    ordered = parameter.transpose([axes.index(axis) for axis in sorted(axes)]) if len(axes) > 1 else parameter
+    return ordered.reshape([sizes.get(axis, 1) for axis in range(min(axes, default=rank), rank)])
+
+
+def _parameters(
+    attrs: "_Affine", gamma: np.ndarray, beta: np.ndarray, axes: Sequence[int], rank: int
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """Return gamma and beta as the kernel takes them."""
+    return _placed(gamma, axes, rank) if attrs.scale else None, _placed(beta, axes, rank) if attrs.center else None
+
+
+def _standardized(x: Value, axes: Sequence[int], epsilon: float) -> Value:
+    centered = x - ops.mean(x, axis=axes, keepdims=True)
+    return centered / ops.sqrt(ops.mean(centered * centered, axis=axes, keepdims=True) + epsilon)
+
+
+def _scaled_and_shifted(attrs: "_Affine", x: Value, gamma: Value, beta: Value, axes: Sequence[int]) -> Value:
+    scaled = x * _placed(gamma, axes, x.ndim) if attrs.scale else x
+    return scaled + _placed(beta, axes, x.ndim) if attrs.center else scaled
 
 
 class BatchNormAttrs(Attrs, type_key="relax.attrs.BatchNormAttrs"):
@@ -89,16 +117,34 @@ def batch_norm(
     Training is the default, as in TVM, and uses the biased variance. Inference returns the moving statistics unchanged.
     """
     axis = attrs.axis % data.ndim
-    factor, term = gamma if attrs.scale else None, beta if attrs.center else None
     if not attrs.training:
+        factor, term = gamma if attrs.scale else None, beta if attrs.center else None
         return normalize_with(data, axis, moving_mean, moving_var, attrs.epsilon, factor, term), moving_mean, moving_var
     others = [other for other in range(data.ndim) if other != axis]
     new_mean, new_var = (
         (widened(old) * attrs.momentum + batch.ravel() * (1 - attrs.momentum)).astype(old.dtype)
         for old, batch in zip((moving_mean, moving_var), moments(data, others))
     )
-    factor, term = (None if x is None else along(x, axis, data.ndim) for x in (factor, term))
+    factor, term = _parameters(attrs, gamma, beta, [axis], data.ndim)
     return normalize(data, others, attrs.epsilon, factor, term), new_mean, new_var
+
+
+@batch_norm.register_decomposition
+@rounded_once
+def _(
+    attrs: BatchNormAttrs, data: Value, gamma: Value, beta: Value, moving_mean: Value, moving_var: Value
+) -> tuple[Value, Value, Value]:
+    axis = attrs.axis % data.ndim
+    if not attrs.training:
+        factor = (gamma if attrs.scale else 1) / ops.sqrt(moving_var + attrs.epsilon)
+        term = (beta if attrs.center else 0) - moving_mean * factor
+        return data * along(factor, axis, data.ndim) + along(term, axis, data.ndim), moving_mean, moving_var
+    others = [other for other in range(data.ndim) if other != axis]
+    return (
+        _scaled_and_shifted(attrs, _standardized(data, others, attrs.epsilon), gamma, beta, [axis]),
+        moving_mean * attrs.momentum + ops.mean(data, axis=others) * (1 - attrs.momentum),
+        moving_var * attrs.momentum + ops.variance(data, axis=others) * (1 - attrs.momentum),
+    )
 
 
 class LayerNormAttrs(Attrs, type_key="relax.attrs.LayerNormAttrs"):
@@ -112,13 +158,6 @@ class LayerNormAttrs(Attrs, type_key="relax.attrs.LayerNormAttrs"):
 
 def _sizes(data: TensorType, axes: Sequence[int]) -> list[DimLike]:
     return [data.shape[axis] for axis in rules.axes(axes, data.rank, "axes")]
-
-
-def _placed(parameter: np.ndarray, axes: Sequence[int], rank: int) -> np.ndarray:
-    """Move the axes of a parameter to those of the data that they stand for."""
-    places = [*axes, *(axis for axis in range(rank) if axis not in axes)]
-    spread = parameter.reshape(parameter.shape + (1,) * (rank - len(axes)))
-    return spread.transpose([places.index(axis) for axis in range(rank)])
 
 
 def infer_layer_norm(attrs: LayerNormAttrs, data: TensorType, gamma: TensorType, beta: TensorType) -> TensorType:
@@ -136,8 +175,13 @@ def infer_layer_norm(attrs: LayerNormAttrs, data: TensorType, gamma: TensorType,
 def layer_norm(attrs: LayerNormAttrs, data: np.ndarray, gamma: np.ndarray, beta: np.ndarray) -> np.ndarray:
     """Return `(data - mean) / sqrt(variance + epsilon) * gamma + beta`, with the statistics taken over some axes."""
     axes = rules.axes(attrs.axes, data.ndim)
-    factor = _placed(gamma, axes, data.ndim) if attrs.scale else None
-    return normalize(data, axes, attrs.epsilon, factor, _placed(beta, axes, data.ndim) if attrs.center else None)
+    return normalize(data, axes, attrs.epsilon, *_parameters(attrs, gamma, beta, axes, data.ndim))
+
+
+@layer_norm.register_decomposition
+@rounded_once
+def _(attrs: LayerNormAttrs, data: Value, gamma: Value, beta: Value) -> Value:
+    return _scaled_and_shifted(attrs, _standardized(data, attrs.axes, attrs.epsilon), gamma, beta, attrs.axes)
 
 
 class RMSNormAttrs(Attrs, type_key="relax.attrs.RMSNormAttrs"):
@@ -167,6 +211,13 @@ def rms_norm(attrs: RMSNormAttrs, data: np.ndarray, weight: np.ndarray) -> np.nd
     return normalize(data, axes, attrs.epsilon, _placed(weight, axes, data.ndim), centered=False)
 
 
+@rms_norm.register_decomposition
+@rounded_once
+def _(attrs: RMSNormAttrs, data: Value, weight: Value) -> Value:
+    mean_square = ops.mean(data * data, axis=attrs.axes, keepdims=True)
+    return data / ops.sqrt(mean_square + attrs.epsilon) * _placed(weight, attrs.axes, data.ndim)
+
+
 class InstanceNormAttrs(Attrs, type_key="relax.attrs.InstanceNormAttrs"):
     """Attributes of instance normalisation."""
 
@@ -188,6 +239,9 @@ class GroupNormAttrs(Attrs, type_key="relax.attrs.GroupNormAttrs"):
     scale: bool = field(default=True, doc=_SCALE)
 
 
+_Affine = BatchNormAttrs | LayerNormAttrs | InstanceNormAttrs | GroupNormAttrs
+
+
 def infer_by_channel(
     attrs: InstanceNormAttrs | GroupNormAttrs, data: TensorType, gamma: TensorType, beta: TensorType
 ) -> TensorType:
@@ -201,17 +255,12 @@ def infer_by_channel(
     return data
 
 
-def _by_group(
-    attrs: InstanceNormAttrs | GroupNormAttrs, groups: int, data: np.ndarray, gamma: np.ndarray, beta: np.ndarray
-) -> np.ndarray:
-    if not data.size:
-        return data
+def _grouped(attrs: GroupNormAttrs, data: Tensor) -> tuple[Tensor, list[int]]:
+    """Split the channel axis into groups and their channels. Return the data so, and the axes to normalise over."""
     channel = attrs.channel_axis % data.ndim
-    before, after = data.shape[:channel], data.shape[channel + 1 :]
+    before, (channels, *after) = data.shape[:channel], data.shape[channel:]
     axes = [channel + 1, *(axis + (axis > channel) for axis in rules.axes(attrs.axes, data.ndim))]
-    shape = (groups, -1, *(1,) * len(after))
-    factor, term = gamma.reshape(shape) if attrs.scale else None, beta.reshape(shape) if attrs.center else None
-    return normalize(data.reshape(*before, groups, -1, *after), axes, attrs.epsilon, factor, term).reshape(data.shape)
+    return data.reshape([*before, attrs.num_groups, channels // attrs.num_groups, *after]), axes
 
 
 @opreg.register_op(
@@ -223,7 +272,14 @@ def _by_group(
 )
 def instance_norm(attrs: InstanceNormAttrs, data: np.ndarray, gamma: np.ndarray, beta: np.ndarray) -> np.ndarray:
     """Normalise each channel of each sample by its own mean and variance, then scale and shift it."""
-    return _by_group(attrs, len(gamma), data, gamma, beta)
+    factor, term = _parameters(attrs, gamma, beta, [attrs.channel_axis], data.ndim)
+    return normalize(data, rules.axes(attrs.axes, data.ndim), attrs.epsilon, factor, term)
+
+
+@instance_norm.register_decomposition
+@rounded_once
+def _(attrs: InstanceNormAttrs, data: Value, gamma: Value, beta: Value) -> Value:
+    return _scaled_and_shifted(attrs, _standardized(data, attrs.axes, attrs.epsilon), gamma, beta, [attrs.channel_axis])
 
 
 @opreg.register_op(
@@ -235,4 +291,22 @@ def instance_norm(attrs: InstanceNormAttrs, data: np.ndarray, gamma: np.ndarray,
 )
 def group_norm(attrs: GroupNormAttrs, data: np.ndarray, gamma: np.ndarray, beta: np.ndarray) -> np.ndarray:
     """Normalise each group of channels of each sample by its own mean and variance, then scale and shift channels."""
-    return _by_group(attrs, attrs.num_groups, data, gamma, beta)
+    if not data.size:
+        return data
+    groups, axes = _grouped(attrs, data)
+    gamma, beta = gamma.reshape(attrs.num_groups, -1), beta.reshape(attrs.num_groups, -1)
+    channel = attrs.channel_axis % data.ndim
+    factor, term = _parameters(attrs, gamma, beta, [channel, channel + 1], groups.ndim)
+    return normalize(groups, axes, attrs.epsilon, factor, term).reshape(data.shape)
+
+
+@group_norm.register_decomposition
+@rounded_once
+def _(attrs: GroupNormAttrs, data: Value, gamma: Value, beta: Value) -> Value:
+    groups, axes = _grouped(attrs, data)
+    standard = _standardized(groups, axes, attrs.epsilon).reshape(data.shape)
+    return _scaled_and_shifted(attrs, standard, gamma, beta, [attrs.channel_axis])
+
+
+set_pattern("out_elementwise_fusable", batch_norm)
+set_pattern("opaque", layer_norm, rms_norm, instance_norm, group_norm)

@@ -5,13 +5,20 @@ from typing import Literal
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, Late, Shape, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Example, Late, Shape, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import typed_scalar
+from opreg_ops.helpers.formulas import (
+    entries,
+    indices,
+)
+from opreg_ops.helpers.padding import Mode, pad_axis, pad_with_copies, padded_shape
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels import pad as kernel
 
 __all__ = ["DilateAttrs", "MirrorPadAttrs", "PadAttrs", "dilate", "mirror_pad", "pad"]
 
-_MODES: dict[str, kernel.Mode] = {
+_MODES: dict[str, Mode] = {
     "constant": "constant",
     "reflect": "reflect",
     "replicate": "edge",
@@ -42,7 +49,7 @@ def infer_pad(attrs: PadAttrs, data: TensorType) -> TensorType:
     count = len(attrs.pad_width)
     rules.require(count == 2 * data.rank, f"pad_width needs 2 entries for each of {data.rank} axes, got {count}")
     widths, mode = _pairs(attrs), _MODES[attrs.pad_mode]
-    result = TensorType(kernel.padded_shape(data.shape, widths, mode), data.dtype)
+    result = TensorType(padded_shape(data.shape, widths, mode), data.dtype)
     if data.contents is None or not rules.known(attrs.pad_width, attrs.pad_value):
         return result
     return rules.move_contents(result, lambda a: kernel.pad(a, widths, mode, int(_value(attrs, data.dtype))), data)
@@ -57,12 +64,21 @@ def _value(attrs: PadAttrs, dtype: np.dtype) -> np.ndarray:
     attrs=PadAttrs,
     infer=infer_pad,
     mirrors=["relax.nn.pad", "relax.attrs.PadAttrs", "relay.attrs.PadAttrs"],
-    siblings={"onnx.pad": "lists all the widths before and then all those after, for some axes"},
-    examples=[Example(TensorType((3, 4), "int64"), pad_width=(1, 0, -1, 2))],
+    examples=[
+        Example(TensorType((3, 4), "int64"), pad_width=(1, 0, -1, 2), pad_mode=mode) for mode in ("constant", "reflect")
+    ],
 )
 def pad(attrs: PadAttrs, data: np.ndarray) -> np.ndarray:
     """Add cells at the ends of each axis, after any cropping."""
     return kernel.pad(data, _pairs(attrs), _MODES[attrs.pad_mode], _value(attrs, data.dtype))
+
+
+@pad.register_decomposition
+def _(attrs: PadAttrs, data: Value) -> Value | None:
+    if attrs.pad_mode == "constant":
+        return None
+    widths = entries(attrs.pad_width, "int64")
+    return pad_with_copies(data, list(zip(widths[::2], widths[1::2])), _MODES[attrs.pad_mode])
 
 
 class MirrorPadAttrs(Attrs, type_key="relay.attrs.MirrorPadAttrs"):
@@ -74,19 +90,11 @@ class MirrorPadAttrs(Attrs, type_key="relay.attrs.MirrorPadAttrs"):
     pad_width: tuple[tuple[int, int], ...] = field(ge=0, doc="The cells to add before and after each axis.")
 
 
-def infer_mirror_pad(attrs: MirrorPadAttrs, data: TensorType) -> TensorType:
-    return TensorType(kernel.padded_shape(data.shape, attrs.pad_width, _MODES[attrs.mode]), data.dtype)
-
-
-@opreg.register_op(
-    "nn.mirror_pad",
-    attrs=MirrorPadAttrs,
-    infer=infer_mirror_pad,
-    mirrors=["relay.nn.mirror_pad", "relay.attrs.MirrorPadAttrs"],
-)
-def mirror_pad(attrs: MirrorPadAttrs, data: np.ndarray) -> np.ndarray:
+@opreg.composite("nn.mirror_pad", attrs=MirrorPadAttrs, mirrors=["relay.nn.mirror_pad", "relay.attrs.MirrorPadAttrs"])
+def mirror_pad(attrs: MirrorPadAttrs, data: Value) -> Value:
     """Continue each axis with its mirror image, over and over if the padding is wider than the axis."""
-    return kernel.pad(data, attrs.pad_width, _MODES[attrs.mode])
+    padded_shape(data.shape, attrs.pad_width, _MODES[attrs.mode])
+    return pad_with_copies(data, attrs.pad_width, _MODES[attrs.mode])
 
 
 class DilateAttrs(Attrs, type_key="relay.attrs.DilateAttrs"):
@@ -96,18 +104,17 @@ class DilateAttrs(Attrs, type_key="relay.attrs.DilateAttrs"):
     dilation_value: float = field(default=0.0, doc="The value of the cells between them.")
 
 
-def infer_dilate(attrs: DilateAttrs, data: TensorType) -> TensorType:
-    rules.check_rank(data, f"with {len(attrs.strides)} strides, data", len(attrs.strides))
-    shape = [opreg.dim_max((size - 1) * stride + 1, 0) for size, stride in zip(data.shape, attrs.strides)]
-    return TensorType(shape, data.dtype)
-
-
-@opreg.register_op(
-    "nn.dilate", attrs=DilateAttrs, infer=infer_dilate, mirrors=["relay.nn.dilate", "relay.attrs.DilateAttrs"]
-)
-def dilate(attrs: DilateAttrs, data: np.ndarray) -> np.ndarray:
+@opreg.composite("nn.dilate", attrs=DilateAttrs, mirrors=["relay.nn.dilate", "relay.attrs.DilateAttrs"])
+def dilate(attrs: DilateAttrs, data: Value) -> Value:
     """Spread the elements apart, and fill the gaps."""
-    shape = infer_dilate(attrs, TensorType(data.shape, data.dtype)).shape
-    result = np.full([int(size) for size in shape], typed_scalar(attrs.dilation_value, data.dtype, "dilation_value"))
-    result[tuple(slice(None, None, stride) for stride in attrs.strides)] = data
-    return result
+    rules.check_rank(data.type, f"with {len(attrs.strides)} strides, data", len(attrs.strides))
+    typed_scalar(attrs.dilation_value, data.dtype, "dilation_value")
+    for axis, (size, stride) in enumerate(zip(data.shape, attrs.strides)):
+        if stride > 1:
+            cells = indices(opreg.dim_max((size - 1) * stride + 1, 0))
+            filled = pad_axis(data, axis, 0, 1, attrs.dilation_value)
+            data = ops.take(filled, ops.where(cells % stride == 0, cells // stride, size), axis=axis)
+    return data
+
+
+set_pattern("injective", pad, mirror_pad, dilate)

@@ -9,7 +9,8 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
 from opreg_ops.helpers.dtypes import typed_scalar
-from opreg_ops.kernels.pad import pad, padded_shape
+from opreg_ops.helpers.padding import padded_shape
+from opreg_ops.kernels.pad import pad
 
 # fmt: off
 __all__ = [

@@ -10,6 +10,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, Example, Late, OptionalSeveral, Several, Shape, TensorType, field, rules
 from opreg_ops.helpers.dtypes import typed_scalar
+from opreg_ops.helpers.padding import padded_shape
 from opreg_ops.kernels import pad as padding
 
 # fmt: off
@@ -148,7 +149,7 @@ def _padded(attrs: PadAttrs, data: np.ndarray, dtype: np.dtype) -> np.ndarray:
 def infer_pad(attrs: PadAttrs, data: TensorType) -> TensorType:
     if not rules.known(attrs.axes):
         return TensorType([opreg.unknown_dim() for _ in data.shape], data.dtype)
-    result = TensorType(padding.padded_shape(data.shape, _widths(attrs, data.rank), attrs.mode), data.dtype)
+    result = TensorType(padded_shape(data.shape, _widths(attrs, data.rank), attrs.mode), data.dtype)
     if not rules.known(attrs.pads, attrs.constant_value):
         return result
     return rules.move_contents(result, lambda a: _padded(attrs, a, data.dtype), data)
