@@ -3,6 +3,7 @@
 import doctest
 import importlib
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -46,6 +47,12 @@ def test_page_runs(page, tmp_path):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", BLOCK.sub("", page.read_text()))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_api_reference_is_fresh():
+    written = runpy.run_path(ROOT / "scripts" / "api_reference.py")["page"]()
+    assert written == (ROOT / "docs" / "api.md").read_text("utf-8"), "run scripts/api_reference.py"
+    assert [name for name in opreg.__all__ if f"# `opreg.{name}`" not in written] == []
 
 
 def test_demo():

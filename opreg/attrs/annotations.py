@@ -35,6 +35,8 @@ if TYPE_CHECKING:
         def type(self) -> TensorType: ...
 
     class Late(Generic[T]):
+        """`Late[T]` is a field that also takes a graph value, which a run computes."""
+
         @overload
         def __get__(self: "Late[_Field[Stored, Given]]", instance: object, owner: object) -> Stored: ...
         @overload
@@ -45,12 +47,19 @@ if TYPE_CHECKING:
         ) -> None: ...
 
     Pair: TypeAlias = _Field[tuple[T, T], T | Sequence[T]]
+    """Two items, for which a single one may stand."""
     Several: TypeAlias = _Field[tuple[T, ...], T | Sequence[T]]
+    """Any number of items, or a single one."""
     OptionalSeveral: TypeAlias = _Field[tuple[T, ...] | None, T | Sequence[T] | None]
+    """`Several`, or None."""
     Shape: TypeAlias = _Field[tuple[DimLike, ...], DimLike | str | Sequence[DimLike | str]]
+    """Several dims, of which a string names one."""
     DType: TypeAlias = _Field[np.dtype[Any], DTypeLike]
+    """A dtype, which may be given by its name."""
     OptionalDType: TypeAlias = _Field[np.dtype[Any] | None, DTypeLike | None]
+    """A dtype, or None."""
 else:
+    # Reflection reads these.
     Late = Annotated[T, LATE]
     Pair = Annotated[tuple[T, T], SPREAD]
     Several = Annotated[tuple[T, ...], SPREAD]

@@ -20,7 +20,9 @@ class Graph:
     """The nodes that lead from some inputs to some outputs. It is immutable, and safe to run from many threads."""
 
     inputs: Mapping[str, Value]
+    """By name, in order."""
     outputs: Mapping[str, Value]
+    """By name, in order."""
     nodes: tuple[Node, ...]
     """In the order in which they were made, which is the order in which they run."""
     tensors: Mapping[str, Value]

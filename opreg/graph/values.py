@@ -219,6 +219,7 @@ class Node(Generic[A]):
     __slots__ = ("attrs", "fresh", "inputs", "label", "late", "op", "operands", "outputs", "serial", "single")
 
     op: AnyOp
+    """The op that it calls."""
     attrs: A
     """What the rule saw. A field in `late` holds what is known of it."""
     inputs: tuple[Any, ...]
@@ -228,6 +229,7 @@ class Node(Generic[A]):
     operands: tuple[Value, ...]
     """Every value that the node reads: its inputs, flat, and then its late attributes."""
     outputs: tuple[Value, ...]
+    """Its results, as a tuple even if there is one."""
     single: bool
     """Whether the op gave one value rather than a tuple."""
     fresh: Mapping[str, tuple[int, int]]

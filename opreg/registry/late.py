@@ -35,6 +35,7 @@ class Unknown:
 
 
 UNKNOWN: Any = Unknown()
+"""What a rule sees for a late float or bool that only a run knows."""
 
 
 class UnknownLength(Unknown):

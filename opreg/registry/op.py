@@ -63,14 +63,24 @@ class _Signature:
 
 @attrs_library.define(eq=False, repr=False, kw_only=True, slots=False)
 class Op(Calls[P, Function, Results], Generic[P, A, Function, Results]):
-    """A registered op. `register_op` makes one, and describes these fields."""
+    """A registered op. `register_op` and `composite` make one, and it has their options as attributes.
+
+    `op(*tensors, **attrs)` computes from arrays, and adds a node if there is a graph value among the arguments.
+    `op.node(...)` always adds a node, and `op.infer(*types, **attrs)` returns the output types.
+    """
 
     name: str
+    """`namespace.op`."""
     attrs: type[A]
+    """The schema, an Attrs class."""
     doc: str
+    """The description."""
     inputs: tuple[Input, ...]
+    """The inputs' names. Each also has `optional`, `variadic` and `doc`."""
     rule: Callable[..., Any]
+    """The shape rule."""
     compute: Callable[..., Any]
+    """The reference, on arrays."""
     definition: Callable[..., Any] | None = None
     """A composite's function of graph values, from which its rule and its compute follow."""
     mirrors: tuple[str, ...] = ()
@@ -275,6 +285,7 @@ class Op(Calls[P, Function, Results], Generic[P, A, Function, Results]):
 
 
 AnyOp: TypeAlias = Op[..., Any, Any, Any]
+"""An op of any attributes, inputs and outputs."""
 
 
 def _as_type(tensor: Any) -> TensorType:

@@ -74,6 +74,7 @@ class Dim:
     __array_priority__ = 100
 
     terms: Terms
+    """The polynomial: the integer factor of each product of atoms. An atom has a `kind`, and a `name` or `args`."""
     size: int
     depth: int
     _text: str
@@ -226,6 +227,7 @@ class Dim:
 
 
 DimLike: TypeAlias = int | Dim
+"""A size: an integer, or a symbolic one."""
 Operand: TypeAlias = int | Dim | np.integer[Any]
 _OPERANDS = (int, Dim, np.integer)
 _ORDERED = (*_OPERANDS, float)

@@ -36,7 +36,9 @@ class TensorType:
 
     # Typed as rules see it. Outside a rule, `has_rank` tells whether it is None.
     shape: tuple[DimLike, ...]
+    """The dims."""
     dtype: np.dtype[Any]
+    """The type of the elements."""
     contents: Contents | None
 
     def __init__(
