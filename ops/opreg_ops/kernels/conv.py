@@ -16,7 +16,7 @@ import opreg
 from opreg_ops.helpers.window import Slide, Window
 from opreg_ops.kernels.axes import channels_first, channels_last, stored_channels_last
 from opreg_ops.kernels.blockwise import BLOCK, Tile, cut_into_tiles
-from opreg_ops.kernels.matmul import accumulator, for_blas, product_windows, settled
+from opreg_ops.kernels.matmul import NO_ZERO_POINTS, ZeroPoints, castable, factors, for_blas, product_parts
 
 # The outputs of one piece of work, the cells that they read, and the window over those cells.
 _Part = tuple[Tile, Tile, Window]
@@ -34,6 +34,7 @@ def conv(
     groups: int = 1,
     bias: np.ndarray | None = None,
     dtype: DTypeLike | None = None,
+    zero_points: ZeroPoints = NO_ZERO_POINTS,
 ) -> np.ndarray:
     """Correlate zero-padded data with a weight `(out_channels, channels // groups, *kernel)`, and add a bias.
 
@@ -43,8 +44,8 @@ def conv(
     outputs = window.output_shape(data.shape[2:])
     out = np.empty((len(data), *outputs, len(weight)), data.dtype if dtype is None else dtype)
     if out.size and weight.size and data.size:
+        data, weight, wide = factors(data, weight, tuple(range(1, weight.ndim)), out.dtype, zero_points)
         data, window = window.compact(data, 2)
-        wide = accumulator(data, weight, weight.size // len(weight), out.dtype)
         kernel = _depthwise if groups > 1 and weight.shape[1] == 1 else _dense
         kernel(channels_last(data), weight, window, groups, bias, wide, out)
     else:
@@ -95,7 +96,7 @@ def _spread(
 ) -> None:
     """Add the weight times each cell of the data, one cell after another, to a transposed convolution's output."""
     batch, sizes = len(data), out.shape[1:-1]
-    wide = accumulator(data, weight, weight.size // out.shape[-1], out.dtype)
+    wide = factors(data, weight, (0, *range(2, weight.ndim)), out.dtype).sum_dtype
     matrices = np.ascontiguousarray(weight, wide).reshape(groups, len(weight) // groups, -1)
     # With their roles swapped, the cells are a window's taps, and the weight's taps are its positions.
     swapped = Window(
@@ -195,7 +196,7 @@ def _depthwise(
 
 def _store(sums: np.ndarray, bias: np.ndarray | None, target: np.ndarray) -> None:
     if sums is not target:
-        sums = settled(sums, target.dtype)
+        sums = castable(sums, target.dtype)
     if bias is not None:
         sums += bias.astype(sums.dtype, copy=False)
     if sums is not target:
@@ -210,7 +211,7 @@ def _part(window: Window, shape: tuple[int, ...], box: Tile) -> _Part:
 @lru_cache(maxsize=512)
 def _dense_parts(window: Window, shape: tuple[int, ...], depth: int, columns: int) -> list[tuple[_Part, slice]]:
     rows = (shape[0], *window.output_shape(shape[1:]))
-    return [(_part(window, shape, box), cut) for box, cut in product_windows(rows, depth, columns)]
+    return [(_part(window, shape, box), cut) for box, cut in product_parts(rows, depth, columns)]
 
 
 @lru_cache(maxsize=512)

@@ -3,28 +3,9 @@
 import numpy as np
 
 import opreg
-from opreg import TensorType, rules
 from opreg_ops.helpers.dtypes import magnitude
 from opreg_ops.kernels.axes import along
 from opreg_ops.kernels.elementwise import round_half_away
-
-
-def check_channels(data: TensorType, axis: int, **parameters: TensorType) -> None:
-    """Require that each parameter has one entry, or one for each index of an axis of the data."""
-    for name, parameter in parameters.items():
-        if parameter.rank > 1 or data.rank == 0:
-            check_single(**{name: parameter})
-        elif opreg.prove_eq(parameter.size, 1) is False:
-            size = data.shape[rules.axis(axis, data.rank)]
-            wanted = f"1 entry, or {size} for axis {axis}"
-            rules.require(opreg.prove_eq(parameter.size, size), f"{name} needs {wanted}, got {parameter.size}")
-
-
-def check_single(**parameters: TensorType) -> None:
-    """Require that each parameter has one entry."""
-    for name, parameter in parameters.items():
-        shape = rules.format_shape(parameter.shape)
-        rules.require(opreg.prove_eq(parameter.size, 1), f"{name} needs one entry, got shape {shape}")
 
 
 def per_channel(parameter: np.ndarray, rank: int, axis: int) -> np.ndarray:

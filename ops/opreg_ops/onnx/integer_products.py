@@ -1,16 +1,15 @@
 """ONNX's matrix products and convolutions of quantised tensors, which are exact and still run on BLAS."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import opreg
 from opreg import Attrs, Example, TensorType, rules
-from opreg_ops.helpers.dtypes import finite_range
+from opreg_ops.helpers.products import product_shape
 from opreg_ops.kernels.blockwise import blockwise
 from opreg_ops.kernels.conv import conv
-from opreg_ops.kernels.matmul import matmul, product_shape
+from opreg_ops.kernels.matmul import matmul
 from opreg_ops.kernels.quantized import per_channel
 from opreg_ops.onnx.convolutions import ConvAttrs, conv_shape
 from opreg_ops.onnx.quantization import storing
@@ -47,39 +46,10 @@ def _check_operand(
 
 
 def _along(given: np.ndarray | None, after: int, dtype: type = np.float32) -> np.ndarray:
-    """Return a scale or zero point as floats. A vector is put on the axis that has `after` more behind it."""
+    """Return a scale or zero point as `dtype`. A vector is put on the axis that has `after` more behind it."""
     if given is None:
         return np.zeros((), dtype)
     return (given if given.ndim > 1 else per_channel(given, after + 1, 0)).astype(dtype)
-
-
-def _centred(
-    weight: np.ndarray, zeros: bytes, shape: tuple[int, ...], axes: tuple[int, ...]
-) -> tuple[np.ndarray, float]:
-    """Return a weight less its zero point, and the greatest sum of its sizes over `axes`."""
-    centred = weight.astype(np.float32) - np.frombuffer(zeros, np.float32).reshape(shape)
-    return opreg.freeze(centred, copy=False), float(np.abs(centred).sum(axes, np.float64).max(initial=0))
-
-
-def _exactly(
-    product: Callable[[np.ndarray, np.ndarray], np.ndarray],
-    data: np.ndarray,
-    data_zeros: np.ndarray,
-    weight: np.ndarray,
-    weight_zeros: np.ndarray,
-    summed: tuple[int, ...],
-) -> np.ndarray:
-    """Return a product of two centred tensors, in a float dtype that holds every partial sum exactly."""
-    centred, total = opreg.packed(_centred, weight, weight_zeros.tobytes(), weight_zeros.shape, summed)
-    # Real weights are mostly small, so this bound keeps far deeper sums in float32 than their dtype's range would.
-    reach = np.abs(np.subtract.outer(finite_range(data.dtype), data_zeros)).max(initial=0)
-    wide = np.float32 if total * reach <= 2**24 and {data.dtype.name, weight.dtype.name} <= {*_BYTES} else np.float64
-    return product(np.subtract(data, data_zeros, dtype=wide, casting="unsafe"), centred)
-
-
-def _int32(sums: np.ndarray) -> np.ndarray:
-    # Only a cast from an integer wraps, and sums in float32 are too small to need it.
-    return (sums if sums.dtype == np.float32 else sums.astype(np.int64)).astype(np.int32)
 
 
 def _requantized(sums: np.ndarray, factor: np.ndarray, zero_point: np.ndarray) -> np.ndarray:
@@ -91,16 +61,21 @@ def _requantized(sums: np.ndarray, factor: np.ndarray, zero_point: np.ndarray) -
     return blockwise(requantize, sums, np.asarray(factor), _along(zero_point, 0), dtype=zero_point.dtype)
 
 
-def _matrix_sums(a: np.ndarray, a_zeros: np.ndarray | None, b: np.ndarray, b_zeros: np.ndarray | None) -> np.ndarray:
-    return _exactly(matmul, a, _along(a_zeros, 1), b, _along(b_zeros, 0), (max(b.ndim - 2, 0),))
+def _matrix_sums(
+    a: np.ndarray, a_zeros: np.ndarray | None, b: np.ndarray, b_zeros: np.ndarray | None, dtype: type
+) -> np.ndarray:
+    """Return the exact product of the matrices less their zero points: as `dtype`, or as float64 for 8-bit floats."""
+    if a.dtype.name in _BYTES and b.dtype.name in _BYTES:
+        return matmul(a, b, dtype, (_along(a_zeros, 1, np.int32), _along(b_zeros, 0, np.int32)))
+    return matmul(a.astype(np.float64) - _along(a_zeros, 1), b.astype(np.float64) - _along(b_zeros, 0))
 
 
 def _conv_sums(
     attrs: ConvAttrs, x: np.ndarray, x_zeros: np.ndarray | None, w: np.ndarray, w_zeros: np.ndarray | None
 ) -> np.ndarray:
     window = attrs.placed(w.shape[2:], x.shape[2:])
-    operands = x, _along(x_zeros, 0), w, _along(w_zeros, w.ndim - 1)
-    return _exactly(lambda x, w: conv(x, w, window, groups=attrs.group), *operands, tuple(range(1, w.ndim)))
+    zero_points = _along(x_zeros, 0, np.int32), _along(w_zeros, w.ndim - 1, np.int32)
+    return conv(x, w, window, groups=attrs.group, dtype=np.int32, zero_points=zero_points)
 
 
 def _example(data: tuple[int, ...], weight: tuple[int, ...], lines: int, scaled: bool) -> list[Example]:
@@ -154,7 +129,7 @@ def matmul_integer(
     b_zero_point: np.ndarray | None = None,
 ) -> np.ndarray:
     """Return `(a - a_zero_point) @ (b - b_zero_point)` in int32."""
-    return _int32(_matrix_sums(a, a_zero_point, b, b_zero_point))
+    return _matrix_sums(a, a_zero_point, b, b_zero_point, np.int32)
 
 
 def infer_qlinear_matmul(
@@ -196,7 +171,7 @@ def qlinear_matmul(
 ) -> np.ndarray:
     """Multiply quantised matrices exactly, and quantise the product with one multiplication in float32."""
     factor = _along(a_scale, 1) * _along(b_scale, 0) / _along(y_scale, 0)
-    return _requantized(_matrix_sums(a, a_zero_point, b, b_zero_point), factor, y_zero_point)
+    return _requantized(_matrix_sums(a, a_zero_point, b, b_zero_point, np.int64), factor, y_zero_point)
 
 
 def infer_conv_integer(
@@ -228,7 +203,7 @@ def conv_integer(
     w_zero_point: np.ndarray | None = None,
 ) -> np.ndarray:
     """Convolve `x - x_zero_point` with `w - w_zero_point`, in int32."""
-    return _int32(_conv_sums(attrs, x, x_zero_point, w, w_zero_point))
+    return _conv_sums(attrs, x, x_zero_point, w, w_zero_point)
 
 
 def infer_qlinear_conv(
@@ -273,7 +248,7 @@ def qlinear_conv(
     bias: np.ndarray | None = None,
 ) -> np.ndarray:
     """Convolve quantised tensors exactly, add a bias, and quantise with one multiplication in float32."""
-    sums = _int32(_conv_sums(attrs, x, x_zero_point, w, w_zero_point))
+    sums = _conv_sums(attrs, x, x_zero_point, w, w_zero_point)
     if bias is not None:
         sums += _along(bias, x.ndim - 2, np.int32)
     factor = _along(x_scale, 0) * _along(w_scale, x.ndim - 2) / _along(y_scale, 0)

@@ -8,7 +8,8 @@ import numpy as np
 import opreg
 from opreg import Attrs, Example, TensorType, field, rules
 from opreg_ops.helpers.dtypes import clip_cast
-from opreg_ops.kernels.quantized import centred, check_channels, check_single, per_channel, rescale
+from opreg_ops.helpers.quantized import check_channels, check_single
+from opreg_ops.kernels.quantized import centred, per_channel, rescale
 
 __all__ = ["BroadcastAttrs", "RequantizeAttrs", "add", "mul", "requantize", "subtract"]
 

@@ -12,9 +12,11 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
 from opreg_ops.helpers import spatial
+from opreg_ops.helpers.quantized import check_channels, check_single
+from opreg_ops.kernels.conv import conv
 from opreg_ops.kernels.matmul import matmul
-from opreg_ops.kernels.quantized import centred, check_channels, check_single
-from opreg_ops.nn.conv import GROUPS, KERNEL_LAYOUT, conv_shape, convolve, result_layout
+from opreg_ops.kernels.quantized import per_channel
+from opreg_ops.nn.conv import GROUPS, KERNEL_LAYOUT, conv_shape, result_layout, window_of
 
 __all__ = ["Conv2DAttrs", "DenseAttrs", "DensePackAttrs", "contrib_dense_pack", "conv2d", "dense"]
 
@@ -106,7 +108,10 @@ def conv2d(
     """Convolve data and a weight, both less their zero points, and return the integer sums."""
     shape = [int(size) for size in _weight_shape(attrs, data.shape, weight.shape)]
     weight = spatial.layout_of(attrs.kernel_layout, "OI").unpack(weight).reshape(shape)
-    return convolve(attrs, centred(data, input_zero_point, 0), centred(weight, kernel_zero_point, 0))
+    zero_points = input_zero_point.reshape(()), per_channel(kernel_zero_point, weight.ndim, 0)
+    data, window = spatial.layout_of(attrs.data_layout).unpack(data), window_of(attrs, shape[2:])
+    sums = conv(data, weight, window, groups=attrs.groups, dtype=attrs.out_dtype, zero_points=zero_points)
+    return result_layout(attrs).pack(sums)
 
 
 class DenseAttrs(Attrs, type_key="qnn.DenseAttrs"):
@@ -157,8 +162,8 @@ def _dense(name: str, schema: Callable[P, Attrs], doc: str) -> opreg.Op[P]:
         input_scale: np.ndarray,
         kernel_scale: np.ndarray,
     ) -> np.ndarray:
-        weight = centred(_weight_layout(attrs).unpack(weight), kernel_zero_point, 0)
-        return matmul(centred(data, input_zero_point, 0), weight.T, attrs.out_dtype)
+        zero_points = input_zero_point.reshape(()), per_channel(kernel_zero_point, 2, 1)
+        return matmul(data, _weight_layout(attrs).unpack(weight).T, attrs.out_dtype, zero_points)
 
     return compute
 

@@ -4,8 +4,9 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, TensorType, field, rules
+from opreg_ops.helpers.quantized import check_channels, check_single
 from opreg_ops.kernels.elementwise import round_half_away
-from opreg_ops.kernels.quantized import check_channels, check_single, per_channel
+from opreg_ops.kernels.quantized import per_channel
 
 __all__ = ["SimulatedDequantizeAttrs", "SimulatedQuantizeAttrs", "simulated_dequantize", "simulated_quantize"]
 

@@ -4,6 +4,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, TensorType, field, rules
+from opreg_ops.helpers.products import product_shape
 from opreg_ops.helpers.spatial import result_dtype
 from opreg_ops.kernels import matmul as kernel
 from opreg_ops.kernels.elementwise import elementwise
@@ -19,7 +20,7 @@ class MatmulAttrs(Attrs, type_key="relax.attrs.MatmulAttrs"):
 
 def infer_matmul(attrs: MatmulAttrs, x1: TensorType, x2: TensorType) -> TensorType:
     dtype = result_dtype(attrs.out_dtype, x1=x1, x2=x2)
-    return TensorType(kernel.product_shape(x1=x1, x2=x2), dtype)
+    return TensorType(product_shape(x1=x1, x2=x2), dtype)
 
 
 @opreg.register_op("matmul", attrs=MatmulAttrs, infer=infer_matmul, mirrors=["relax.matmul", "relax.attrs.MatmulAttrs"])

@@ -5,7 +5,8 @@ import numpy as np
 import opreg
 from opreg import Attrs, Example, TensorType, field, rules
 from opreg_ops.helpers.dtypes import clip_cast
-from opreg_ops.kernels.quantized import check_channels, fixed_point_product, per_channel
+from opreg_ops.helpers.quantized import check_channels
+from opreg_ops.kernels.quantized import fixed_point_product, per_channel
 
 __all__ = [
     "DequantizeAttrs",

@@ -50,6 +50,19 @@ def test_integers_are_exact_and_wrap(bits, dtype):
     np.testing.assert_array_equal(matmul(a, b, dtype), exact.astype(np.uint64).astype(dtype), strict=True)
 
 
+@pytest.mark.parametrize("depth", [1, 300, 3000])
+@pytest.mark.parametrize("reach", [1, 255, 2**15, 2**24 + 1, 2**62])
+@pytest.mark.parametrize("stored", ["int8", "uint8", "uint16"])
+def test_zero_points_are_taken_off_exactly(stored, reach, depth):
+    rng, limits = np.random.default_rng(depth), np.iinfo(stored)
+    a, b = (rng.integers(limits.min, limits.max, shape, stored, True) for shape in [(3, depth), (depth, 4)])
+    zeros = rng.integers(-reach, reach, (3, 1)), rng.integers(-reach, reach, 4)
+    exact = ((a.astype(object) - zeros[0]) @ (b.astype(object) - zeros[1])) % 2**64
+    for dtype in "int32", "int64":
+        result = matmul(a, opreg.freeze(b), dtype, zeros)
+        np.testing.assert_array_equal(result, exact.astype(np.uint64).astype(dtype), strict=True)
+
+
 def test_booleans():
     a, b = np.random.default_rng(0).random((2, 6, 6)) < 0.3
     np.testing.assert_array_equal(matmul(a, b), a @ b, strict=True)
