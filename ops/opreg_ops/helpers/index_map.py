@@ -50,6 +50,13 @@ class IndexMap:
         body = function.body
         self.terms = [self._read(node) for node in (body.elts if isinstance(body, ast.Tuple | ast.List) else [body])]
 
+    @property
+    def permutation(self) -> list[int] | None:
+        """The old axis for each new one, if the map does no more than reorder them."""
+        if sorted(map(str, self.terms)) != sorted(self.names):
+            return None
+        return [self.names.index(str(term)) for term in self.terms]
+
     def refuse(self, reason: str) -> NoReturn:
         """Raise InvalidValueError, quoting the map."""
         raise opreg.InvalidValueError(f"index_map {opreg.brief(self.text)} {reason}")

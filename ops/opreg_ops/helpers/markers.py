@@ -1,14 +1,12 @@
 """Makes markers: ops that carry attributes for a compiler, and leave their tensor as it is."""
 
 from collections.abc import Callable
-from typing import Any, ParamSpec
-
-import numpy as np
+from typing import Any
 
 import opreg
-from opreg import Attrs, field
-
-P = ParamSpec("P")
+from opreg import Attrs, Value, field
+from opreg_ops.helpers.op_types import A, P, UnaryOp
+from opreg_ops.helpers.traits import set_pattern
 
 
 def hint_field(doc: str, **options: Any) -> Any:
@@ -16,20 +14,21 @@ def hint_field(doc: str, **options: Any) -> Any:
     return field(doc=f"{doc} It has no effect on the result.", **options)
 
 
-def marker(name: str, attrs: Callable[P, Attrs], doc: str) -> opreg.Op[P]:
+def marker(name: str, attrs: Callable[P, A], doc: str) -> UnaryOp[P, A]:
     """Register an identity op that carries attributes."""
 
-    @opreg.register_op(
+    @opreg.composite(
         name,
         attrs=attrs,
-        infer=lambda attrs, data: opreg.rules.move_contents(data, lambda entries: entries, data),
         doc=f"{doc} The result is the input.",
         arguments={"data": "Any tensor."},
         mirrors=[f"relay.{name}", f"relay.attrs.{attrs.__name__}"],
     )
-    def identity(attrs: Attrs, data: np.ndarray) -> np.ndarray:
+    def identity(attrs: Attrs, data: Value) -> Value:
         return data
 
+    # A compiler must not fuse across it.
+    set_pattern("opaque", identity)
     return identity
 
 

@@ -1,11 +1,15 @@
 """Random values drawn from a Threefry key."""
 
+import math
+
 import numpy as np
 
 import opreg
-from opreg import Attrs, Example, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, Example, TensorType, Value, field, rules
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.order import insertion_points
-from opreg_ops.random.threefry import KEY, KEY_DOC, check_key, generate
+from opreg_ops.random.threefry import KEY, KEY_DOC, check_key, threefry_generate
 
 __all__ = ["MultinomialAttrs", "NormalAttrs", "UniformAttrs", "multinomial", "normal", "uniform"]
 
@@ -29,51 +33,48 @@ def _dtype(attrs: UniformAttrs) -> np.dtype:
     return np.dtype(np.float32) if attrs.out_dtype is None else attrs.out_dtype
 
 
-def _infer(attrs: UniformAttrs, key: TensorType, **parameters: TensorType) -> tuple[TensorType, TensorType]:
-    check_key(key)
+def _check(attrs: UniformAttrs, key: Value, **parameters: Value) -> None:
+    check_key(key.type)
     for name, parameter in parameters.items():
-        rules.check_dtype(parameter, name, "real")
+        rules.check_dtype(parameter.type, name, "real")
         rules.check_broadcasts_to(parameter.shape, attrs.out_shape, name)
-    return KEY, TensorType(attrs.out_shape, _dtype(attrs))
 
 
-def _fractions(key: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+def _fractions(key: Value, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Value, Value]:
     """Return the next key and values in [0, 1), whose digits are the top bits of words cut to the dtype's width."""
-    key, words = generate(key, shape)
+    key, words = threefry_generate(key, out_shape=shape)
     digits = np.finfo(dtype).nmant
-    numerators = words.astype(f"u{dtype.itemsize}") >> (8 * dtype.itemsize - digits)
-    return key, np.asarray(numerators.astype(dtype) * 2.0**-digits)
+    numerators = words.astype(f"uint{8 * dtype.itemsize}") >> (8 * dtype.itemsize - digits)
+    return key, numerators.astype(dtype) * 2.0**-digits
 
 
-@opreg.register_op(
+@opreg.composite(
     "random.uniform",
     attrs=UniformAttrs,
-    infer=lambda attrs, key, low, high: _infer(attrs, key, low=low, high=high),
     arguments={"key": KEY_DOC, "low": "The least value.", "high": "The end of the range."},
     mirrors=["relay.random.uniform", "relay.attrs.UniformAttrs"],
-    siblings={"onnx.random_uniform": "draws from a seed with NumPy's generator"},
     examples=[Example(KEY, _SCALAR, _SCALAR, out_shape=(2, 3))],
 )
-def uniform(attrs: UniformAttrs, key: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def uniform(attrs: UniformAttrs, key: Value, low: Value, high: Value) -> tuple[Value, Value]:
     """Return the next key, and values spread evenly from `low` up to `high`."""
+    _check(attrs, key, low=low, high=high)
     key, fractions = _fractions(key, attrs.out_shape, _dtype(attrs))
     low, high = low.astype(fractions.dtype), high.astype(fractions.dtype)
     return key, fractions * (high - low) + low
 
 
-@opreg.register_op(
+@opreg.composite(
     "random.normal",
     attrs=NormalAttrs,
-    infer=lambda attrs, key, mean, scale: _infer(attrs, key, mean=mean, scale=scale),
     arguments={"key": KEY_DOC, "mean": "The centre of the distribution.", "scale": "Its standard deviation."},
     mirrors=["relay.random.normal", "relay.attrs.NormalAttrs"],
-    siblings={"onnx.random_normal": "draws from a seed with NumPy's generator"},
     examples=[Example(KEY, _SCALAR, _SCALAR, out_shape=(2, 3))],
 )
-def normal(attrs: UniformAttrs, key: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def normal(attrs: UniformAttrs, key: Value, mean: Value, scale: Value) -> tuple[Value, Value]:
     """Return the next key, and normally distributed values from the sine half of the Box-Muller transform."""
-    key, (radial, angular) = _fractions(key, (2, *attrs.out_shape), _dtype(attrs))
-    standard = np.sqrt(-2 * np.log(1 - radial)) * np.sin(2 * np.pi * angular)
+    _check(attrs, key, mean=mean, scale=scale)
+    key, fractions = _fractions(key, (2, *attrs.out_shape), _dtype(attrs))
+    standard = ops.sqrt(-2 * ops.log(1 - fractions[0])) * ops.sin(2 * math.pi * fractions[1])
     return key, standard * scale.astype(standard.dtype) + mean.astype(standard.dtype)
 
 
@@ -97,7 +98,6 @@ def infer_multinomial(attrs: MultinomialAttrs, key: TensorType, probs: TensorTyp
     infer=infer_multinomial,
     arguments={"key": KEY_DOC, "probs": "Weights (..., classes). They need not sum to 1; a negative one counts as 0."},
     mirrors=["relay.random.multinomial", "relay.attrs.MultinomialAttrs"],
-    siblings={"onnx.multinomial": "takes logits and a seed"},
     examples=lambda: [Example(KEY, np.array([[1, 2, 0], [3, 1, 4]], np.float32), num_samples=4)],
 )
 def multinomial(attrs: MultinomialAttrs, key: np.ndarray, probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -108,8 +108,20 @@ def multinomial(attrs: MultinomialAttrs, key: np.ndarray, probs: np.ndarray) -> 
     if (bad := totals[~(np.isfinite(totals) & (totals > 0))]).size:
         raise opreg.InvalidValueError(f"each row of probs needs a positive, finite sum, got {bad[0]}")
     edges = (weights / totals).cumsum(axis=1)
-    key, draws = _fractions(key, (len(weights), attrs.num_samples), weights.dtype)
+    key, draws = uniform(key, np.float32(0), np.float32(1), out_shape=(len(weights), attrs.num_samples))
     drawn = insertion_points(edges, np.arange(len(edges))[:, None], draws, right=True)
     # Rounding can leave the last edge below a draw.
     drawn = np.minimum(drawn, edges.argmax(axis=1, keepdims=True))
     return key, drawn.astype(np.int32).reshape(*probs.shape[:-1], attrs.num_samples)
+
+
+@multinomial.register_decomposition
+def _(attrs: MultinomialAttrs, key: Value, probs: Value) -> tuple[Value, Value]:
+    weights = ops.maximum(probs.astype("float32"), 0)
+    edges = ops.cumsum(weights / ops.cumsum(weights, axis=-1)[..., -1:], axis=-1)
+    key, draws = _fractions(key, (*map(int, probs.shape[:-1]), attrs.num_samples), weights.dtype)
+    drawn = ops.searchsorted(edges, draws, right=True)
+    return key, ops.minimum(drawn, ops.argmax(edges, axis=-1, keepdims=True).astype("int32"))
+
+
+set_pattern("opaque", uniform, normal, multinomial)

@@ -10,6 +10,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, TensorType, field, rules
+from opreg_ops.helpers.traits import set_pattern
 
 __all__ = ["ThreefryGenerateAttrs", "threefry_generate", "threefry_key", "threefry_split"]
 
@@ -122,3 +123,6 @@ def threefry_split(attrs: Attrs, key: np.ndarray) -> tuple[np.ndarray, np.ndarra
     if key[8] == 0:
         key = _rekeyed(key, key[4:8])
     return _step(key, right=False), _step(key, right=True)
+
+
+set_pattern("opaque", threefry_generate, threefry_split)

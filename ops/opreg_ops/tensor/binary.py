@@ -1,16 +1,21 @@
 """Elementwise ops of two tensors, which broadcast as in NumPy and need one dtype."""
 
+import math
 import operator
 from collections.abc import Callable
 
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, TensorType, dim_max, dim_min, prove_eq, prove_le, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, TensorType, Value, dim_max, dim_min, prove_eq, prove_le, rules
+from opreg_ops.helpers.formulas import rounded_once
 from opreg_ops.helpers.op_types import BinaryOp
 from opreg_ops.helpers.shapes import broadcast_type
+from opreg_ops.helpers.traits import flops_of, set_pattern
 from opreg_ops.kernels.blockwise import BLOCK
 from opreg_ops.kernels.elementwise import ONE_PASS, elementwise, fast_maximum, fast_minimum, truncated_quotient
+from opreg_ops.tensor.phrases import one_for_each_result
 
 # fmt: off
 __all__ = [
@@ -165,3 +170,83 @@ right_shift = _binary(
     _shifting(np.right_shift),
     dtypes=("integer",),
 )
+
+
+def _signs_differ(remainder: Value, divisor: Value) -> Value:
+    return ((remainder < 0) & (divisor > 0)) | ((remainder > 0) & (divisor < 0))
+
+
+def _has_minus_sign(x: Value) -> Value:
+    """Say where a float is negative or -0.0."""
+    return (x < 0) | (1 / x < 0)
+
+
+@floor_divide.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x1: Value, x2: Value) -> Value:
+    if opreg.dtype_kind(x1.dtype) == "float":
+        return ops.floor(x1 / x2)
+    rounded_up = _signs_differ(mod(x1, x2), x2)
+    return x1 / x2 - rounded_up.astype(x1.dtype)
+
+
+@floor_mod.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x1: Value, x2: Value) -> Value:
+    remainder = mod(x1, x2)
+    return ops.where(_signs_differ(remainder, x2), remainder + x2, remainder)
+
+
+@atan2.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x1: Value, x2: Value) -> Value:
+    # Two zeros or two infinities have no quotient.
+    slope = ops.where(abs(x1) == abs(x2), ops.sign(abs(x1)), abs(x1 / x2))
+    acute = ops.atan(slope)
+    angle = ops.where(_has_minus_sign(x2), math.pi - acute, acute)
+    return ops.where(_has_minus_sign(x1), -angle, angle)
+
+
+@log_add_exp.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x1: Value, x2: Value) -> Value:
+    # Two like infinities have no difference.
+    gap = ops.where(x1 == x2, 0, abs(x1 - x2))
+    return maximum(x1, x2) + ops.onnx.log1p(ops.exp(-gap))
+
+
+@not_equal.register_decomposition
+def _(attrs: Attrs, x1: Value, x2: Value) -> Value:
+    return ~equal(x1, x2)
+
+
+@greater.register_decomposition
+def _(attrs: Attrs, x1: Value, x2: Value) -> Value:
+    return less(x2, x1)
+
+
+@greater_equal.register_decomposition
+def _(attrs: Attrs, x1: Value, x2: Value) -> Value:
+    return less_equal(x2, x1)
+
+
+@logical_and.register_decomposition
+def _(attrs: Attrs, x1: Value, x2: Value) -> Value:
+    return bitwise_and(x1, x2)
+
+
+@logical_or.register_decomposition
+def _(attrs: Attrs, x1: Value, x2: Value) -> Value:
+    return bitwise_or(x1, x2)
+
+
+@logical_xor.register_decomposition
+def _(attrs: Attrs, x1: Value, x2: Value) -> Value:
+    return bitwise_xor(x1, x2)
+
+
+set_pattern("broadcast", add, subtract, multiply, divide, floor_divide, mod, floor_mod, power, maximum, minimum)
+set_pattern("broadcast", atan2, log_add_exp, equal, not_equal, less, less_equal, greater, greater_equal)
+set_pattern("broadcast", logical_and, logical_or, logical_xor, bitwise_and, bitwise_or, bitwise_xor)
+set_pattern("broadcast", left_shift, right_shift)
+flops_of(floor_divide, floor_mod, atan2, not_equal)(one_for_each_result)

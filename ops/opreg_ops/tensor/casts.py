@@ -7,6 +7,8 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, TensorType, field, rules
 from opreg_ops.helpers.dtypes import cast
+from opreg_ops.helpers.traits import flops_of, set_pattern
+from opreg_ops.tensor.phrases import no_arithmetic
 
 __all__ = ["AstypeAttrs", "CastAttrs", "astype", "reinterpret"]
 
@@ -33,7 +35,6 @@ def infer_astype(attrs: AstypeAttrs, x: TensorType) -> TensorType:
     attrs=AstypeAttrs,
     infer=infer_astype,
     mirrors=["relax.astype", "relax.attrs.AstypeAttrs", "relay.cast", "relay.attrs.CastAttrs"],
-    siblings={"onnx.cast": "saturates 8-bit floats, and has rounding modes for float8_e8m0fnu"},
     unknown_rank=True,
 )
 def astype(attrs: AstypeAttrs, x: np.ndarray) -> np.ndarray:
@@ -71,3 +72,7 @@ def infer_reinterpret(attrs: CastAttrs, data: TensorType) -> TensorType:
 def reinterpret(attrs: CastAttrs, data: np.ndarray) -> np.ndarray:
     """Read the bits of each element as another dtype of the same width."""
     return data.view(attrs.dtype)
+
+
+set_pattern("elementwise", astype, reinterpret)
+flops_of(astype, reinterpret)(no_arithmetic)

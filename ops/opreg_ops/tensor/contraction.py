@@ -11,6 +11,7 @@ import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
 from opreg_ops.helpers.dtypes import widened
 from opreg_ops.helpers.spatial import result_dtype
+from opreg_ops.helpers.traits import flops_of, set_pattern
 
 __all__ = ["EinsumAttrs", "einsum"]
 
@@ -101,3 +102,17 @@ def einsum(attrs: EinsumAttrs, operands: Sequence[np.ndarray]) -> np.ndarray:
     arrays = [np.broadcast_to(widened(x), [sizes[letter] for letter in term]) for x, term in zip(operands, terms)]
     result = np.einsum(f"{','.join(terms)}->{output}", *arrays, optimize=math.prod(sizes.values()) > _SMALL)
     return np.asarray(result).astype(operands[0].dtype, copy=False)
+
+
+@flops_of(einsum)
+def _(attrs: EinsumAttrs, operands: Sequence[TensorType]) -> DimLike | None:
+    """Count each term's multiplications, and its addition if there is a sum, with no reordering of the operands."""
+    if not all(operand.has_rank for operand in operands):
+        return None
+    terms, output = _spelled_out(attrs.subscripts, [operand.rank for operand in operands])
+    sizes = _sizes(terms, [operand.shape for operand in operands])
+    additions = int(len(output) < len(sizes))
+    return opreg.dim_product(sizes.values()) * (len(operands) - 1 + additions)
+
+
+set_pattern("out_elementwise_fusable", einsum)

@@ -2,13 +2,18 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, ParamSpec
+from typing import Any
 
 import numpy as np
 
 import opreg
-from opreg import Attrs, Dim, DimLike, DType, Late, OptionalDType, Shape, TensorType, field, rules
-from opreg_ops.helpers.dtypes import cast, typed_scalar
+import opreg_ops as ops
+from opreg import Attrs, Dim, DimLike, DType, Late, OptionalDType, Shape, TensorType, Value, field, rules
+from opreg_ops.helpers.dtypes import cast, typed_scalar, working_dtype
+from opreg_ops.helpers.formulas import along
+from opreg_ops.helpers.op_types import NullaryOp, P, UnaryOp
+from opreg_ops.helpers.traits import flops_of, set_pattern
+from opreg_ops.tensor.phrases import count_to, no_arithmetic, scalar
 
 # fmt: off
 __all__ = [
@@ -17,7 +22,6 @@ __all__ = [
 ]
 # fmt: on
 
-P = ParamSpec("P")
 
 _INIT = ["relax.attrs.InitAttrs", "relay.attrs.InitOpAttrs"]
 _FILL_VALUE = {"fill_value": "A scalar, which is cast to the result's dtype."}
@@ -43,7 +47,7 @@ class ZerosAttrs(Attrs):
     dtype: DType = field(doc="The result's dtype.")
 
 
-def dtype_or(dtype: np.dtype[Any] | None, other: TensorType | np.ndarray) -> np.dtype[Any]:
+def dtype_or(dtype: np.dtype[Any] | None, other: TensorType | np.ndarray | Value) -> np.dtype[Any]:
     """Return a dtype, or another tensor's for None."""
     return other.dtype if dtype is None else dtype
 
@@ -82,24 +86,47 @@ def full_like(attrs: InitAttrs, x: np.ndarray, fill_value: np.ndarray) -> np.nda
     return np.full(x.shape, cast(fill_value, dtype_or(attrs.dtype, x)))
 
 
-def _constant_op(name: str, value: int, cls: Callable[P, ZerosAttrs]) -> opreg.Op[P]:
-    return opreg.register_op(
-        name,
-        attrs=cls,
-        infer=lambda attrs: _filled(attrs.shape, attrs.dtype, value),
-        doc=f"Fill a shape with {name}.",
-        mirrors=[f"relax.{name}", *_INIT],
-    )(lambda attrs: np.full(attrs.shape, value, attrs.dtype))
+@full_like.register_decomposition
+def _(attrs: InitAttrs, x: Value, fill_value: Value) -> Value:
+    return full(fill_value, shape=x.shape, dtype=dtype_or(attrs.dtype, x))
 
 
-def _constant_like_op(name: str, value: int, cls: Callable[P, InitAttrs]) -> opreg.Op[P]:
-    return opreg.register_op(
+def _constant_op(name: str, value: int, cls: Callable[P, ZerosAttrs]) -> NullaryOp[P, ZerosAttrs]:
+    def infer(attrs: ZerosAttrs) -> TensorType:
+        return _filled(attrs.shape, attrs.dtype, value)
+
+    @opreg.register_op(
+        name, attrs=cls, infer=infer, doc=f"Fill a shape with {name}.", mirrors=[f"relax.{name}", *_INIT]
+    )
+    def op(attrs: ZerosAttrs) -> np.ndarray:
+        return np.full([int(size) for size in attrs.shape], value, attrs.dtype)
+
+    @op.register_decomposition
+    def _(attrs: ZerosAttrs) -> Value:
+        return full(scalar(value, attrs.dtype), shape=attrs.shape)
+
+    return op
+
+
+def _constant_like_op(name: str, value: int, cls: Callable[P, InitAttrs]) -> UnaryOp[P, InitAttrs]:
+    def infer(attrs: InitAttrs, x: TensorType) -> TensorType:
+        return _filled(x.shape, dtype_or(attrs.dtype, x), value)
+
+    @opreg.register_op(
         f"{name}_like",
         attrs=cls,
-        infer=lambda attrs, x: _filled(x.shape, dtype_or(attrs.dtype, x), value),
+        infer=infer,
         doc=f"Fill a tensor's shape with {name}.",
         mirrors=[f"relax.{name}_like", *_INIT],
-    )(lambda attrs, x: np.full(x.shape, value, dtype_or(attrs.dtype, x)))
+    )
+    def op(attrs: InitAttrs, x: np.ndarray) -> np.ndarray:
+        return np.full(x.shape, value, dtype_or(attrs.dtype, x))
+
+    @op.register_decomposition
+    def _(attrs: InitAttrs, x: Value) -> Value:
+        return full(scalar(value, dtype_or(attrs.dtype, x)), shape=x.shape)
+
+    return op
 
 
 # The classes are arguments so that a type checker learns each op's keywords.
@@ -110,7 +137,8 @@ ones, ones_like = _constant_op("ones", 1, ZerosAttrs), _constant_like_op("ones",
 def _default_dtype(dtype: np.dtype[Any] | None, *numbers: object) -> np.dtype[Any]:
     if dtype is not None:
         return dtype
-    return np.dtype("int64" if all(type(number) in (int, Dim) for number in numbers) else "float32")
+    whole = all(n.dtype.kind in "iu" if isinstance(n, Value) else type(n) in (int, Dim) for n in numbers)
+    return np.dtype("int64" if whole else "float32")
 
 
 class ArangeAttrs(Attrs):
@@ -191,6 +219,15 @@ def hamming_window(attrs: HammingWindowAttrs) -> np.ndarray:
     return np.asarray(attrs.alpha - attrs.beta * np.cos(angles), attrs.dtype)
 
 
+@hamming_window.register_decomposition
+def _(attrs: HammingWindowAttrs) -> Value:
+    dtype = working_dtype(attrs.dtype)
+    size = scalar(attrs.window_size, dtype)
+    period = size if attrs.periodic else size - 1
+    angles = 2 * math.pi * count_to(attrs.window_size).astype(dtype) / period
+    return ops.where(size > 1, attrs.alpha - attrs.beta * ops.cos(angles), 1).astype(attrs.dtype)
+
+
 class OneHotAttrs(Attrs):
     """Attributes of one_hot."""
 
@@ -213,10 +250,23 @@ def infer_one_hot(attrs: OneHotAttrs, indices: TensorType) -> TensorType:
     attrs=OneHotAttrs,
     infer=infer_one_hot,
     mirrors=["relax.one_hot", "relax.attrs.OneHotAttrs", "relay.attrs.OneHotAttrs"],
-    siblings={"onnx.one_hot": "takes the two values as a tensor, and a negative index counts from the end"},
 )
 def one_hot(attrs: OneHotAttrs, indices: np.ndarray) -> np.ndarray:
     """Turn each index into a vector that marks its position. An index outside `[0, depth)` marks none."""
     dtype = _default_dtype(attrs.dtype, attrs.on_value, attrs.off_value)
     on, off = typed_scalar(attrs.on_value, dtype, "on_value"), typed_scalar(attrs.off_value, dtype, "off_value")
     return np.where(np.moveaxis(indices[..., None] == np.arange(int(attrs.depth)), -1, attrs.axis), on, off)
+
+
+@one_hot.register_decomposition
+def _(attrs: OneHotAttrs, indices: Value) -> Value:
+    dtype = _default_dtype(attrs.dtype, attrs.on_value, attrs.off_value)
+    on, off = scalar(attrs.on_value, dtype, "on_value"), scalar(attrs.off_value, dtype, "off_value")
+    positions = along(count_to(attrs.depth), attrs.axis, indices.ndim + 1)
+    return ops.where(ops.expand_dims(indices.astype("int64"), axis=attrs.axis) == positions, on, off)
+
+
+set_pattern("elementwise", full, full_like, zeros, zeros_like, ones, ones_like)
+set_pattern("opaque", arange, hamming_window)
+set_pattern("out_elementwise_fusable", one_hot)
+flops_of(full, arange)(no_arithmetic)

@@ -3,8 +3,11 @@
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, DType, Example, Late, OptionalDType, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, DType, Example, Late, OptionalDType, TensorType, Value, field, rules
+from opreg_ops.helpers.traits import flops_of, set_pattern
 from opreg_ops.tensor.creation import dtype_or
+from opreg_ops.tensor.phrases import count_to, index_grids, no_arithmetic, scalar
 
 # fmt: off
 __all__ = [
@@ -14,8 +17,13 @@ __all__ = [
 # fmt: on
 
 
-def _diagonal_numbers(shape: tuple[int, ...]) -> np.ndarray:
-    rows, columns = shape[-2:]
+def _diagonals(rows: DimLike | Value, columns: DimLike | Value) -> Value:
+    """Return the number of the diagonal that each cell of a matrix lies on."""
+    return count_to(columns) - count_to(rows)[:, None]
+
+
+def _diagonals_of(x: np.ndarray) -> np.ndarray:
+    rows, columns = x.shape[-2:]
     return np.asarray(np.arange(columns, dtype=np.int32) - np.arange(rows, dtype=np.int32)[:, None])
 
 
@@ -33,13 +41,23 @@ def infer_triangle(attrs: TriluAttrs, x: TensorType) -> TensorType:
 @opreg.register_op("tril", attrs=TriluAttrs, infer=infer_triangle, mirrors=["relax.tril", "relay.attrs.TriluAttrs"])
 def tril(attrs: TriluAttrs, x: np.ndarray) -> np.ndarray:
     """Set what lies above a diagonal of each matrix to 0."""
-    return np.where(_diagonal_numbers(x.shape) <= int(attrs.k), x, np.zeros((), x.dtype))
+    return np.where(_diagonals_of(x) <= int(attrs.k), x, np.zeros((), x.dtype))
+
+
+@tril.register_decomposition
+def _(attrs: TriluAttrs, x: Value) -> Value:
+    return ops.where(_diagonals(*x.shape[-2:]) <= attrs.k, x, scalar(0, x.dtype))
 
 
 @opreg.register_op("triu", attrs=TriluAttrs, infer=infer_triangle, mirrors=["relax.triu", "relay.attrs.TriluAttrs"])
 def triu(attrs: TriluAttrs, x: np.ndarray) -> np.ndarray:
     """Set what lies below a diagonal of each matrix to 0."""
-    return np.where(_diagonal_numbers(x.shape) >= int(attrs.k), x, np.zeros((), x.dtype))
+    return np.where(_diagonals_of(x) >= int(attrs.k), x, np.zeros((), x.dtype))
+
+
+@triu.register_decomposition
+def _(attrs: TriluAttrs, x: Value) -> Value:
+    return ops.where(_diagonals(*x.shape[-2:]) >= attrs.k, x, scalar(0, x.dtype))
 
 
 _ONES_AT = "The diagonal of ones: 0 is the main one, and 1 lies above it."
@@ -65,6 +83,12 @@ def eye(attrs: EyeAttrs) -> np.ndarray:
     return np.eye(rows, columns, int(attrs.k), attrs.dtype)
 
 
+@eye.register_decomposition
+def _(attrs: EyeAttrs) -> Value:
+    columns = attrs.n if attrs.m is None else attrs.m
+    return (_diagonals(attrs.n, columns) == attrs.k).astype(attrs.dtype)
+
+
 class EyeLikeAttrs(Attrs):
     """Attributes of eye_like."""
 
@@ -85,6 +109,11 @@ def eye_like(attrs: EyeLikeAttrs, x: np.ndarray) -> np.ndarray:
     return np.eye(x.shape[0], x.shape[1], int(attrs.k), dtype_or(attrs.dtype, x))
 
 
+@eye_like.register_decomposition
+def _(attrs: EyeLikeAttrs, x: Value) -> Value:
+    return eye.node(n=x.shape[0], m=x.shape[1], k=attrs.k, dtype=dtype_or(attrs.dtype, x))
+
+
 class MatrixSetDiagAttrs(Attrs, type_key="relay.attrs.MatrixSetDiagAttrs"):
     """Attributes of matrix_set_diag."""
 
@@ -98,7 +127,7 @@ class MatrixSetDiagAttrs(Attrs, type_key="relay.attrs.MatrixSetDiagAttrs"):
             raise opreg.InvalidValueError(f"k1 cannot exceed k2, got {self.k1} and {self.k2}")
 
 
-def infer_matrix_set_diag(attrs: MatrixSetDiagAttrs, data: TensorType, diagonal: TensorType) -> TensorType:
+def _check_band(attrs: MatrixSetDiagAttrs, data: TensorType, diagonal: TensorType) -> None:
     rules.same_dtype(data=data, diagonal=diagonal)
     rules.check_rank(data, "data", at_least=2)
     *batch, rows, columns = data.shape
@@ -110,25 +139,29 @@ def infer_matrix_set_diag(attrs: MatrixSetDiagAttrs, data: TensorType, diagonal:
     longest = opreg.dim_min(rows + min(attrs.k2, 0), columns - max(attrs.k1, 0))
     band = [attrs.k2 - attrs.k1 + 1] if attrs.k1 < attrs.k2 else []
     rules.check_shape(diagonal, "diagonal", [*batch, *band, longest])
-    return data
 
 
-@opreg.register_op(
+@opreg.composite(
     "matrix_set_diag",
     attrs=MatrixSetDiagAttrs,
-    infer=infer_matrix_set_diag,
     arguments={"diagonal": "For each matrix the new diagonal, or a row for each of several, the highest first."},
     mirrors=["relay.matrix_set_diag", "relay.attrs.MatrixSetDiagAttrs"],
     examples=[Example(TensorType((2, 3, 4), "float32"), TensorType((2, 3, 3), "float32"), k1=-1, k2=1)],
 )
-def matrix_set_diag(attrs: MatrixSetDiagAttrs, data: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
+def matrix_set_diag(attrs: MatrixSetDiagAttrs, data: Value, diagonal: Value) -> Value:
     """Replace a band of diagonals in each matrix."""
-    numbers = _diagonal_numbers(data.shape)
-    rows, columns = np.nonzero((attrs.k1 <= numbers) & (numbers <= attrs.k2))
-    k = columns - rows
-    lengths = np.minimum(data.shape[-2] + np.minimum(k, 0), data.shape[-1] - np.maximum(k, 0))
-    right = np.where(k >= 0, attrs.super_diag_right_align, attrs.sub_diag_right_align)
-    places = np.minimum(rows, columns) + right * (diagonal.shape[-1] - lengths)
-    result = data.copy()
-    result[..., rows, columns] = diagonal[..., attrs.k2 - k, places] if attrs.k1 < attrs.k2 else diagonal[..., places]
-    return result
+    _check_band(attrs, data.type, diagonal.type)
+    *batch, rows, columns = data.shape
+    longest = diagonal.shape[-1]
+    k = _diagonals(rows, columns)
+    length = ops.minimum(rows + ops.minimum(k, 0), columns - ops.maximum(k, 0))
+    right_aligned = ops.where(k >= 0, attrs.super_diag_right_align, attrs.sub_diag_right_align)
+    place = ops.minimum(*index_grids([rows, columns])) + ops.where(right_aligned, longest - length, 0)
+    band = diagonal.reshape([*batch, (attrs.k2 - attrs.k1 + 1) * longest])
+    new = ops.take(band, (attrs.k2 - k) * longest + place, axis=-1, mode="clip")
+    return ops.where((attrs.k1 <= k) & (k <= attrs.k2), new, data)
+
+
+set_pattern("elementwise", tril, triu, eye, eye_like)
+set_pattern("injective", matrix_set_diag)
+flops_of(tril, triu)(no_arithmetic)

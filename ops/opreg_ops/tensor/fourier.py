@@ -1,11 +1,25 @@
 """Fourier transforms on pairs of real tensors."""
 
+import math
+
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Example, TensorType, Value, field, rules
+from opreg_ops.helpers.formulas import indices, rounded_once
+from opreg_ops.helpers.traits import set_pattern
+from opreg_ops.tensor.phrases import scalar
 
 __all__ = ["DFTAttrs", "StftAttrs", "dft", "stft"]
+
+
+def _cosines_and_sines(length: DimLike, frequencies: DimLike, dtype: np.dtype) -> tuple[Value, Value]:
+    """Return the matrices of `cos` and `sin` of `2 pi t k / length`, with a row for each time `t`."""
+    # Whole turns are dropped while the numbers are still exact.
+    steps = indices(length)[:, None] * indices(frequencies) % length
+    angles = 2 * math.pi * steps.astype(dtype) / length
+    return ops.cos(angles), ops.sin(angles)
 
 
 class DFTAttrs(Attrs, type_key="relay.attrs.DFTAttrs"):
@@ -28,7 +42,6 @@ def infer_dft(attrs: DFTAttrs, re_data: TensorType, im_data: TensorType) -> tupl
     infer=infer_dft,
     arguments={"re_data": "The real parts.", "im_data": "The imaginary parts, of the same type."},
     mirrors=["relay.dft", "relay.attrs.DFTAttrs"],
-    siblings={"onnx.dft": "takes any axis, with real and imaginary parts on a last axis"},
 )
 def dft(attrs: DFTAttrs, re_data: np.ndarray, im_data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the real and imaginary parts of the discrete Fourier transform along the last axis."""
@@ -38,6 +51,16 @@ def dft(attrs: DFTAttrs, re_data: np.ndarray, im_data: np.ndarray) -> tuple[np.n
     signal.real, signal.imag = re_data, im_data
     spectrum = np.fft.ifft(signal) if attrs.inverse else np.fft.fft(signal)
     return spectrum.real.astype(re_data.dtype), spectrum.imag.astype(re_data.dtype)
+
+
+@dft.register_decomposition
+@rounded_once
+def _(attrs: DFTAttrs, re_data: Value, im_data: Value) -> tuple[Value, Value]:
+    length = re_data.shape[-1]
+    cos, sin = _cosines_and_sines(length, length, re_data.dtype)
+    if attrs.inverse:
+        cos, sin = cos / length, -sin / length
+    return re_data @ cos + im_data @ sin, im_data @ cos - re_data @ sin
 
 
 class StftAttrs(Attrs, type_key="relay.attrs.StftAttrs"):
@@ -55,7 +78,9 @@ class StftAttrs(Attrs, type_key="relay.attrs.StftAttrs"):
                 raise opreg.InvalidValueError(f"{name} needs a positive number or -1, got 0")
 
 
-def _lengths(attrs: StftAttrs, window: TensorType | np.ndarray | None) -> tuple[DimLike, DimLike, DimLike, DimLike]:
+def _lengths(
+    attrs: StftAttrs, window: TensorType | np.ndarray | Value | None
+) -> tuple[DimLike, DimLike, DimLike, DimLike]:
     """Return the frame's length, the hop, the samples that count and the number of frequencies."""
     frame: DimLike = attrs.n_fft
     if attrs.n_fft < 0:
@@ -89,7 +114,6 @@ def infer_stft(attrs: StftAttrs, data: TensorType, window: TensorType | None = N
     infer=infer_stft,
     arguments={"data": "A signal (samples,), or (batch, samples).", "window": "A frame's weights; absent, all ones."},
     mirrors=["relay.stft", "relay.attrs.StftAttrs"],
-    siblings={"onnx.stft": "puts frames before frequencies, and takes complex signals"},
     examples=[Example(TensorType((2, 11), "float32"), TensorType((4,), "float32"), n_fft=6, win_length=4)],
 )
 def stft(attrs: StftAttrs, data: np.ndarray, window: np.ndarray | None = None) -> np.ndarray:
@@ -105,3 +129,21 @@ def stft(attrs: StftAttrs, data: np.ndarray, window: np.ndarray | None = None) -
     spectrum = np.fft.fft(frames).take(np.arange(bins), axis=-1, mode="wrap").swapaxes(-1, -2)
     parts = np.stack([spectrum.real, spectrum.imag], axis=-1)
     return np.asarray(parts / np.sqrt(frame) if attrs.normalized else parts).astype(data.dtype)
+
+
+@stft.register_decomposition
+@rounded_once
+def _(attrs: StftAttrs, data: Value, window: Value | None = None) -> Value:
+    frame, hop, used, bins = _lengths(attrs, window)
+    starts = indices((data.shape[-1] - frame) // hop + 1) * hop
+    frames = ops.take(data, starts[:, None] + indices(used), axis=-1)
+    if window is not None:
+        frames = frames * window[:used].astype(data.dtype)
+    cos, sin = _cosines_and_sines(used, bins, data.dtype)
+    spectrum = ops.stack([frames @ cos, -(frames @ sin)], axis=-1)
+    if attrs.normalized:
+        spectrum = spectrum / ops.sqrt(scalar(frame, data.dtype))
+    return spectrum.transpose([*range(data.ndim - 1), -2, -3, -1])
+
+
+set_pattern("opaque", dft, stft)

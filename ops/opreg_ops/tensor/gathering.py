@@ -7,9 +7,11 @@ from typing import Literal
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, TensorType, field, rules
+from opreg import Attrs, DimLike, Example, TensorType, Value, field, rules
 from opreg_ops.helpers.indexing import check_element_indices, known_integers, tuple_slices_shape
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels import index
+from opreg_ops.tensor.phrases import coordinates, index_grids
 
 # fmt: off
 __all__ = [
@@ -119,6 +121,18 @@ def gather_elements(attrs: GatherElementsAttrs, data: np.ndarray, indices: np.nd
     return _gather_elements(attrs, data, indices)
 
 
+def element_coordinates(indices: Value, axis: int) -> Value:
+    """Return the whole coordinates of the elements that indices along one axis stand for."""
+    per_axis = index_grids(indices.shape)
+    per_axis[axis] = indices
+    return coordinates(per_axis, indices.shape)
+
+
+@gather_elements.register_decomposition
+def _(attrs: GatherElementsAttrs, data: Value, indices: Value) -> Value:
+    return gather_nd(data, element_coordinates(indices, attrs.axis))
+
+
 class GatherNDAttrs(Attrs, type_key="relax.attrs.GatherNDAttrs"):
     """Attributes of gather_nd."""
 
@@ -181,3 +195,16 @@ def infer_index_tensor(attrs: Attrs, data: TensorType, indices: Sequence[TensorT
 def index_tensor(attrs: Attrs, data: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
     """Index the leading axes with tensors, as NumPy's `data[i, j]` does."""
     return index.gather(data, indexed_positions(data.shape, indices), len(indices))
+
+
+def broadcast_coordinates(indices: Sequence[Value]) -> Value:
+    """Return the coordinates that a tensor of indices for each leading axis spells out."""
+    return coordinates(indices, rules.broadcast_shapes(*(tensor.shape for tensor in indices)))
+
+
+@index_tensor.register_decomposition
+def _(attrs: Attrs, data: Value, indices: Sequence[Value]) -> Value:
+    return gather_nd(data, broadcast_coordinates(indices))
+
+
+set_pattern("injective", take, gather_elements, gather_nd, index_tensor)

@@ -6,7 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Late, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Late, TensorType, Value, field, rules
+from opreg_ops.helpers.traits import set_pattern
+from opreg_ops.tensor.phrases import entries
 
 __all__ = ["ConcatAttrs", "SplitAttrs", "StackAttrs", "concat", "split", "stack"]
 
@@ -78,6 +81,12 @@ def stack(attrs: StackAttrs, tensors: Sequence[np.ndarray]) -> np.ndarray:
     return np.stack(tensors, attrs.axis or 0)
 
 
+@stack.register_decomposition
+def _(attrs: StackAttrs, tensors: Sequence[Value]) -> Value:
+    axis = attrs.axis or 0
+    return concat([ops.expand_dims(tensor, axis=axis) for tensor in tensors], axis=axis)
+
+
 class SplitAttrs(Attrs, type_key="relax.attrs.SplitAttrs"):
     """Attributes of split."""
 
@@ -116,8 +125,18 @@ def infer_split(attrs: SplitAttrs, x: TensorType) -> tuple[TensorType, ...]:
     attrs=SplitAttrs,
     infer=infer_split,
     mirrors=["relax.split", "relax.attrs.SplitAttrs", "relay.attrs.SplitAttrs"],
-    siblings={"onnx.split": "takes the sizes of the parts"},
 )
 def split(attrs: SplitAttrs, x: np.ndarray) -> tuple[np.ndarray, ...]:
     """Cut a tensor into a tuple of parts. Equal parts round their size up, so 7 in 3 parts gives 3, 3 and 1."""
     return tuple(np.split(x, [int(cut) for cut in _cuts(attrs, x.shape[attrs.axis])], attrs.axis))
+
+
+@split.register_decomposition
+def _(attrs: SplitAttrs, x: Value) -> tuple[Value, ...]:
+    size, given = x.shape[attrs.axis], attrs.indices_or_sections
+    cuts = entries(given) if isinstance(given, Value) else _cuts(attrs, size)
+    parts = itertools.pairwise([0, *cuts, size])
+    return tuple(ops.strided_slice(x, axes=attrs.axis, begin=begin, end=end) for begin, end in parts)
+
+
+set_pattern("injective", concat, stack, split)

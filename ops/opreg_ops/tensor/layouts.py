@@ -6,10 +6,14 @@ import re
 import numpy as np
 
 import opreg
-from opreg import Attrs, Example, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, Example, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import typed_scalar
+from opreg_ops.helpers.formulas import from_layout, to_layout
 from opreg_ops.helpers.index_map import IndexMap, parse_index_map, transform_plan
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.index import flat_positions
+from opreg_ops.tensor.phrases import coordinates, index_grids, scalar
 
 # fmt: off
 __all__ = [
@@ -39,8 +43,8 @@ class LayoutTransformAttrs(Attrs, type_key="relax.attrs.LayoutTransformAttrs"):
 def _moved(index_map: IndexMap, data: np.ndarray, fill: np.ndarray) -> np.ndarray:
     """Move each element to its new place. Places that none reaches hold `fill`."""
     shape = [int(size) for size in index_map.map_shape(data.shape)]
-    if sorted(map(str, index_map.terms)) == sorted(index_map.names):
-        return data.transpose([index_map.names.index(str(term)) for term in index_map.terms])
+    if index_map.permutation is not None:
+        return data.transpose(index_map.permutation)
     result = np.full(shape, fill)
     if data.size == 0:
         return result
@@ -76,6 +80,24 @@ def layout_transform(attrs: LayoutTransformAttrs, x: np.ndarray) -> np.ndarray:
     )
 
 
+@layout_transform.register_decomposition
+def _(attrs: LayoutTransformAttrs, x: Value) -> Value | None:
+    source, index_map = transform_plan(attrs.index_map, attrs.src_layout, attrs.dst_layout)
+    x = from_layout(x, source) if source else x
+    if index_map.permutation is not None:
+        return x.transpose(index_map.permutation)
+    shape = index_map.map_shape(x.shape)
+    if attrs.dst_layout and opreg.prove_eq(opreg.dim_product(shape), x.type.size) and x.type.size != 0:
+        return to_layout(x, rules.Layout(attrs.dst_layout, "".join(index_map.names)))
+    if not shape:
+        return x.reshape(()) if x.type.size == 1 else None
+    mapped = [
+        at if isinstance(at, Value) else scalar(at, "int64") for at in index_map.map_indices(index_grids(x.shape))
+    ]
+    padding = ops.full(scalar(attrs.pad_value or 0, x.dtype, "pad_value"), shape=shape)
+    return ops.scatter_nd(padding, coordinates(mapped, x.shape), x)
+
+
 class MetaScheduleLayoutTransformAttrs(Attrs, type_key="relay.attrs.MetaScheduleLayoutTransformAttrs"):
     """Attributes of meta_schedule_layout_transform."""
 
@@ -85,20 +107,15 @@ class MetaScheduleLayoutTransformAttrs(Attrs, type_key="relay.attrs.MetaSchedule
         parse_index_map(self.index_map)
 
 
-def infer_meta_schedule_layout_transform(attrs: MetaScheduleLayoutTransformAttrs, data: TensorType) -> TensorType:
-    return TensorType(parse_index_map(attrs.index_map).map_shape(data.shape), data.dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "meta_schedule_layout_transform",
     attrs=MetaScheduleLayoutTransformAttrs,
-    infer=infer_meta_schedule_layout_transform,
     mirrors=["relay.meta_schedule_layout_transform", "relay.attrs.MetaScheduleLayoutTransformAttrs"],
     examples=[_BLOCKED],
 )
-def meta_schedule_layout_transform(attrs: MetaScheduleLayoutTransformAttrs, data: np.ndarray) -> np.ndarray:
+def meta_schedule_layout_transform(attrs: MetaScheduleLayoutTransformAttrs, data: Value) -> Value:
     """Move each element to the place that an index map gives it. Cells that none reaches are 0."""
-    return _moved(parse_index_map(attrs.index_map), data, np.zeros((), data.dtype))
+    return layout_transform(data, index_map=attrs.index_map)
 
 
 class AutoSchedulerLayoutTransformAttrs(Attrs, type_key="relay.attrs.AutoSchedulerLayoutTransformAttrs"):
@@ -125,21 +142,19 @@ def _tiles(layout: str, name: str) -> list[tuple[str, int]]:
     return [(axis, int(size)) for size, axis in re.findall(r"(\d+)(\D+)", layout)]
 
 
-def infer_auto_scheduler_layout_transform(attrs: AutoSchedulerLayoutTransformAttrs, data: TensorType) -> TensorType:
-    rules.check_shape(data, "data", [size for _, size in _tiles(attrs.src_layout, "src_layout")])
-    return TensorType([size for _, size in _tiles(attrs.dst_layout, "dst_layout")], data.dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "auto_scheduler_layout_transform",
     attrs=AutoSchedulerLayoutTransformAttrs,
-    infer=infer_auto_scheduler_layout_transform,
     mirrors=["relay.auto_scheduler_layout_transform", "relay.attrs.AutoSchedulerLayoutTransformAttrs"],
     examples=[Example(TensorType((4, 6), "float32"), src_layout="4i6j", dst_layout="3j2i2j2i")],
 )
-def auto_scheduler_layout_transform(attrs: AutoSchedulerLayoutTransformAttrs, data: np.ndarray) -> np.ndarray:
+def auto_scheduler_layout_transform(attrs: AutoSchedulerLayoutTransformAttrs, data: Value) -> Value:
     """Cut each axis into tiles, and put the tiles' axes in another order."""
-    places = {name: at for at, (name, _) in enumerate(_tiles(attrs.src_layout, "src_layout"))}
-    target = _tiles(attrs.dst_layout, "dst_layout")
+    source, target = _tiles(attrs.src_layout, "src_layout"), _tiles(attrs.dst_layout, "dst_layout")
+    rules.check_shape(data.type, "data", [size for _, size in source])
+    places = {name: at for at, (name, _) in enumerate(source)}
     grouped = sorted(range(len(target)), key=lambda at: places.get(target[at][0], 0))
-    return data.reshape([target[at][1] for at in grouped]).transpose(np.argsort(grouped))
+    return data.reshape([target[at][1] for at in grouped]).transpose(np.argsort(grouped).tolist())
+
+
+set_pattern("injective", layout_transform, meta_schedule_layout_transform, auto_scheduler_layout_transform)

@@ -3,11 +3,13 @@
 import numpy as np
 
 import opreg
-from opreg import Attrs, TensorType, field, rules
 from opreg_ops.helpers.products import product_shape
+import opreg_ops as ops
+from opreg import Attrs, DimLike, TensorType, Value, field, rules
+from opreg_ops.helpers.dtypes import working_dtype
 from opreg_ops.helpers.spatial import result_dtype
+from opreg_ops.helpers.traits import flops_of, set_pattern
 from opreg_ops.kernels import matmul as kernel
-from opreg_ops.kernels.elementwise import elementwise
 
 __all__ = ["MatmulAttrs", "matmul", "outer"]
 
@@ -32,13 +34,30 @@ def matmul(attrs: MatmulAttrs, x1: np.ndarray, x2: np.ndarray) -> np.ndarray:
     return kernel.matrix_product(x1, x2, attrs.out_dtype)
 
 
-def infer_outer(attrs: Attrs, x1: TensorType, x2: TensorType) -> TensorType:
-    rules.check_rank(x1, "x1", 1)
-    rules.check_rank(x2, "x2", 1)
-    return TensorType(x1.shape + x2.shape, result_dtype(None, x1=x1, x2=x2))
+@matmul.register_decomposition
+def _(attrs: MatmulAttrs, x1: Value, x2: Value) -> Value:
+    dtype = x1.dtype if attrs.out_dtype is None else attrs.out_dtype
+    # As in TVM, floats take the result's dtype before they are multiplied.
+    factors = [x.astype(dtype) if opreg.dtype_kind(x.dtype) == "float" else x for x in (x1, x2)]
+    rows = "i" if x1.ndim > 1 else ""
+    columns = "k" if x2.ndim > 1 else ""
+    subscripts = f"...{rows}j,...j{columns}->...{rows}{columns}"
+    return ops.einsum([x.astype(working_dtype(dtype)) for x in factors], subscripts=subscripts).astype(dtype)
 
 
-@opreg.register_op("outer", infer=infer_outer, mirrors=["relax.outer"])
-def outer(attrs: Attrs, x1: np.ndarray, x2: np.ndarray) -> np.ndarray:
+@flops_of(matmul)
+def _(attrs: MatmulAttrs, x1: TensorType, x2: TensorType) -> DimLike | None:
+    return 2 * infer_matmul(attrs, x1, x2).size * x1.shape[-1] if x1.has_rank and x2.has_rank else None
+
+
+@opreg.composite("outer", mirrors=["relax.outer"])
+def outer(attrs: Attrs, x1: Value, x2: Value) -> Value:
     """Return the matrix of `x1[i] * x2[j]` for two vectors."""
-    return elementwise(np.multiply, x1[:, None], x2)
+    rules.check_rank(x1.type, "x1", 1)
+    rules.check_rank(x2.type, "x2", 1)
+    result_dtype(None, x1=x1.type, x2=x2.type)
+    return x1[:, None] * x2
+
+
+set_pattern("out_elementwise_fusable", matmul)
+set_pattern("broadcast", outer)

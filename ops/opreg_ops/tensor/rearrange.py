@@ -6,8 +6,12 @@ from typing import Literal
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Late, OptionalSeveral, Shape, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Late, OptionalSeveral, Shape, TensorType, Value, field, rules
+from opreg_ops.helpers.formulas import along, indices
+from opreg_ops.helpers.traits import flops_of, set_pattern
 from opreg_ops.tensor.join import shared_dtype
+from opreg_ops.tensor.phrases import count_to, entries, no_arithmetic
 
 # fmt: off
 __all__ = [
@@ -46,20 +50,15 @@ class FlipAttrs(Attrs, type_key="relax.attrs.FlipAttrs"):
     axis: int = field(doc="The axis to reverse.")
 
 
-def infer_flip(attrs: FlipAttrs, data: TensorType) -> TensorType:
-    axis = rules.axis(attrs.axis, data.rank)
-    return rules.move_contents(data, lambda a: np.flip(a, axis), data)
-
-
-@opreg.register_op(
+@opreg.composite(
     "flip",
     attrs=FlipAttrs,
-    infer=infer_flip,
     mirrors=["relax.flip", "relax.attrs.FlipAttrs", "relay.reverse", "relay.attrs.ReverseAttrs"],
 )
-def flip(attrs: FlipAttrs, data: np.ndarray) -> np.ndarray:
+def flip(attrs: FlipAttrs, data: Value) -> Value:
     """Reverse the order of the elements along an axis."""
-    return np.flip(data, attrs.axis)
+    earlier_axes = [slice(None)] * rules.axis(attrs.axis, data.ndim)
+    return data[*earlier_axes, ::-1]
 
 
 class ReverseSequenceAttrs(Attrs, type_key="relax.attrs.ReverseSequenceAttrs"):
@@ -91,6 +90,16 @@ def reverse_sequence(attrs: ReverseSequenceAttrs, data: np.ndarray, seq_lengths:
     ends, steps = np.minimum(seq_lengths.astype(np.float64), length).astype(np.int64)[:, None], np.arange(length)
     picked = sequences[np.arange(batch)[:, None], np.where(steps < ends, ends - 1 - steps, steps)]
     return np.moveaxis(picked, (0, 1), axes)
+
+
+@reverse_sequence.register_decomposition
+def _(attrs: ReverseSequenceAttrs, data: Value, seq_lengths: Value) -> Value:
+    length = data.shape[attrs.seq_axis]
+    # Unlike int64, float64 keeps the sign of every integer.
+    ends = ops.minimum(seq_lengths.astype("float64"), length).astype("int64")
+    ends, steps = along(ends, attrs.batch_axis, data.ndim), along(indices(length), attrs.seq_axis, data.ndim)
+    sources = ops.where(steps < ends, ends - 1 - steps, steps)
+    return ops.gather_elements(data, broadcast_to(sources, shape=data.shape), axis=attrs.seq_axis)
 
 
 class BroadcastToAttrs(Attrs):
@@ -140,6 +149,15 @@ def tile(attrs: TileAttrs, data: np.ndarray) -> np.ndarray:
     return np.tile(data, [int(count) for count in attrs.repeats])
 
 
+@tile.register_decomposition
+def _(attrs: TileAttrs, data: Value) -> Value:
+    repeats = entries(attrs.repeats)
+    data = data.reshape((1,) * (len(repeats) - data.ndim) + data.shape)
+    for axis, count in enumerate(repeats, data.ndim - len(repeats)):
+        data = ops.take(data, count_to(data.shape[axis] * count), axis=axis, mode="wrap")
+    return data
+
+
 class RepeatAttrs(Attrs, type_key="relax.attrs.RepeatAttrs"):
     """Attributes of repeat."""
 
@@ -164,6 +182,12 @@ def repeat(attrs: RepeatAttrs, data: np.ndarray) -> np.ndarray:
     return data.repeat(int(attrs.repeats), attrs.axis)
 
 
+@repeat.register_decomposition
+def _(attrs: RepeatAttrs, data: Value) -> Value:
+    size = data.type.size if attrs.axis is None else data.shape[attrs.axis]
+    return ops.take(data, count_to(size * attrs.repeats) / attrs.repeats, axis=attrs.axis)
+
+
 class MeshgridAttrs(Attrs, type_key="relax.attrs.MeshgridAttrs"):
     """Attributes of meshgrid."""
 
@@ -172,23 +196,25 @@ class MeshgridAttrs(Attrs, type_key="relax.attrs.MeshgridAttrs"):
     )
 
 
-def infer_meshgrid(attrs: MeshgridAttrs, tensors: Sequence[TensorType]) -> tuple[TensorType, ...]:
-    dtype = shared_dtype(tensors)
-    for index, tensor in enumerate(tensors):
-        rules.check_rank(tensor, f"tensors[{index}]", 0, 1)
-    shape = [tensor.size for tensor in tensors]
-    if attrs.indexing == "xy":
-        shape[:2] = shape[1::-1]
-    return (TensorType(shape, dtype),) * len(tensors)
-
-
-@opreg.register_op(
+@opreg.composite(
     "meshgrid",
     attrs=MeshgridAttrs,
-    infer=infer_meshgrid,
     arguments={"tensors": "Vectors of one dtype. A scalar counts as a vector of one."},
     mirrors=["relax.meshgrid", "relax.attrs.MeshgridAttrs", "relay.attrs.MeshgridAttrs"],
 )
-def meshgrid(attrs: MeshgridAttrs, tensors: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+def meshgrid(attrs: MeshgridAttrs, tensors: Sequence[Value]) -> tuple[Value, ...]:
     """Spread each coordinate vector over the grid that they all span."""
-    return tuple(np.meshgrid(*tensors, indexing=attrs.indexing or "ij"))
+    shared_dtype([tensor.type for tensor in tensors])
+    for index, tensor in enumerate(tensors):
+        rules.check_rank(tensor.type, f"tensors[{index}]", 0, 1)
+    vectors = [tensor.reshape(tensor.type.size) for tensor in tensors]
+    axes = list(range(len(vectors)))
+    if attrs.indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    shape = [vectors[axis].shape[0] for axis in axes]
+    return tuple(broadcast_to(along(vector, axis, len(axes)), shape=shape) for vector, axis in zip(vectors, axes))
+
+
+set_pattern("injective", permute_dims, flip, reverse_sequence, meshgrid)
+set_pattern("broadcast", broadcast_to, tile, repeat)
+flops_of(broadcast_to, tile, repeat)(no_arithmetic)

@@ -2,14 +2,21 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Late, OptionalSeveral, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Late, OptionalSeveral, TensorType, Value, field, rules
+from opreg_ops.helpers.dtypes import sum_dtype
+from opreg_ops.helpers.formulas import along, indices, rounded_once
 from opreg_ops.helpers.op_types import A, P, UnaryOp
 from opreg_ops.helpers.shapes import reduced_axes, reduced_type
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.reduce import Reduction, as_rows, reduce
+from opreg_ops.tensor.phrases import scalar
 
 __all__ = ["CollapseSumToAttrs", "StatisticalAttrs", "collapse_sum_like", "collapse_sum_to", "mean", "prod"]
 
@@ -79,26 +86,56 @@ all_ = _reduction("all", StatisticalAttrs, "Say whether every element along axes
 any_ = _reduction("any", StatisticalAttrs, "Say whether some element along axes is true.", ("bool",), opreg.dim_max)
 
 
+def reduction_keywords(attrs: StatisticalAttrs) -> dict[str, Any]:
+    """Return the keywords for another reduction over the same axes."""
+    # No op takes a symbolic dim as an axis, so `int` declines the call.
+    axis = tuple(map(int, attrs.axis)) if isinstance(attrs.axis, tuple) else attrs.axis
+    return {"axis": axis, "keepdims": attrs.keepdims, "exclude": attrs.exclude}
+
+
+def reduced_count(attrs: StatisticalAttrs, x: Value) -> Value:
+    """Return how many elements go into each result of a reduction, in the dtype of x."""
+    if isinstance(attrs.axis, Value):
+        kept = sum_(x, **reduction_keywords(attrs))
+        return (ops.size(x) / ops.maximum(ops.size(kept), 1)).astype(x.dtype)
+    axes = reduced_axes(attrs.axis, attrs.exclude, x.ndim)
+    return scalar(opreg.dim_product(x.shape[axis] for axis in axes), x.dtype)
+
+
+@mean.register_decomposition
+def _(attrs: StatisticalAttrs, x: Value) -> Value:
+    total = partial(sum_, **reduction_keywords(attrs))
+    wide = x.astype(sum_dtype(x.dtype))
+    count = reduced_count(attrs, wide)
+    if opreg.dtype_kind(x.dtype) == "float" or x.dtype.itemsize < 8:
+        return (total(wide) / count).astype(x.dtype)
+    # The sum of 64-bit integers may overflow, so quotients and remainders are summed apart.
+    remainders = total(x % count)
+    floored = total(x // count) + remainders // count
+    return floored + ((floored < 0) & (remainders % count > 0)).astype(x.dtype)
+
+
+@all_.register_decomposition
+def _(attrs: StatisticalAttrs, x: Value) -> Value:
+    return min_(x, **reduction_keywords(attrs))
+
+
+@any_.register_decomposition
+def _(attrs: StatisticalAttrs, x: Value) -> Value:
+    return max_(x, **reduction_keywords(attrs))
+
+
 def _collapsed_type(data: TensorType, shape: Sequence[DimLike], name: str) -> TensorType:
     rules.check_dtype(data, "data", "real")
     rules.check_broadcasts_to(shape, data.shape, name)
     return TensorType(shape, data.dtype)
 
 
-def _collapsed(data: np.ndarray, shape: Sequence[DimLike]) -> np.ndarray:
-    extra = data.ndim - len(shape)
-    axes = [axis for axis in range(data.ndim) if axis < extra or shape[axis - extra] != data.shape[axis]]
-    return reduce("sum", data, axes).squeeze(tuple(range(extra)))
-
-
-def infer_collapse_sum_like(attrs: Attrs, data: TensorType, collapse_target: TensorType) -> TensorType:
-    return _collapsed_type(data, collapse_target.shape, "collapse_target")
-
-
-@opreg.register_op("collapse_sum_like", infer=infer_collapse_sum_like, mirrors=["relax.collapse_sum_like"])
-def collapse_sum_like(attrs: Attrs, data: np.ndarray, collapse_target: np.ndarray) -> np.ndarray:
+@opreg.composite("collapse_sum_like", mirrors=["relax.collapse_sum_like"])
+def collapse_sum_like(attrs: Attrs, data: Value, collapse_target: Value) -> Value:
     """Sum down to the shape of another tensor, over the axes along which that one broadcasts to the data."""
-    return _collapsed(data, collapse_target.shape)
+    _collapsed_type(data.type, collapse_target.shape, "collapse_target")
+    return collapse_sum_to(data, shape=collapse_target.shape)
 
 
 class CollapseSumToAttrs(Attrs):
@@ -116,4 +153,26 @@ def infer_collapse_sum_to(attrs: CollapseSumToAttrs, data: TensorType) -> Tensor
 )
 def collapse_sum_to(attrs: CollapseSumToAttrs, data: np.ndarray) -> np.ndarray:
     """Sum down to a shape, over the axes along which it broadcasts to the data."""
-    return _collapsed(data, attrs.shape)
+    extra = data.ndim - len(attrs.shape)
+    axes = [axis for axis in range(data.ndim) if axis < extra or attrs.shape[axis - extra] != data.shape[axis]]
+    return reduce("sum", data, axes).squeeze(tuple(range(extra)))
+
+
+@collapse_sum_to.register_decomposition
+@rounded_once
+def _(attrs: CollapseSumToAttrs, data: Value) -> Value:
+    shape = tuple(attrs.shape)
+    for axis, size in enumerate((1,) * (data.ndim - len(shape)) + shape):
+        if size == data.shape[axis] or opreg.prove_eq(size, 1) is False:
+            continue
+        if size == 1:
+            data = sum_(data, axis=axis, keepdims=True)
+            continue
+        # Only a run knows whether the size is 1, so each index adds to its own place or to the first.
+        places = along(ops.minimum(indices(data.shape[axis]), size - 1), axis, data.ndim)
+        zeros = ops.zeros.node(shape=(*data.shape[:axis], size, *data.shape[axis + 1 :]), dtype=data.dtype)
+        data = ops.scatter_elements(zeros, ops.broadcast_to(places, shape=data.shape), data, axis=axis, reduction="add")
+    return data.reshape(shape)
+
+
+set_pattern("reduce", sum_, prod, mean, max_, min_, all_, any_, collapse_sum_like, collapse_sum_to)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, Late, OptionalSeveral, Several, Shape, TensorType, field, rules
+from opreg import Attrs, DimLike, Example, Late, OptionalSeveral, Several, Shape, TensorType, Value, field, rules
+from opreg_ops.helpers.traits import set_pattern
 
 # fmt: off
 __all__ = [
@@ -146,24 +147,16 @@ class ReverseReshapeAttrs(Attrs, type_key="relay.attrs.ReshapeAttrs"):
     allowzero: bool = field(default=False, doc=_ALLOWZERO)
 
 
-def _forward(attrs: ReverseReshapeAttrs, old: Sequence[DimLike]) -> ReshapeAttrs:
-    return ReshapeAttrs(shape=_decoded(attrs.newshape[::-1], old[::-1], attrs.allowzero)[::-1])
-
-
-def infer_reverse_reshape(attrs: ReverseReshapeAttrs, data: TensorType) -> TensorType:
-    return infer_reshape(_forward(attrs, data.shape), data)
-
-
-@opreg.register_op(
+@opreg.composite(
     "contrib_reverse_reshape",
     attrs=ReverseReshapeAttrs,
-    infer=infer_reverse_reshape,
     mirrors=["relay.contrib_reverse_reshape", "relay.attrs.ReshapeAttrs"],
     examples=[Example(TensorType((2, 3, 2), "int64"), newshape=(-1, 0))],
 )
-def contrib_reverse_reshape(attrs: ReverseReshapeAttrs, data: np.ndarray) -> np.ndarray:
+def contrib_reverse_reshape(attrs: ReverseReshapeAttrs, data: Value) -> Value:
     """Reshape with Relay's codes, matching them to the data's axes from the last to the first."""
-    return np.asarray(reshape.compute(_forward(attrs, data.shape), data))
+    backwards = _decoded(attrs.newshape[::-1], data.shape[::-1], attrs.allowzero)
+    return reshape(data, shape=backwards[::-1])
 
 
 class ReshapeLikeAttrs(Attrs, type_key="relay.attrs.ReshapeLikeAttrs"):
@@ -206,6 +199,11 @@ def reshape_like(attrs: ReshapeLikeAttrs, data: np.ndarray, shape_like: np.ndarr
     return data.reshape([int(n) for n in _shape_like(attrs, data.shape, shape_like.shape)])
 
 
+@reshape_like.register_decomposition
+def _(attrs: ReshapeLikeAttrs, data: Value, shape_like: Value) -> Value:
+    return data.reshape(_shape_like(attrs, data.shape, shape_like.shape))
+
+
 def infer_flatten(attrs: Attrs, x: TensorType) -> TensorType:
     return reshaped(x, [x.size])
 
@@ -214,6 +212,11 @@ def infer_flatten(attrs: Attrs, x: TensorType) -> TensorType:
 def flatten(attrs: Attrs, x: np.ndarray) -> np.ndarray:
     """Return the elements as a vector, in row-major order."""
     return x.reshape(-1)
+
+
+@flatten.register_decomposition
+def _(attrs: Attrs, x: Value) -> Value:
+    return x.reshape(x.type.size)
 
 
 class ExpandDimsAttrs(Attrs, type_key="relax.attrs.ExpandDimsAttrs"):
@@ -254,6 +257,11 @@ def expand_dims(attrs: ExpandDimsAttrs, x: np.ndarray) -> np.ndarray:
     return x.reshape([int(n) for n in _expanded(attrs, x.shape)])
 
 
+@expand_dims.register_decomposition
+def _(attrs: ExpandDimsAttrs, x: Value) -> Value:
+    return x.reshape(_expanded(attrs, x.shape))
+
+
 class SqueezeAttrs(Attrs, type_key="relax.attrs.SqueezeAttrs"):
     """Attributes of squeeze."""
 
@@ -279,8 +287,19 @@ def infer_squeeze(attrs: SqueezeAttrs, x: TensorType) -> TensorType:
     attrs=SqueezeAttrs,
     infer=infer_squeeze,
     mirrors=["relax.squeeze", "relax.attrs.SqueezeAttrs", "relay.attrs.SqueezeAttrs"],
-    siblings={"onnx.squeeze": "drops every axis of size 1 for an empty list of axes"},
 )
 def squeeze(attrs: SqueezeAttrs, x: np.ndarray) -> np.ndarray:
     """Drop axes of size 1. Listing a longer axis is an error, as TVM documents, though its kernel passes over one."""
     return x.squeeze(attrs.axis)
+
+
+@squeeze.register_decomposition
+def _(attrs: SqueezeAttrs, x: Value) -> Value | None:
+    if attrs.axis is not None:
+        dropped = rules.axes(attrs.axis, x.ndim)
+        return x.reshape([size for axis, size in enumerate(x.shape) if axis not in dropped])
+    result = infer_squeeze(attrs, x.type)
+    return x.reshape(result.shape) if result.has_rank else None
+
+
+set_pattern("injective", reshape, contrib_reverse_reshape, reshape_like, flatten, expand_dims, squeeze)

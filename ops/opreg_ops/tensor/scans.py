@@ -3,8 +3,9 @@
 import numpy as np
 
 import opreg
-from opreg import Attrs, Late, TensorType, field, rules
+from opreg import Attrs, DimLike, Late, TensorType, field, rules
 from opreg_ops.helpers.dtypes import cast
+from opreg_ops.helpers.traits import flops_of, set_pattern
 from opreg_ops.kernels.reduce import scan
 
 __all__ = ["ScanopAttrs", "cumprod", "cumsum"]
@@ -47,3 +48,11 @@ def cumsum(attrs: ScanopAttrs, data: np.ndarray) -> np.ndarray:
 def cumprod(attrs: ScanopAttrs, data: np.ndarray) -> np.ndarray:
     """Return the running product along an axis. Integers wrap."""
     return _scan(np.multiply, attrs, data)
+
+
+@flops_of(cumsum, cumprod)
+def _(attrs: ScanopAttrs, data: TensorType) -> DimLike | None:
+    return data.size if data.has_rank else None
+
+
+set_pattern("opaque", cumsum, cumprod)

@@ -6,10 +6,14 @@ from typing import Literal
 import numpy as np
 
 import opreg
-from opreg import Attrs, Example, Late, Shape, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Example, Late, Shape, TensorType, Value, field, rules
+from opreg_ops.helpers.dtypes import sum_dtype
 from opreg_ops.helpers.indexing import check_element_indices, known_integers, tuple_slices_shape
+from opreg_ops.helpers.traits import flops_of, set_pattern
 from opreg_ops.kernels import index
-from opreg_ops.tensor.gathering import indexed_positions, indexed_shape
+from opreg_ops.tensor.gathering import broadcast_coordinates, element_coordinates, indexed_positions, indexed_shape
+from opreg_ops.tensor.phrases import scalar
 
 # fmt: off
 __all__ = [
@@ -74,6 +78,21 @@ def scatter_elements(
     return index.scatter(data, positions, data.ndim, updates, attrs.reduction)
 
 
+@scatter_elements.register_decomposition
+def _(attrs: ScatterElementsAttrs, data: Value, indices: Value, updates: Value) -> Value | None:
+    places = element_coordinates(indices, attrs.axis)
+    if attrs.reduction != "mean":
+        return scatter_nd(data, places, updates, reduction=attrs.reduction)
+    if data.dtype.kind == "c":
+        # No op divides complex numbers.
+        return None
+    wide = np.float64 if opreg.dtype_kind(data.dtype) == "float" else sum_dtype(data.dtype)
+    old, new = data.astype(wide), updates.astype(wide)
+    totals = scatter_nd(old, places, new, reduction="add")
+    counts = scatter_nd(ops.ones_like(old), places, ops.ones_like(new), reduction="add")
+    return (totals / counts).astype(data.dtype)
+
+
 class ScatterNDAttrs(Attrs, type_key="relax.attrs.ScatterNDAttrs"):
     """Attributes of scatter_nd."""
 
@@ -136,30 +155,22 @@ def index_put(attrs: IndexPutAttrs, data: np.ndarray, indices: Sequence[np.ndarr
     return index.scatter(data, positions, len(indices), values, "add" if attrs.accumulate else "update")
 
 
+@index_put.register_decomposition
+def _(attrs: IndexPutAttrs, data: Value, indices: Sequence[Value], values: Value) -> Value:
+    places = broadcast_coordinates(indices)
+    updates = ops.broadcast_to(values, shape=places.shape[:-1] + data.shape[len(indices) :])
+    return scatter_nd(data, places, updates, reduction="add" if attrs.accumulate else "update")
+
+
 class SparseToDenseAttrs(Attrs, type_key="relay.attrs.SparseToDenseAttrs"):
     """Attributes of sparse_to_dense."""
 
     output_shape: Late[Shape] = field(ge=0, doc="The result's shape.")
 
 
-def infer_sparse_to_dense(
-    attrs: SparseToDenseAttrs, sparse_indices: TensorType, sparse_values: TensorType, default_value: TensorType | None
-) -> TensorType:
-    rules.check_dtype(sparse_indices, "sparse_indices", "integer")
-    dtype = rules.same_dtype(sparse_values=sparse_values, default_value=default_value)
-    rules.check_rank(sparse_indices, "sparse_indices", 0, 1, 2)
-    count, depth = (*sparse_indices.shape, 1, 1)[:2]
-    rules.same_dim(depth, len(attrs.output_shape), "the number of coordinates and the length of output_shape")
-    rules.check_broadcasts_to(sparse_values.shape, [count], "sparse_values")
-    if default_value is not None:
-        rules.check_rank(default_value, "default_value", 0)
-    return TensorType(attrs.output_shape, dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "sparse_to_dense",
     attrs=SparseToDenseAttrs,
-    infer=infer_sparse_to_dense,
     arguments={
         "sparse_indices": "A row of coordinates for each value. Into a vector, a vector or a scalar will do.",
         "sparse_values": "A value for each row, or one for all. Of two for one place, the last stays.",
@@ -169,13 +180,28 @@ def infer_sparse_to_dense(
     examples=[Example(TensorType((3, 2), "int32"), TensorType((3,), "float32"), output_shape=(8, 9))],
 )
 def sparse_to_dense(
-    attrs: SparseToDenseAttrs,
-    sparse_indices: np.ndarray,
-    sparse_values: np.ndarray,
-    default_value: np.ndarray | None = None,
-) -> np.ndarray:
+    attrs: SparseToDenseAttrs, sparse_indices: Value, sparse_values: Value, default_value: Value | None = None
+) -> Value:
     """Build a tensor from the coordinates and values of some elements."""
-    shape = [int(size) for size in attrs.output_shape]
-    rest = np.zeros((), sparse_values.dtype) if default_value is None else default_value
-    positions = index.tuple_positions(shape, sparse_indices.reshape((*sparse_indices.shape, 1, 1)[:2]))
-    return index.scatter(np.broadcast_to(rest, shape), positions, len(shape), sparse_values)
+    default = scalar(0, sparse_values.dtype) if default_value is None else default_value
+    rules.check_dtype(sparse_indices.type, "sparse_indices", "integer")
+    rules.same_dtype(sparse_values=sparse_values.type, default_value=default.type)
+    rules.check_rank(sparse_indices.type, "sparse_indices", 0, 1, 2)
+    rules.check_rank(default.type, "default_value", 0)
+    dense = ops.full(default, shape=attrs.output_shape)
+    count, depth = (*sparse_indices.shape, 1, 1)[:2]
+    rules.same_dim(depth, dense.ndim, "the number of coordinates and the length of output_shape")
+    rules.check_broadcasts_to(sparse_values.shape, [count], "sparse_values")
+    return scatter_nd(dense, sparse_indices.reshape(count, dense.ndim), ops.broadcast_to(sparse_values, shape=[count]))
+
+
+@flops_of(scatter_elements, scatter_nd)
+def _(
+    attrs: ScatterElementsAttrs | ScatterNDAttrs, data: TensorType, indices: TensorType, updates: TensorType
+) -> DimLike | None:
+    if attrs.reduction == "update":
+        return 0
+    return updates.size if updates.has_rank else None
+
+
+set_pattern("opaque", scatter_elements, scatter_nd, index_put, sparse_to_dense)

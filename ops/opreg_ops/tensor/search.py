@@ -7,8 +7,12 @@ from typing import TypeVar
 import numpy as np
 
 import opreg
-from opreg import Attrs, DType, Example, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, DType, Example, TensorType, Value, field, rules
+from opreg_ops.helpers.dtypes import working_dtype
+from opreg_ops.helpers.formulas import widen
 from opreg_ops.helpers.indexing import INDEX_DTYPES, check_holds
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels import index, order
 
 # fmt: off
@@ -109,27 +113,18 @@ class BucketizeAttrs(Attrs, type_key="relax.attrs.BucketizeAttrs"):
     right: bool = field(default=False, doc="A value on a boundary goes to the bucket above it, and not below.")
 
 
-def _as_search(attrs: BucketizeAttrs) -> SearchSortedAttrs:
-    return SearchSortedAttrs(right=attrs.right, dtype="int32" if attrs.out_int32 else "int64")
-
-
-def infer_bucketize(attrs: BucketizeAttrs, input_tensor: TensorType, boundaries: TensorType) -> TensorType:
-    rules.check_dtype(input_tensor, "input_tensor", "real")
-    rules.check_dtype(boundaries, "boundaries", "real")
-    rules.check_rank(boundaries, "boundaries", 1)
-    return infer_searchsorted(_as_search(attrs), boundaries, input_tensor)
-
-
-@opreg.register_op(
+@opreg.composite(
     "bucketize",
     attrs=BucketizeAttrs,
-    infer=infer_bucketize,
     arguments={"boundaries": "A rising vector."},
     mirrors=["relax.bucketize", "relax.attrs.BucketizeAttrs"],
 )
-def bucketize(attrs: BucketizeAttrs, input_tensor: np.ndarray, boundaries: np.ndarray) -> np.ndarray:
+def bucketize(attrs: BucketizeAttrs, input_tensor: Value, boundaries: Value) -> Value:
     """Return how many boundaries lie below each element."""
-    return np.asarray(searchsorted.compute(_as_search(attrs), boundaries, input_tensor))
+    rules.check_dtype(input_tensor.type, "input_tensor", "real")
+    rules.check_dtype(boundaries.type, "boundaries", "real")
+    rules.check_rank(boundaries.type, "boundaries", 1)
+    return searchsorted(boundaries, input_tensor, right=attrs.right, dtype="int32" if attrs.out_int32 else "int64")
 
 
 class MultinomialFromUniformAttrs(Attrs, type_key="relax.attrs.MultinomialFromUniformAttrs"):
@@ -175,3 +170,14 @@ def multinomial_from_uniform(
     totals = np.cumsum(prob[:, :-1], 1, np.float64 if prob.dtype == np.float64 else np.float32)
     which = index.checked_indices(sample_indices, len(prob), "sample_indices")
     return order.insertion_points(totals, which, uniform_sample, right=True).astype(attrs.dtype, copy=False)
+
+
+@multinomial_from_uniform.register_decomposition
+def _(attrs: MultinomialFromUniformAttrs, prob: Value, uniform_sample: Value, sample_indices: Value) -> Value:
+    totals = ops.take(ops.cumsum(widen(prob)[:, :-1], axis=1), sample_indices[:, 0], axis=0)
+    wide = np.result_type(totals.dtype, working_dtype(uniform_sample.dtype))
+    passed = totals.astype(wide) <= uniform_sample.astype(wide)
+    return ops.sum(passed.astype("int64"), axis=1, keepdims=True).astype(attrs.dtype)
+
+
+set_pattern("opaque", nonzero, unique, searchsorted, bucketize, multinomial_from_uniform)

@@ -3,8 +3,11 @@
 import numpy as np
 
 import opreg
-from opreg import Attrs, DType, TensorType, field
+import opreg_ops as ops
+from opreg import Attrs, DType, TensorType, Value, field
 from opreg_ops.helpers.indexing import INDEX_DTYPES, check_holds
+from opreg_ops.helpers.traits import flops_of, set_pattern
+from opreg_ops.tensor.phrases import no_arithmetic
 
 __all__ = ["ShapeOfAttrs", "shape_of", "size"]
 
@@ -38,3 +41,13 @@ def infer_size(attrs: ShapeOfAttrs, x: TensorType) -> TensorType:
 def size(attrs: ShapeOfAttrs, x: np.ndarray) -> np.ndarray:
     """Return the number of elements, as a scalar whose value later rules can read."""
     return np.array(x.size, attrs.dtype)
+
+
+@size.register_decomposition
+def _(attrs: ShapeOfAttrs, x: Value) -> Value:
+    return ops.prod(shape_of(x)).astype(attrs.dtype)
+
+
+set_pattern("opaque", shape_of)
+set_pattern("injective", size)
+flops_of(shape_of)(no_arithmetic)

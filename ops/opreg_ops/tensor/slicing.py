@@ -5,8 +5,11 @@ from typing import Literal
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, Late, OptionalSeveral, Several, Shape, TensorType, field, rules
-from opreg_ops.helpers.dtypes import typed_scalar
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Example, Late, OptionalSeveral, Several, Shape, TensorType, Value, field, rules
+from opreg_ops.helpers.formulas import along, indices
+from opreg_ops.helpers.traits import set_pattern
+from opreg_ops.tensor.phrases import scalar
 
 # fmt: off
 __all__ = [
@@ -108,7 +111,6 @@ def infer_strided_slice(attrs: StridedSliceAttrs, x: TensorType) -> TensorType:
     attrs=StridedSliceAttrs,
     infer=infer_strided_slice,
     mirrors=["relax.strided_slice", "relax.attrs.StridedSliceAttrs", "relay.attrs.StridedSliceAttrs"],
-    siblings={"onnx.slice": "going backwards, a start before the first element is clamped to that element"},
     examples=[Example(TensorType((4, 5), "int64"), axes=(1, 0), begin=(-1, 1), end=(0, 3), strides=(-2, 1))],
 )
 def strided_slice(attrs: StridedSliceAttrs, x: np.ndarray) -> np.ndarray:
@@ -149,6 +151,12 @@ def dynamic_strided_slice(
     return x[tuple(map(slice, begin.tolist(), end.tolist(), strides.tolist()))]
 
 
+@dynamic_strided_slice.register_decomposition
+def _(attrs: Attrs, x: Value, begin: Value, end: Value, strides: Value) -> Value:
+    begin, end, strides = (vector.reshape(x.ndim) for vector in (begin, end, strides))
+    return strided_slice(x, axes=tuple(range(x.ndim)), begin=begin, end=end, strides=strides)
+
+
 class SliceLikeAttrs(Attrs, type_key="relay.attrs.SliceLikeAttrs"):
     """Attributes of slice_like."""
 
@@ -157,29 +165,21 @@ class SliceLikeAttrs(Attrs, type_key="relay.attrs.SliceLikeAttrs"):
     )
 
 
-def _like_bounds(attrs: SliceLikeAttrs, shape: tuple[DimLike, ...], like: tuple[DimLike, ...]) -> dict[int, Bounds]:
+@opreg.composite(
+    "slice_like",
+    attrs=SliceLikeAttrs,
+    arguments={"shape_like": "A tensor of which only the shape is read."},
+    mirrors=["relay.slice_like", "relay.attrs.SliceLikeAttrs"],
+)
+def slice_like(attrs: SliceLikeAttrs, data: Value, shape_like: Value) -> Value:
+    """Keep the start of some axes, as long as another tensor's."""
+    shape, like = data.shape, shape_like.shape
     axes = rules.axes(range(min(len(shape), len(like))) if attrs.axes is None else attrs.axes, len(shape), "axes")
     for axis in axes:
         rules.require(axis < len(like), f"shape_like has no axis {axis}")
         fits = opreg.prove_le(like[axis], shape[axis])
         rules.require(fits, f"axis {axis} of shape_like is {like[axis]}, but data has only {shape[axis]}")
-    return {axis: (0, like[axis], 1) for axis in axes}
-
-
-def infer_slice_like(attrs: SliceLikeAttrs, data: TensorType, shape_like: TensorType) -> TensorType:
-    return _sliced(data, _like_bounds(attrs, data.shape, shape_like.shape), inbound=True)
-
-
-@opreg.register_op(
-    "slice_like",
-    attrs=SliceLikeAttrs,
-    infer=infer_slice_like,
-    arguments={"shape_like": "A tensor of which only the shape is read."},
-    mirrors=["relay.slice_like", "relay.attrs.SliceLikeAttrs"],
-)
-def slice_like(attrs: SliceLikeAttrs, data: np.ndarray, shape_like: np.ndarray) -> np.ndarray:
-    """Keep the start of some axes, as long as another tensor's."""
-    return data[_key(_like_bounds(attrs, data.shape, shape_like.shape), data.ndim)]
+    return strided_slice(data, axes=axes, begin=[0] * len(axes), end=[like[axis] for axis in axes], assume_inbound=True)
 
 
 class SliceScatterAttrs(Attrs):
@@ -216,6 +216,14 @@ def slice_scatter(attrs: SliceScatterAttrs, input_tensor: np.ndarray, src: np.nd
     return result
 
 
+@slice_scatter.register_decomposition
+def _(attrs: SliceScatterAttrs, input_tensor: Value, src: Value) -> Value:
+    every_index = indices(input_tensor.shape[attrs.axis])
+    chosen = strided_slice(every_index, axes=0, begin=attrs.start, end=attrs.end, strides=attrs.step)
+    places = ops.broadcast_to(along(chosen, attrs.axis, src.ndim), shape=src.shape)
+    return ops.scatter_elements(input_tensor, places, src, axis=attrs.axis)
+
+
 class SequenceMaskAttrs(Attrs, type_key="relay.attrs.SequenceMaskAttrs"):
     """Attributes of sequence_mask."""
 
@@ -223,23 +231,21 @@ class SequenceMaskAttrs(Attrs, type_key="relay.attrs.SequenceMaskAttrs"):
     axis: int = field(default=0, ge=0, le=1, doc="Which of the first two axes is time. The other is the batch.")
 
 
-def infer_sequence_mask(attrs: SequenceMaskAttrs, data: TensorType, valid_length: TensorType) -> TensorType:
-    rules.check_dtype(valid_length, "valid_length", "real")
-    rules.check_rank(data, "data", at_least=2)
-    rules.check_shape(valid_length, "valid_length", [data.shape[1 - attrs.axis]])
-    return data
-
-
-@opreg.register_op(
+@opreg.composite(
     "sequence_mask",
     attrs=SequenceMaskAttrs,
-    infer=infer_sequence_mask,
     arguments={"valid_length": "The length of each sequence."},
     mirrors=["relay.sequence_mask", "relay.attrs.SequenceMaskAttrs"],
 )
-def sequence_mask(attrs: SequenceMaskAttrs, data: np.ndarray, valid_length: np.ndarray) -> np.ndarray:
+def sequence_mask(attrs: SequenceMaskAttrs, data: Value, valid_length: Value) -> Value:
     """Overwrite what lies past the end of each sequence in a batch."""
-    past = np.arange(data.shape[attrs.axis])[:, None] >= valid_length
-    result = data.copy()
-    result[past.T if attrs.axis else past] = typed_scalar(attrs.mask_value, data.dtype, "mask_value")
-    return result
+    time_axis, batch_axis = attrs.axis, 1 - attrs.axis
+    rules.check_dtype(valid_length.type, "valid_length", "real")
+    rules.check_rank(data.type, "data", at_least=2)
+    rules.check_shape(valid_length.type, "valid_length", [data.shape[batch_axis]])
+    steps = along(indices(data.shape[time_axis]).astype("float64"), time_axis, data.ndim)
+    ends = along(valid_length.reshape(data.shape[batch_axis]).astype("float64"), batch_axis, data.ndim)
+    return ops.where(steps >= ends, scalar(attrs.mask_value, data.dtype, "mask_value"), data)
+
+
+set_pattern("injective", strided_slice, dynamic_strided_slice, slice_like, slice_scatter, sequence_mask)

@@ -1,16 +1,20 @@
 """Ops that order elements. NaN is greater than every number, and equal elements keep their order."""
 
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, DType, Late, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, DType, Late, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import widened
 from opreg_ops.helpers.indexing import INDEX_DTYPES, check_holds
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels import order
 
 __all__ = ["ArgsortAttrs", "SortAttrs", "TopKAttrs", "argsort", "sort", "topk"]
+
+T = TypeVar("T")
 
 
 def _sorted_axis(data: TensorType, axis: int) -> int:
@@ -40,6 +44,12 @@ def sort(attrs: SortAttrs, data: np.ndarray) -> np.ndarray:
     """Sort along an axis. NaN is greater than every number."""
     rising = np.sort(widened(data), attrs.axis).astype(data.dtype, copy=False)
     return np.flip(rising, attrs.axis) if attrs.descending else rising
+
+
+@sort.register_decomposition
+def _(attrs: SortAttrs, data: Value) -> Value:
+    ranking = argsort(data, axis=attrs.axis, descending=attrs.descending, dtype="int64")
+    return ops.gather_elements(data, ranking, axis=attrs.axis)
 
 
 class ArgsortAttrs(SortAttrs, type_key="relax.attrs.ArgsortAttrs"):
@@ -82,13 +92,18 @@ def _kept(attrs: TopKAttrs, size: DimLike) -> DimLike:
     return opreg.dim_or(opreg.dim_max(attrs.k, 0), size)
 
 
+def _wanted(attrs: TopKAttrs, values: T, places: T) -> T | tuple[T, T]:
+    if attrs.ret_type == "both":
+        return values, places
+    return values if attrs.ret_type == "values" else places
+
+
 def infer_topk(attrs: TopKAttrs, data: TensorType) -> TensorType | tuple[TensorType, TensorType]:
     shape, axis = list(data.shape), _sorted_axis(data, attrs.axis)
     if attrs.ret_type != "values":
         check_holds(attrs.dtype, shape[axis] - 1)
     shape[axis] = _kept(attrs, shape[axis])
-    values, indices = TensorType(shape, data.dtype), TensorType(shape, attrs.dtype)
-    return (values, indices) if attrs.ret_type == "both" else values if attrs.ret_type == "values" else indices
+    return _wanted(attrs, TensorType(shape, data.dtype), TensorType(shape, attrs.dtype))
 
 
 @opreg.register_op(
@@ -96,10 +111,20 @@ def infer_topk(attrs: TopKAttrs, data: TensorType) -> TensorType | tuple[TensorT
     attrs=TopKAttrs,
     infer=infer_topk,
     mirrors=["relax.topk", "relax.attrs.TopKAttrs", "relay.attrs.TopkAttrs"],
-    siblings={"onnx.top_k": "a k of 0 keeps nothing"},
 )
 def topk(attrs: TopKAttrs, data: np.ndarray) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
     """Return the greatest elements along an axis, in order, and their indices. Of equal ones the first wins."""
     found = order.top_indices(data, int(_kept(attrs, data.shape[attrs.axis])), attrs.axis, attrs.largest)
-    values, indices = np.take_along_axis(data, found, attrs.axis), found.astype(attrs.dtype, copy=False)
-    return (values, indices) if attrs.ret_type == "both" else values if attrs.ret_type == "values" else indices
+    return _wanted(attrs, np.take_along_axis(data, found, attrs.axis), found.astype(attrs.dtype, copy=False))
+
+
+@topk.register_decomposition
+def _(attrs: TopKAttrs, data: Value) -> Value | tuple[Value, Value]:
+    size = data.shape[attrs.axis]
+    k = ops.where(attrs.k < 1, size, attrs.k.astype("int64")) if isinstance(attrs.k, Value) else _kept(attrs, size)
+    ranking = argsort(data, axis=attrs.axis, descending=attrs.largest, dtype="int64")
+    best = ops.strided_slice(ranking, axes=attrs.axis, begin=0, end=k, assume_inbound=True)
+    return _wanted(attrs, ops.gather_elements(data, best, axis=attrs.axis), best.astype(attrs.dtype))
+
+
+set_pattern("opaque", sort, argsort, topk)

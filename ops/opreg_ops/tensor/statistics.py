@@ -5,11 +5,15 @@ from collections.abc import Callable
 import numpy as np
 
 import opreg
-from opreg import Attrs, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import widened
+from opreg_ops.helpers.formulas import rounded_once
 from opreg_ops.helpers.shapes import reduced_axes, reduced_shape, reduced_type
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.reduce import as_rows, moments
-from opreg_ops.tensor.reductions import StatisticalAttrs
+from opreg_ops.tensor.phrases import merge_axes_last, scalar
+from opreg_ops.tensor.reductions import StatisticalAttrs, reduced_count, reduction_keywords
 
 __all__ = ["ArgmaxArgminAttrs", "VarianceAttrs", "argmax", "argmin", "median", "std", "variance"]
 
@@ -40,10 +44,25 @@ def variance(attrs: VarianceAttrs, x: np.ndarray) -> np.ndarray:
     return _variance(attrs, x, attrs.unbiased).astype(x.dtype, copy=False)
 
 
+@variance.register_decomposition
+@rounded_once
+def _(attrs: VarianceAttrs, x: Value) -> Value:
+    keywords = reduction_keywords(attrs)
+    distances = x - ops.mean(x, **keywords | {"keepdims": True})
+    count = reduced_count(attrs, x)
+    return ops.sum(ops.square(distances), **keywords) / (ops.maximum(count - 1, 0) if attrs.unbiased else count)
+
+
 @opreg.register_op("std", attrs=VarianceAttrs, infer=infer_spread, mirrors=["relax.std", *_SPREAD])
 def std(attrs: VarianceAttrs, x: np.ndarray) -> np.ndarray:
     """Return the square root of the variance along axes."""
     return np.asarray(np.sqrt(_variance(attrs, x, attrs.unbiased)), x.dtype)
+
+
+@std.register_decomposition
+@rounded_once
+def _(attrs: VarianceAttrs, x: Value) -> Value:
+    return ops.sqrt(variance(x, unbiased=attrs.unbiased, **reduction_keywords(attrs)))
 
 
 def _check_some(x: TensorType, axes: tuple[int, ...]) -> None:
@@ -80,6 +99,20 @@ def median(attrs: StatisticalAttrs, x: np.ndarray) -> np.ndarray | tuple[np.ndar
     index = np.where(missing.any(-1), missing.argmax(-1), order[..., middle])
     values = np.take_along_axis(rows, index[..., None], -1).astype(x.dtype, copy=False).reshape(shape)
     return (values, index.astype(np.int64, copy=False).reshape(shape)) if _has_indices(attrs) else values
+
+
+@median.register_decomposition
+def _(attrs: StatisticalAttrs, x: Value) -> Value | tuple[Value, Value]:
+    axes = reduced_axes(attrs.axis, attrs.exclude, x.ndim)
+    shape = reduced_shape(x.shape, axes, attrs.keepdims)
+    rows = merge_axes_last(x, axes)
+    middle = scalar((rows.shape[-1] - 1) // 2, "int64")
+    index = ops.take(ops.argsort(rows, dtype="int64"), middle, axis=-1)
+    if opreg.dtype_kind(x.dtype) == "float":
+        missing = ops.isnan(rows)
+        index = ops.where(ops.any(missing, axis=-1), argmax(missing, axis=-1), index)
+    values = ops.gather_elements(rows, index[..., None], axis=-1).reshape(shape)
+    return (values, index.reshape(shape)) if _has_indices(attrs) else values
 
 
 class ArgmaxArgminAttrs(Attrs, type_key="relax.attrs.ArgmaxArgminAttrs"):
@@ -124,3 +157,7 @@ def argmax(attrs: ArgmaxArgminAttrs, x: np.ndarray) -> np.ndarray:
 def argmin(attrs: ArgmaxArgminAttrs, x: np.ndarray) -> np.ndarray:
     """Return the int64 index of the smallest element. A NaN wins, as in min."""
     return _index(np.argmin, attrs, x)
+
+
+set_pattern("reduce", variance, std, argmax, argmin)
+set_pattern("opaque", median)

@@ -5,10 +5,14 @@ import math
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Late, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Late, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import integer_range
+from opreg_ops.helpers.formulas import rounded_once, widen
 from opreg_ops.helpers.shapes import broadcast_type
-from opreg_ops.kernels.elementwise import ONE_PASS, elementwise, multiply_add
+from opreg_ops.helpers.traits import set_pattern
+from opreg_ops.kernels.elementwise import ONE_PASS, elementwise
+from opreg_ops.tensor.phrases import scalar
 
 __all__ = ["ClipAttrs", "clip", "ewise_fma", "where"]
 
@@ -41,16 +45,12 @@ def where(attrs: Attrs, condition: np.ndarray, x1: np.ndarray, x2: np.ndarray) -
     return elementwise(_select, x1.view(bits), x2.view(bits), condition).view(x1.dtype)
 
 
-def infer_ewise_fma(attrs: Attrs, x1: TensorType, x2: TensorType, x3: TensorType) -> TensorType:
-    rules.check_dtype(x1, "x1", "real")
-    result = broadcast_type(rules.same_dtype(x1=x1, x2=x2, x3=x3), x1, x2, x3)
-    return rules.map_contents(result, lambda a, b, c: a * b + c, x1, x2, x3)
-
-
-@opreg.register_op("ewise_fma", infer=infer_ewise_fma, mirrors=["relax.ewise_fma"], unknown_rank=True)
-def ewise_fma(attrs: Attrs, x1: np.ndarray, x2: np.ndarray, x3: np.ndarray) -> np.ndarray:
+@opreg.composite("ewise_fma", mirrors=["relax.ewise_fma"], unknown_rank=True)
+def ewise_fma(attrs: Attrs, x1: Value, x2: Value, x3: Value) -> Value:
     """Return `x1 * x2 + x3`. All three broadcast, and float32 or float64 products are rounded before the sum."""
-    return elementwise(multiply_add, x1, x2, x3)
+    rules.check_dtype(x1.type, "x1", "real")
+    dtype = rules.same_dtype(x1=x1.type, x2=x2.type, x3=x3.type)
+    return (widen(x1) * widen(x2) + widen(x3)).astype(dtype)
 
 
 class ClipAttrs(Attrs):
@@ -91,3 +91,28 @@ def clip(attrs: ClipAttrs, x: np.ndarray) -> np.ndarray:
     else:
         low, high = int(_integer_bound(attrs.min, "min", x.dtype)), int(_integer_bound(attrs.max, "max", x.dtype))
     return elementwise(lambda block, out: block.clip(low, high, out=out), x, size=ONE_PASS)
+
+
+def _bound(bound: DimLike | float | Value, name: str, dtype: np.dtype) -> Value:
+    """Return a bound of clip as a scalar of the tensor's dtype."""
+    if opreg.dtype_kind(dtype) == "float":
+        return scalar(bound, dtype)
+    if isinstance(bound, int | float):
+        return scalar(_integer_bound(bound, name, dtype), dtype)
+    bound = bound if isinstance(bound, Value) else scalar(bound, "int64")
+    if opreg.dtype_kind(bound.dtype) in ("int", "uint") and bound.dtype != dtype:
+        # An integer would wrap where a float saturates.
+        low, high = integer_range(dtype)
+        bound = clip(bound, min=max(low, -(2**63)), max=min(high, 2**63 - 1))
+    return bound.astype(dtype)
+
+
+@clip.register_decomposition
+@rounded_once
+def _(attrs: ClipAttrs, x: Value) -> Value:
+    low, high = _bound(attrs.min, "min", x.dtype), _bound(attrs.max, "max", x.dtype)
+    return ops.minimum(ops.maximum(x, low), high)
+
+
+set_pattern("broadcast", where, ewise_fma)
+set_pattern("elementwise", clip)

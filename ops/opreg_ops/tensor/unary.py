@@ -1,5 +1,6 @@
 """Elementwise ops of one tensor."""
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -7,11 +8,16 @@ from functools import partial
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Value
+from opreg_ops.helpers.dtypes import float_dtype
+from opreg_ops.helpers.formulas import rounded_once
 from opreg_ops.helpers.op_types import UnaryOp
+from opreg_ops.helpers.traits import flops_of, set_pattern
 from opreg_ops.helpers.unary import unary_op
 from opreg_ops.kernels import special
 from opreg_ops.kernels.elementwise import elementwise
+from opreg_ops.tensor.phrases import one_for_each_result
 
 # fmt: off
 __all__ = [
@@ -80,3 +86,113 @@ isnan = _test("isnan", "Say which elements are NaN.", np.isnan)
 
 bitwise_not = unary_op("bitwise_not", "Flip every bit.", _each(np.invert), ("integer", "bool"))
 logical_not = unary_op("logical_not", "Swap true and false.", _each(np.logical_not), ("bool",), lambda dim: 1 - dim)
+
+
+@acos.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x: Value) -> Value:
+    return 2 * atan(sqrt((1 - x) / (1 + x)))
+
+
+@acosh.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x: Value) -> Value:
+    return 2 * asinh(sqrt((x - 1) / 2))
+
+
+@asin.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x: Value) -> Value:
+    return atan(x / sqrt((1 - x) * (1 + x)))
+
+
+@atanh.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x: Value) -> Value:
+    return (ops.onnx.log1p(x) - ops.onnx.log1p(-x)) / 2
+
+
+@cosh.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x: Value) -> Value:
+    # exp(x) itself would overflow before the result does.
+    root = exp(abs(x) / 2)
+    return root / 2 * root + 0.5 / (root * root)
+
+
+@rsqrt.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x: Value) -> Value:
+    return 1 / sqrt(x)
+
+
+@sigmoid.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x: Value) -> Value:
+    return 1 / (1 + exp(-x))
+
+
+@sinh.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x: Value) -> Value:
+    return tanh(x) * cosh(x)
+
+
+@tan.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x: Value) -> Value:
+    return sin(x) / cos(x)
+
+
+@negative.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x: Value) -> Value:
+    # 0 - x would give 0.0 for 0.0, and not -0.0.
+    return x * -1 if opreg.dtype_kind(x.dtype) == "float" else 0 - x
+
+
+@sign.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x: Value) -> Value:
+    if opreg.dtype_kind(x.dtype) == "uint":
+        return ops.minimum(x, 1)
+    return ops.where(x > 0, 1, ops.where(x < 0, -1, x))
+
+
+@ceil.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x: Value) -> Value:
+    return -floor(-x) if opreg.dtype_kind(x.dtype) == "float" else x
+
+
+@trunc.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x: Value) -> Value:
+    return ops.where(x < 0, ceil(x), floor(x)) if opreg.dtype_kind(x.dtype) == "float" else x
+
+
+@square.register_decomposition
+def _(attrs: Attrs, x: Value) -> Value:
+    return x * x
+
+
+@isfinite.register_decomposition
+def _(attrs: Attrs, x: Value) -> Value:
+    return abs(x.astype(float_dtype(x.dtype))) < math.inf
+
+
+@isinf.register_decomposition
+def _(attrs: Attrs, x: Value) -> Value:
+    return abs(x.astype(float_dtype(x.dtype))) == math.inf
+
+
+@logical_not.register_decomposition
+def _(attrs: Attrs, x: Value) -> Value:
+    return bitwise_not(x)
+
+
+set_pattern("elementwise", acos, acosh, asin, asinh, atan, atanh, cos, cosh, sin, sinh, tan, tanh)
+set_pattern("elementwise", erf, exp, log, rsqrt, sigmoid, sqrt, abs_, negative, sign, square)
+set_pattern("elementwise", ceil, floor, round_, trunc, isfinite, isinf, isnan, bitwise_not, logical_not)
+flops_of(acos, acosh, asin, atanh, cosh, sinh, tan, rsqrt)(one_for_each_result)
+flops_of(negative, sign, ceil, trunc, isfinite, isinf)(one_for_each_result)

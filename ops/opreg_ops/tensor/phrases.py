@@ -1,0 +1,62 @@
+"""Phrases that this namespace's decompositions share, and the simplest counts of arithmetic."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+import opreg
+import opreg_ops as ops
+from opreg import Attrs, Dim, DimLike, TensorType, Value, rules
+from opreg_ops.helpers.dtypes import typed_scalar
+from opreg_ops.helpers.formulas import along, indices
+
+
+def scalar(number: DimLike | float | Value, dtype: DTypeLike, name: str = "a number") -> Value:
+    """Return a number, a dim or the value of a late field as a scalar of a dtype."""
+    if isinstance(number, Dim):
+        number = ops.arange.node(start=number, end=number + 1).reshape(())
+    if isinstance(number, Value):
+        return number.astype(dtype)
+    return opreg.constant(typed_scalar(number, np.dtype(dtype), name))
+
+
+def entries(vector: Sequence[DimLike] | Value) -> Sequence[DimLike | Value]:
+    """Return the entries of a late field, as int64 scalars where only a run knows them."""
+    if isinstance(vector, Value):
+        return [vector.astype("int64")[at] for at in range(int(vector.shape[0]))]
+    return vector
+
+
+def count_to(end: DimLike | Value) -> Value:
+    """Return `indices(end)`, for an end that may be the value of a late field."""
+    return ops.arange.node(start=0, end=end) if isinstance(end, Value) else indices(end)
+
+
+def index_grids(shape: Sequence[DimLike]) -> list[Value]:
+    """Return the indices along each axis, shaped to broadcast to `shape`."""
+    return [along(indices(size), axis, len(shape)) for axis, size in enumerate(shape)]
+
+
+def coordinates(per_axis: Sequence[Value], shape: Sequence[DimLike]) -> Value:
+    """Broadcast a tensor of indices for each axis to `shape`, and stack them as gather_nd and scatter_nd take them."""
+    return ops.stack([ops.broadcast_to(index.astype("int64"), shape=shape) for index in per_axis], axis=-1)
+
+
+def merge_axes_last(x: Value, axes: Sequence[int]) -> Value:
+    """Move some sorted axes to the end, and merge them into one."""
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    length = opreg.dim_product(x.shape[axis] for axis in axes)
+    return x.transpose([*kept, *axes]).reshape([*(x.shape[axis] for axis in kept), length])
+
+
+def no_arithmetic(attrs: Attrs, *types: object) -> int:
+    """Count the flops of an op that only fills, moves or selects."""
+    return 0
+
+
+def one_for_each_result(attrs: Attrs, *types: TensorType) -> DimLike | None:
+    """Count the flops of an elementwise op that hardware has, however long its decomposition is."""
+    if not all(tensor.has_rank for tensor in types):
+        return None
+    return opreg.dim_product(rules.broadcast_shapes(*(tensor.shape for tensor in types)))
