@@ -59,7 +59,7 @@ def at_least(size: Size, least: int) -> Size:
 def scalar(number: Size | float, dtype: DTypeLike) -> Value:
     """Return a number, a dim or a late field's value as a tensor of rank 0."""
     if isinstance(number, opreg.Dim):
-        return ops.astype.node(number, dtype=dtype)
+        number = ops.arange.node(start=number, end=number + 1).reshape(())
     return number.astype(dtype) if isinstance(number, Value) else opreg.constant(number, dtype)
 
 

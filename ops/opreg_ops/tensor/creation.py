@@ -10,10 +10,10 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, Dim, DimLike, DType, Late, OptionalDType, Shape, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import cast, typed_scalar, working_dtype
-from opreg_ops.helpers.formulas import along
+from opreg_ops.helpers.formulas import along, indices, scalar
 from opreg_ops.helpers.op_types import NullaryOp, P, UnaryOp
 from opreg_ops.helpers.traits import flops_of, set_pattern
-from opreg_ops.tensor.phrases import count_to, no_arithmetic, scalar
+from opreg_ops.tensor.phrases import checked_scalar, no_arithmetic
 
 # fmt: off
 __all__ = [
@@ -224,7 +224,7 @@ def _(attrs: HammingWindowAttrs) -> Value:
     dtype = working_dtype(attrs.dtype)
     size = scalar(attrs.window_size, dtype)
     period = size if attrs.periodic else size - 1
-    angles = 2 * math.pi * count_to(attrs.window_size).astype(dtype) / period
+    angles = 2 * math.pi * indices(attrs.window_size).astype(dtype) / period
     return ops.where(size > 1, attrs.alpha - attrs.beta * ops.cos(angles), 1).astype(attrs.dtype)
 
 
@@ -259,11 +259,11 @@ def one_hot(attrs: OneHotAttrs, indices: np.ndarray) -> np.ndarray:
 
 
 @one_hot.register_decomposition
-def _(attrs: OneHotAttrs, indices: Value) -> Value:
+def _(attrs: OneHotAttrs, classes: Value) -> Value:
     dtype = _default_dtype(attrs.dtype, attrs.on_value, attrs.off_value)
-    on, off = scalar(attrs.on_value, dtype, "on_value"), scalar(attrs.off_value, dtype, "off_value")
-    positions = along(count_to(attrs.depth), attrs.axis, indices.ndim + 1)
-    return ops.where(ops.expand_dims(indices.astype("int64"), axis=attrs.axis) == positions, on, off)
+    on, off = checked_scalar(attrs.on_value, dtype, "on_value"), checked_scalar(attrs.off_value, dtype, "off_value")
+    positions = along(indices(attrs.depth), attrs.axis, classes.ndim + 1)
+    return ops.where(ops.expand_dims(classes.astype("int64"), axis=attrs.axis) == positions, on, off)
 
 
 set_pattern("elementwise", full, full_like, zeros, zeros_like, ones, ones_like)

@@ -5,9 +5,10 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, DType, Example, Late, OptionalDType, TensorType, Value, field, rules
+from opreg_ops.helpers.formulas import indices, scalar
 from opreg_ops.helpers.traits import flops_of, set_pattern
 from opreg_ops.tensor.creation import dtype_or
-from opreg_ops.tensor.phrases import count_to, index_grids, no_arithmetic, scalar
+from opreg_ops.tensor.phrases import index_grids, no_arithmetic
 
 # fmt: off
 __all__ = [
@@ -19,7 +20,7 @@ __all__ = [
 
 def _diagonals(rows: DimLike | Value, columns: DimLike | Value) -> Value:
     """Return the number of the diagonal that each cell of a matrix lies on."""
-    return count_to(columns) - count_to(rows)[:, None]
+    return indices(columns) - indices(rows)[:, None]
 
 
 def _diagonals_of(x: np.ndarray) -> np.ndarray:

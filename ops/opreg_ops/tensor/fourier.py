@@ -7,9 +7,8 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Example, TensorType, Value, field, rules
-from opreg_ops.helpers.formulas import indices, rounded_once
+from opreg_ops.helpers.formulas import indices, rounded_once, scalar
 from opreg_ops.helpers.traits import set_pattern
-from opreg_ops.tensor.phrases import scalar
 
 __all__ = ["DFTAttrs", "StftAttrs", "dft", "stft"]
 

@@ -8,8 +8,8 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Late, TensorType, Value, field, rules
+from opreg_ops.helpers.formulas import entries
 from opreg_ops.helpers.traits import set_pattern
-from opreg_ops.tensor.phrases import entries
 
 __all__ = ["ConcatAttrs", "SplitAttrs", "StackAttrs", "concat", "split", "stack"]
 
@@ -134,7 +134,7 @@ def split(attrs: SplitAttrs, x: np.ndarray) -> tuple[np.ndarray, ...]:
 @split.register_decomposition
 def _(attrs: SplitAttrs, x: Value) -> tuple[Value, ...]:
     size, given = x.shape[attrs.axis], attrs.indices_or_sections
-    cuts = entries(given) if isinstance(given, Value) else _cuts(attrs, size)
+    cuts = entries(given, "int64") if isinstance(given, Value) else _cuts(attrs, size)
     parts = itertools.pairwise([0, *cuts, size])
     return tuple(ops.strided_slice(x, axes=attrs.axis, begin=begin, end=end) for begin, end in parts)
 

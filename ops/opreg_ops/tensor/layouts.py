@@ -9,11 +9,11 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, Example, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import typed_scalar
-from opreg_ops.helpers.formulas import from_layout, to_layout
+from opreg_ops.helpers.formulas import from_layout, scalar, to_layout
 from opreg_ops.helpers.index_map import IndexMap, parse_index_map, transform_plan
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.index import flat_positions
-from opreg_ops.tensor.phrases import coordinates, index_grids, scalar
+from opreg_ops.tensor.phrases import checked_scalar, coordinates, index_grids
 
 # fmt: off
 __all__ = [
@@ -94,7 +94,7 @@ def _(attrs: LayoutTransformAttrs, x: Value) -> Value | None:
     mapped = [
         at if isinstance(at, Value) else scalar(at, "int64") for at in index_map.map_indices(index_grids(x.shape))
     ]
-    padding = ops.full(scalar(attrs.pad_value or 0, x.dtype, "pad_value"), shape=shape)
+    padding = ops.full(checked_scalar(attrs.pad_value or 0, x.dtype, "pad_value"), shape=shape)
     return ops.scatter_nd(padding, coordinates(mapped, x.shape), x)
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 import opreg
-from opreg_ops.helpers.products import product_shape
 import opreg_ops as ops
 from opreg import Attrs, DimLike, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import working_dtype
+from opreg_ops.helpers.products import product_shape
 from opreg_ops.helpers.spatial import result_dtype
 from opreg_ops.helpers.traits import flops_of, set_pattern
 from opreg_ops.kernels import matmul as kernel

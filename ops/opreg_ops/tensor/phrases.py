@@ -3,34 +3,19 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, Dim, DimLike, TensorType, Value, rules
 from opreg_ops.helpers.dtypes import typed_scalar
-from opreg_ops.helpers.formulas import along, indices
+from opreg_ops.helpers.formulas import Size, along, indices, scalar
 
 
-def scalar(number: DimLike | float | Value, dtype: DTypeLike, name: str = "a number") -> Value:
-    """Return a number, a dim or the value of a late field as a scalar of a dtype."""
-    if isinstance(number, Dim):
-        number = ops.arange.node(start=number, end=number + 1).reshape(())
-    if isinstance(number, Value):
-        return number.astype(dtype)
-    return opreg.constant(typed_scalar(number, np.dtype(dtype), name))
-
-
-def entries(vector: Sequence[DimLike] | Value) -> Sequence[DimLike | Value]:
-    """Return the entries of a late field, as int64 scalars where only a run knows them."""
-    if isinstance(vector, Value):
-        return [vector.astype("int64")[at] for at in range(int(vector.shape[0]))]
-    return vector
-
-
-def count_to(end: DimLike | Value) -> Value:
-    """Return `indices(end)`, for an end that may be the value of a late field."""
-    return ops.arange.node(start=0, end=end) if isinstance(end, Value) else indices(end)
+def checked_scalar(number: Size | float, dtype: np.dtype, name: str) -> Value:
+    """Return a field's number as a scalar of a dtype. An integer dtype must hold it."""
+    if isinstance(number, Dim | Value):
+        return scalar(number, dtype)
+    return opreg.constant(typed_scalar(number, dtype, name))
 
 
 def index_grids(shape: Sequence[DimLike]) -> list[Value]:

@@ -3,9 +3,12 @@
 import numpy as np
 
 import opreg
-from opreg import Attrs, Example, TensorType, field, rules
-from opreg_ops.helpers.dtypes import clip_cast
-from opreg_ops.helpers.quantized import check_channels
+import opreg_ops as ops
+from opreg import Attrs, Example, TensorType, Value, field, rules
+from opreg_ops.helpers.dtypes import clip_cast, finite_range
+from opreg_ops.helpers.formulas import scalar, widen
+from opreg_ops.helpers.quantized import check_channels, on_channels
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.quantized import fixed_point_product, per_channel
 
 __all__ = [
@@ -53,17 +56,21 @@ def infer_conversion(
     return TensorType(data.shape, attrs.out_dtype)
 
 
+def _saturated(values: Value, dtype: np.dtype) -> Value:
+    """Convert floats to a dtype, stopping at its finite limits. As in TVM, NaN becomes the largest integer."""
+    low, high = finite_range(dtype)
+    values = widen(values)
+    if dtype.kind in "iu":
+        values = ops.where(ops.isnan(values), high, values)
+    return ops.clip(values, min=low, max=high).astype(dtype)
+
+
 @opreg.register_op(
     "quantize",
     attrs=QuantizeAttrs,
     infer=infer_conversion,
     arguments={"data": "Real values.", **_PARAMETERS},
     mirrors=["relax.quantize", "relax.attrs.QuantizeAttrs", "relay.qnn.quantize", "relay.attrs.QuantizeAttrs"],
-    siblings={
-        "onnx.quantize_linear": "has blocks and narrower types, and takes its dtype from the zero point",
-        "qnn.simulated_quantize": "rounds ties away from zero, and returns floats",
-        "tidl.data_convert": "multiplies by its scale, and rounds ties away from zero",
-    },
     examples=[Example(TensorType((2, 3), "float32"), TensorType((3,), "float32"), TensorType((), "int8"))],
 )
 def quantize(attrs: QuantizeAttrs, data: np.ndarray, scale: np.ndarray, zero_point: np.ndarray) -> np.ndarray:
@@ -74,13 +81,22 @@ def quantize(attrs: QuantizeAttrs, data: np.ndarray, scale: np.ndarray, zero_poi
     return clip_cast(steps + per_channel(zero_point, data.ndim, attrs.axis).astype(steps.dtype), attrs.out_dtype)
 
 
+@quantize.register_decomposition
+def _(attrs: QuantizeAttrs, data: Value, scale: Value, zero_point: Value) -> Value:
+    scale, zero_point = (on_channels(parameter, attrs.axis, data.ndim) for parameter in (scale, zero_point))
+    dtype = np.result_type(data.dtype, scale.dtype)
+    steps = data.astype(dtype) / scale.astype(dtype)
+    if attrs.out_dtype.kind in "iu":
+        steps = ops.round(steps)
+    return _saturated(steps + zero_point.astype(dtype), attrs.out_dtype)
+
+
 @opreg.register_op(
     "dequantize",
     attrs=DequantizeAttrs,
     infer=infer_conversion,
     arguments={"data": "Stored values.", **_PARAMETERS},
     mirrors=["relax.dequantize", "relax.attrs.QuantizeAttrs", "relay.qnn.dequantize", "relay.attrs.DequantizeAttrs"],
-    siblings={"onnx.dequantize_linear": "has blocks, and gives the scale's dtype"},
     examples=[Example(TensorType((2, 3), "int8"), TensorType((3,), "float32"), TensorType((), "int8"))],
 )
 def dequantize(attrs: DequantizeAttrs, data: np.ndarray, scale: np.ndarray, zero_point: np.ndarray) -> np.ndarray:
@@ -91,6 +107,14 @@ def dequantize(attrs: DequantizeAttrs, data: np.ndarray, scale: np.ndarray, zero
     return values if attrs.out_dtype == np.float32 else clip_cast(values, attrs.out_dtype)
 
 
+@dequantize.register_decomposition
+def _(attrs: DequantizeAttrs, data: Value, scale: Value, zero_point: Value) -> Value:
+    scale, zero_point = (on_channels(parameter, attrs.axis, data.ndim) for parameter in (scale, zero_point))
+    exact = "int64" if data.dtype.kind in "iu" and zero_point.dtype.kind in "iu" else "float32"
+    values = (data.astype(exact) - zero_point.astype(exact)).astype("float32") * widen(scale)
+    return values if attrs.out_dtype == np.float32 else _saturated(values, attrs.out_dtype)
+
+
 class FixedPointMultiplyAttrs(Attrs, type_key="relay.attrs.FixedPointMultiplyAttrs"):
     """Attributes of fixed_point_multiply."""
 
@@ -98,21 +122,24 @@ class FixedPointMultiplyAttrs(Attrs, type_key="relay.attrs.FixedPointMultiplyAtt
     shift: int = field(ge=-63, le=31, doc="The factor's power of two.")
 
 
-def infer_fixed_point_multiply(attrs: FixedPointMultiplyAttrs, data: TensorType) -> TensorType:
-    rules.check_dtype(data, "data", "int32")
-    return data
+def _fixed_point_product(data: Value, multiplier: Value, shift: Value) -> Value:
+    product = data.astype("int64") * multiplier.astype("int64")
+    dropped_bits = 31 - shift.astype("int64")
+    # Keeping one more bit and adding 1 to it cannot overflow, as adding half of the divisor can.
+    rounded = ((product >> ops.clip(dropped_bits - 1, min=0, max=63)) + 1) >> 1
+    return ops.where(dropped_bits > 0, rounded, product).astype("int32")
 
 
-@opreg.register_op(
+@opreg.composite(
     "fixed_point_multiply",
     attrs=FixedPointMultiplyAttrs,
-    infer=infer_fixed_point_multiply,
     arguments={"data": "int32 values."},
     mirrors=["relay.fixed_point_multiply", "relay.attrs.FixedPointMultiplyAttrs"],
 )
-def fixed_point_multiply(attrs: FixedPointMultiplyAttrs, data: np.ndarray) -> np.ndarray:
+def fixed_point_multiply(attrs: FixedPointMultiplyAttrs, data: Value) -> Value:
     """Return `data * multiplier * 2**(shift - 31)`, with ties rounded up. A result beyond int32 wraps."""
-    return fixed_point_product(data, attrs.multiplier, attrs.shift).astype(np.int32)
+    rules.check_dtype(data.type, "data", "int32")
+    return _fixed_point_product(data, scalar(attrs.multiplier, "int64"), scalar(attrs.shift, "int64"))
 
 
 class FixedPointMultiplyPerAxisAttrs(Attrs, type_key="relay.attrs.FixedPointMultiplyPerAxisAttrs"):
@@ -174,3 +201,18 @@ def _checked_shift(shift: np.ndarray, name: str, most: int) -> np.ndarray:
     if (bad := shift[(shift < 0) | (shift > most)]).size:
         raise opreg.InvalidValueError(f"{name} needs entries from 0 to {most}, got {bad[0]}")
     return shift
+
+
+@fixed_point_multiply_per_axis.register_decomposition
+def _(
+    attrs: FixedPointMultiplyPerAxisAttrs, data: Value, multiplier: Value, left_shift: Value, right_shift: Value
+) -> Value:
+    axes = rules.axes(attrs.axes, data.ndim, "axes")
+    order = [*(axis for axis in range(data.ndim) if axis not in axes), *axes]
+    shift = left_shift - right_shift if attrs.is_lshift_required else -right_shift
+    product = _fixed_point_product(data.transpose(order), multiplier, shift)
+    return product.transpose([order.index(axis) for axis in range(data.ndim)])
+
+
+set_pattern("elementwise", fixed_point_multiply)
+set_pattern("broadcast", quantize, dequantize, fixed_point_multiply_per_axis)

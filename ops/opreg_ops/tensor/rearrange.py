@@ -8,10 +8,10 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Late, OptionalSeveral, Shape, TensorType, Value, field, rules
-from opreg_ops.helpers.formulas import along, indices
+from opreg_ops.helpers.formulas import along, entries, indices
 from opreg_ops.helpers.traits import flops_of, set_pattern
 from opreg_ops.tensor.join import shared_dtype
-from opreg_ops.tensor.phrases import count_to, entries, no_arithmetic
+from opreg_ops.tensor.phrases import no_arithmetic
 
 # fmt: off
 __all__ = [
@@ -151,10 +151,10 @@ def tile(attrs: TileAttrs, data: np.ndarray) -> np.ndarray:
 
 @tile.register_decomposition
 def _(attrs: TileAttrs, data: Value) -> Value:
-    repeats = entries(attrs.repeats)
+    repeats = entries(attrs.repeats, "int64")
     data = data.reshape((1,) * (len(repeats) - data.ndim) + data.shape)
     for axis, count in enumerate(repeats, data.ndim - len(repeats)):
-        data = ops.take(data, count_to(data.shape[axis] * count), axis=axis, mode="wrap")
+        data = ops.take(data, indices(data.shape[axis] * count), axis=axis, mode="wrap")
     return data
 
 
@@ -185,7 +185,7 @@ def repeat(attrs: RepeatAttrs, data: np.ndarray) -> np.ndarray:
 @repeat.register_decomposition
 def _(attrs: RepeatAttrs, data: Value) -> Value:
     size = data.type.size if attrs.axis is None else data.shape[attrs.axis]
-    return ops.take(data, count_to(size * attrs.repeats) / attrs.repeats, axis=attrs.axis)
+    return ops.take(data, indices(size * attrs.repeats) / attrs.repeats, axis=attrs.axis)
 
 
 class MeshgridAttrs(Attrs, type_key="relax.attrs.MeshgridAttrs"):

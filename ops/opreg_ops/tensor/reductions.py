@@ -11,12 +11,11 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Late, OptionalSeveral, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import sum_dtype
-from opreg_ops.helpers.formulas import along, indices, rounded_once
+from opreg_ops.helpers.formulas import along, indices, rounded_once, scalar
 from opreg_ops.helpers.op_types import A, P, UnaryOp
 from opreg_ops.helpers.shapes import reduced_axes, reduced_type
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.reduce import Reduction, as_rows, reduce
-from opreg_ops.tensor.phrases import scalar
 
 __all__ = ["CollapseSumToAttrs", "StatisticalAttrs", "collapse_sum_like", "collapse_sum_to", "mean", "prod"]
 

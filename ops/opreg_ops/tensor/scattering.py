@@ -9,11 +9,11 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Example, Late, Shape, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import sum_dtype
+from opreg_ops.helpers.formulas import scalar
 from opreg_ops.helpers.indexing import check_element_indices, known_integers, tuple_slices_shape
 from opreg_ops.helpers.traits import flops_of, set_pattern
 from opreg_ops.kernels import index
 from opreg_ops.tensor.gathering import broadcast_coordinates, element_coordinates, indexed_positions, indexed_shape
-from opreg_ops.tensor.phrases import scalar
 
 # fmt: off
 __all__ = [

@@ -9,7 +9,7 @@ import opreg_ops as ops
 from opreg import Attrs, DimLike, Example, Late, OptionalSeveral, Several, Shape, TensorType, Value, field, rules
 from opreg_ops.helpers.formulas import along, indices
 from opreg_ops.helpers.traits import set_pattern
-from opreg_ops.tensor.phrases import scalar
+from opreg_ops.tensor.phrases import checked_scalar
 
 # fmt: off
 __all__ = [
@@ -245,7 +245,7 @@ def sequence_mask(attrs: SequenceMaskAttrs, data: Value, valid_length: Value) ->
     rules.check_shape(valid_length.type, "valid_length", [data.shape[batch_axis]])
     steps = along(indices(data.shape[time_axis]).astype("float64"), time_axis, data.ndim)
     ends = along(valid_length.reshape(data.shape[batch_axis]).astype("float64"), batch_axis, data.ndim)
-    return ops.where(steps >= ends, scalar(attrs.mask_value, data.dtype, "mask_value"), data)
+    return ops.where(steps >= ends, checked_scalar(attrs.mask_value, data.dtype, "mask_value"), data)
 
 
 set_pattern("injective", strided_slice, dynamic_strided_slice, slice_like, slice_scatter, sequence_mask)

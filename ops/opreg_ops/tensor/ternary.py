@@ -8,11 +8,10 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Late, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import integer_range
-from opreg_ops.helpers.formulas import rounded_once, widen
+from opreg_ops.helpers.formulas import rounded_once, scalar, widen
 from opreg_ops.helpers.shapes import broadcast_type
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.elementwise import ONE_PASS, elementwise
-from opreg_ops.tensor.phrases import scalar
 
 __all__ = ["ClipAttrs", "clip", "ewise_fma", "where"]
 
