@@ -1,12 +1,23 @@
 """TVM's resizing of one, two and three axes."""
 
-from typing import ClassVar, Literal
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 import opreg
-from opreg import Attrs, Late, OptionalDType, OptionalSeveral, Shape, TensorType, field, rules
+from opreg import Attrs, Late, OptionalDType, OptionalSeveral, Shape, TensorType, Value, field, rules
+from opreg_ops.helpers import interpolation, sampling
 from opreg_ops.helpers.dtypes import cast
+from opreg_ops.helpers.formulas import (
+    entries,
+    from_layout,
+    indices,
+    to_layout,
+)
+from opreg_ops.helpers.interpolation import Filter, library_of, operand_for, source_positions
+from opreg_ops.helpers.op_types import Tensor
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels import resample
 
 __all__ = ["Resize1DAttrs", "Resize2DAttrs", "Resize3DAttrs", "resize1d", "resize2d", "resize3d"]
@@ -28,7 +39,7 @@ class ResizeAttrs(Attrs):
 
     axes: ClassVar[str]
     # What "round" does with a tie changed between Relay and Relax.
-    ties: ClassVar[resample.Rounding] = "round"
+    ties: ClassVar[interpolation.Rounding] = "round"
 
     size: Late[Shape] = field(ge=0, doc=_SIZE)
     roi: Late[OptionalSeveral[float]] = field(default=None, doc=_ROI)
@@ -44,19 +55,35 @@ class ResizeAttrs(Attrs):
     out_dtype: OptionalDType = field(default=None, doc="The result's dtype, if not that of the data.")
 
     @property
-    def rounding(self) -> resample.Rounding:
+    def rounding(self) -> interpolation.Rounding:
         """What `rounding_method` stands for."""
         chosen = self.rounding_method or (
             "round" if self.coordinate_transformation_mode == "align_corners" else "floor"
         )
         return self.ties if chosen == "round" else chosen
 
+    @property
+    def filter(self) -> Filter:
+        """How a value is read between cells."""
+        return Filter(
+            "nearest" if self.method == "nearest_neighbor" else self.method,
+            self.rounding,
+            slack=1e-5 if self.rounding in ("floor", "ceil") else 0,
+            cubic_alpha=self.cubic_alpha,
+            exclude_outside=self.method == "cubic" and self.cubic_exclude == 1,
+        )
+
+    @property
+    def fill(self) -> float | None:
+        """The result outside the input, or None if the end cells repeat."""
+        return self.extrapolation_value if self.coordinate_transformation_mode == "tf_crop_and_resize" else None
+
 
 class Resize1DAttrs(ResizeAttrs, type_key="relay.attrs.Resize1DAttrs"):
     """Attributes of resize1d."""
 
     axes: ClassVar[str] = "NCW"
-    ties: ClassVar[resample.Rounding] = "round_prefer_ceil"
+    ties: ClassVar[interpolation.Rounding] = "round_prefer_ceil"
 
     size: Late[Shape] = field(ge=0, lengths=(1,), doc=_SIZE)
     roi: Late[OptionalSeveral[float]] = field(default=None, lengths=(2,), doc=_ROI)
@@ -93,11 +120,9 @@ def resized_dtype(data: TensorType, out_dtype: np.dtype | None, nearest: bool) -
     return result
 
 
-def working_copy(data: np.ndarray, dtype: np.dtype, nearest: bool) -> np.ndarray:
-    """Return data as TVM interpolates it, in float32 unless it has 64 bits. Nearest needs only the result's `dtype`."""
-    if nearest:
-        return cast(data, dtype)
-    return data.astype(np.float64 if data.itemsize == 8 else np.float32, copy=False)
+def dtype_to_read(data: np.dtype, result: np.dtype, nearest: bool) -> np.dtype:
+    """Return the dtype that TVM reads in: float32 unless the data has 64 bits. Nearest needs only the result's."""
+    return result if nearest else np.dtype(np.float64 if data.itemsize == 8 else np.float32)
 
 
 def infer_resize(attrs: ResizeAttrs, data: TensorType) -> TensorType:
@@ -106,38 +131,37 @@ def infer_resize(attrs: ResizeAttrs, data: TensorType) -> TensorType:
     return TensorType(layout.pack_shape((*layout.unpack_shape(data.shape)[:2], *attrs.size)), dtype)
 
 
-def resize(attrs: ResizeAttrs, data: np.ndarray) -> np.ndarray:
-    """Compute any of the resizes."""
+def _positions(attrs: ResizeAttrs, image: Tensor, output_cells: Sequence[Tensor]) -> dict[int, Tensor]:
+    """Return, for each resized axis, where its output cells lie in the image."""
     mode, nearest = attrs.coordinate_transformation_mode, attrs.method == "nearest_neighbor"
-    dtype = data.dtype if attrs.out_dtype is None else attrs.out_dtype
-    layout = rules.Layout(attrs.layout, attrs.axes)
-    data = working_copy(layout.unpack(data), dtype, nearest)
-    rank = len(attrs.size)
-    region = attrs.roi or (0.0,) * 2 * rank
+    rank = len(output_cells)
+    region: Sequence[Any] = [0.0] * 2 * rank if attrs.roi is None else entries(attrs.roi, "float64")
     positions = {}
-    for axis, (length, size) in enumerate(zip(data.shape[2:], map(int, attrs.size))):
-        whole_factor = nearest and mode == "asymmetric" and length and size % length == 0
-        positions[2 + axis] = resample.source_positions(
-            mode,
-            length,
-            size,
-            # Dividing is exact here, where multiplying by a rounded reciprocal can fall short of a cell.
-            scale=size // length if whole_factor else None,
-            region=(region[axis], region[rank + axis]),
-            dtype=np.dtype(np.float32) if nearest else data.dtype,
-        )
-    how = resample.Filter(
-        "nearest" if attrs.method == "nearest_neighbor" else attrs.method,
-        attrs.rounding,
-        slack=1e-5 if attrs.rounding in ("floor", "ceil") else 0,
-        cubic_alpha=attrs.cubic_alpha,
-        exclude_outside=attrs.method == "cubic" and attrs.cubic_exclude == 1,
-    )
-    fill = attrs.extrapolation_value if mode == "tf_crop_and_resize" else None
-    return layout.pack(cast(resample.resize(data, positions, how, fill=fill), dtype))
+    for at, (length, whole) in enumerate(zip(image.shape[2:], output_cells)):
+        cells = whole.astype("float32" if nearest else image.dtype)
+        position = source_positions(mode, cells, length, region=(region[at], region[rank + at]))
+        if nearest and mode == "asymmetric":
+            # Dividing by a whole factor is exact, where multiplying by a rounded reciprocal can fall short of a cell.
+            lib, factor = library_of(cells), operand_for(cells, cells.shape[0]) / length
+            position = lib.where(lib.floor(factor) == factor, cells / factor, position)
+        positions[2 + at] = position
+    return positions
 
 
-_SIBLINGS = {"onnx.resize": "takes scales and any axes, can antialias, and rounds integer results"}
+def _resize(attrs: ResizeAttrs, data: np.ndarray) -> np.ndarray:
+    layout, how = rules.Layout(attrs.layout, attrs.axes), attrs.filter
+    dtype = data.dtype if attrs.out_dtype is None else attrs.out_dtype
+    image = cast(layout.unpack(data), dtype_to_read(data.dtype, dtype, how.method == "nearest"))
+    positions = _positions(attrs, image, [np.arange(int(size)) for size in attrs.size])
+    return layout.pack(cast(resample.resize(image, positions, how, fill=attrs.fill), dtype))
+
+
+def _decomposition(attrs: ResizeAttrs, data: Value) -> Value:
+    layout, how = rules.Layout(attrs.layout, attrs.axes), attrs.filter
+    dtype = data.dtype if attrs.out_dtype is None else attrs.out_dtype
+    image = from_layout(data, layout).astype(dtype_to_read(data.dtype, dtype, how.method == "nearest"))
+    positions = _positions(attrs, image, [indices(size) for size in entries(attrs.size, "int64")])
+    return to_layout(sampling.resize(image, positions, how, fill=attrs.fill).astype(dtype), layout)
 
 
 @opreg.register_op(
@@ -145,11 +169,10 @@ _SIBLINGS = {"onnx.resize": "takes scales and any axes, can antialias, and round
     attrs=Resize1DAttrs,
     infer=infer_resize,
     mirrors=["relay.image.resize1d", "relay.attrs.Resize1DAttrs"],
-    siblings=_SIBLINGS,
 )
 def resize1d(attrs: Resize1DAttrs, data: np.ndarray) -> np.ndarray:
     """Resize the width. As in Relay, "round" sends a tie up. Integer results drop their fraction."""
-    return resize(attrs, data)
+    return _resize(attrs, data)
 
 
 @opreg.register_op(
@@ -157,11 +180,10 @@ def resize1d(attrs: Resize1DAttrs, data: np.ndarray) -> np.ndarray:
     attrs=Resize2DAttrs,
     infer=infer_resize,
     mirrors=["relax.image.resize2d", "relax.attrs.Resize2DAttrs", "relay.attrs.Resize2DAttrs"],
-    siblings=_SIBLINGS,
 )
 def resize2d(attrs: Resize2DAttrs, data: np.ndarray) -> np.ndarray:
     """Resize the height and width. "round" sends a tie to the even cell. Integer results drop their fraction."""
-    return resize(attrs, data)
+    return _resize(attrs, data)
 
 
 @opreg.register_op(
@@ -169,11 +191,16 @@ def resize2d(attrs: Resize2DAttrs, data: np.ndarray) -> np.ndarray:
     attrs=Resize3DAttrs,
     infer=infer_resize,
     mirrors=["relax.image.resize3d", "relax.attrs.Resize3DAttrs", "relay.attrs.Resize3DAttrs"],
-    siblings=_SIBLINGS,
 )
 def resize3d(attrs: Resize3DAttrs, data: np.ndarray) -> np.ndarray:
     """Resize the depth, height and width, as resize2d does two axes.
 
     `roi` and `cubic_exclude` treat the three axes alike, as TVM documents; its kernel mixes them up.
     """
-    return resize(attrs, data)
+    return _resize(attrs, data)
+
+
+resize1d.register_decomposition(_decomposition)
+resize2d.register_decomposition(_decomposition)
+resize3d.register_decomposition(_decomposition)
+set_pattern("injective", resize1d, resize2d, resize3d)

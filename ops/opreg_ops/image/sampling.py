@@ -1,15 +1,34 @@
 """TVM's ops that read an image at points that a tensor gives."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 import opreg
-from opreg import Attrs, Late, OptionalDType, Shape, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Late, OptionalDType, Shape, TensorType, Value, field, rules
+from opreg_ops.helpers import sampling
 from opreg_ops.helpers.dtypes import cast
-from opreg_ops.image.resizing import resized_dtype, working_copy
+from opreg_ops.helpers.formulas import (
+    entries,
+    from_layout,
+    indices,
+    to_layout,
+)
+from opreg_ops.helpers.interpolation import (
+    ALIGN_CORNERS,
+    Filter,
+    Method,
+    Padding,
+    grid_positions,
+    reflect,
+    source_positions,
+)
+from opreg_ops.helpers.op_types import Tensor
+from opreg_ops.helpers.traits import set_pattern
+from opreg_ops.image.resizing import dtype_to_read, resized_dtype
 from opreg_ops.kernels import points
-from opreg_ops.kernels.resample import Filter, Method, source_positions
 from opreg_ops.kernels.roi_inputs import check_batch_indices, check_boxes
 
 __all__ = ["AffineGridAttrs", "CropAndResizeAttrs", "GridSampleAttrs", "affine_grid", "crop_and_resize", "grid_sample"]
@@ -21,7 +40,7 @@ class AffineGridAttrs(Attrs):
     """Attributes of affine_grid."""
 
     size: Late[Shape] = field(ge=0, doc="The grid's (height, width) or (depth, height, width). One size is a square.")
-    align_corners: bool = field(default=True, doc=points.ALIGN_CORNERS)
+    align_corners: bool = field(default=True, doc=ALIGN_CORNERS)
 
     @property
     def space(self) -> tuple[opreg.DimLike, ...]:
@@ -43,12 +62,17 @@ def infer_affine_grid(attrs: AffineGridAttrs, data: TensorType) -> TensorType:
     infer=infer_affine_grid,
     arguments={"data": "Affine matrices, (batch, 2, 3) or (batch, 3, 4)."},
     mirrors=["relax.image.affine_grid", "relax.attrs.AffineGridAttrs", "relay.attrs.AffineGridAttrs"],
-    siblings={"onnx.affine_grid": "puts the coordinates last, and does not align corners by default"},
     examples=[opreg.Example(TensorType((2, 2, 3), "float32"), size=(3, 4))],
 )
 def affine_grid(attrs: AffineGridAttrs, data: np.ndarray) -> np.ndarray:
     """Map a regular grid from -1 to 1 through each matrix, for grid_sample. Axis 1 of the result is (x, y, z)."""
     return np.moveaxis(points.affine_grid(data, [int(n) for n in attrs.space], attrs.align_corners), -1, 1)
+
+
+@affine_grid.register_decomposition
+def _(attrs: AffineGridAttrs, data: Value) -> Value:
+    sizes = entries(attrs.size, "int64")
+    return sampling.affine_grid(data, sizes * 2 if len(sizes) == 1 else sizes, attrs.align_corners)
 
 
 class GridSampleAttrs(Attrs, type_key="relax.attrs.GridSampleAttrs"):
@@ -58,12 +82,20 @@ class GridSampleAttrs(Attrs, type_key="relax.attrs.GridSampleAttrs"):
     layout: Literal["NCHW", "NHWC", "NCDHW", "NDHWC"] = field(
         default="NCHW", doc="Axis order of the data and of the result, but not of the grid."
     )
-    padding_mode: points.Padding = field(default="zeros", doc="What lies beyond the image.")
-    align_corners: bool = field(default=False, doc=points.ALIGN_CORNERS)
+    padding_mode: Padding = field(default="zeros", doc="What lies beyond the image.")
+    align_corners: bool = field(default=False, doc=ALIGN_CORNERS)
 
 
 def _layout(attrs: GridSampleAttrs) -> rules.Layout:
     return rules.Layout(attrs.layout, "NC" + attrs.layout.strip("NC"))
+
+
+def _positions(attrs: GridSampleAttrs, grid: Tensor, space: Sequence[DimLike]) -> list[Tensor]:
+    positions = grid_positions(grid.transpose(1, 0, *range(2, grid.ndim)), space, attrs.align_corners)
+    if attrs.method == "nearest" and attrs.padding_mode == "reflection":
+        # TVM mirrors before it rounds, which decides ties.
+        return [reflect(position, length, attrs.align_corners) for position, length in zip(positions, space)]
+    return positions
 
 
 def infer_grid_sample(attrs: GridSampleAttrs, data: TensorType, grid: TensorType) -> TensorType:
@@ -80,18 +112,22 @@ def infer_grid_sample(attrs: GridSampleAttrs, data: TensorType, grid: TensorType
     infer=infer_grid_sample,
     arguments={"data": "Images or volumes.", "grid": "Points from -1 to 1, (batch, 2, h, w) or (batch, 3, d, h, w)."},
     mirrors=["relax.image.grid_sample", "relax.attrs.GridSampleAttrs", "relay.attrs.GridSampleAttrs"],
-    siblings={"onnx.grid_sample": "has the coordinates on the grid's last axis, as PyTorch does"},
     examples=[opreg.Example(TensorType((2, 3, 4, 5), "float32"), TensorType((2, 2, 3, 4), "float32"))],
 )
 def grid_sample(attrs: GridSampleAttrs, data: np.ndarray, grid: np.ndarray) -> np.ndarray:
     """Read each image at the points of a grid whose axis 1 is (x, y, z), as TVM's kernel does despite its docs."""
-    data = _layout(attrs).unpack(data)
-    positions = points.grid_positions(grid.swapaxes(0, 1), data.shape[2:], attrs.align_corners)
-    if attrs.method == "nearest" and attrs.padding_mode == "reflection":
-        # TVM mirrors before it rounds, which decides ties.
-        positions = [points.reflect(p, n, attrs.align_corners) for p, n in zip(positions, data.shape[2:])]
-    how = Filter(_METHODS[attrs.method])
-    return _layout(attrs).pack(points.sample_grid(data, positions, how, attrs.padding_mode, attrs.align_corners))
+    images, how = _layout(attrs).unpack(data), Filter(_METHODS[attrs.method])
+    positions = _positions(attrs, grid, images.shape[2:])
+    return _layout(attrs).pack(points.sample_grid(images, positions, how, attrs.padding_mode, attrs.align_corners))
+
+
+@grid_sample.register_decomposition
+def _(attrs: GridSampleAttrs, data: Value, grid: Value) -> Value:
+    images, how = from_layout(data, _layout(attrs)), Filter(_METHODS[attrs.method])
+    positions = _positions(attrs, grid, images.shape[2:])
+    return to_layout(
+        sampling.sample_grid(images, positions, how, attrs.padding_mode, attrs.align_corners), _layout(attrs)
+    )
 
 
 class CropAndResizeAttrs(Attrs, type_key="relay.attrs.CropAndResizeAttrs"):
@@ -116,6 +152,20 @@ def infer_crop_and_resize(
     return TensorType(layout.pack_shape((boxes.shape[0], layout.unpack_shape(data.shape)[1], *attrs.crop_size)), dtype)
 
 
+def _crop_points(boxes: Tensor, space: Sequence[DimLike], cells: Sequence[Tensor]) -> tuple[list[Tensor], Tensor]:
+    """Return the y and x of each box's points, which broadcast to (boxes, height, width), and which are outside."""
+    # In float32 a point on the last pixel can round to just outside it.
+    corners = boxes.astype("float64").T[..., None]
+    rows, columns = (
+        source_positions(
+            "tf_crop_and_resize", cells[axis].astype("float64"), space[axis], region=(corners[axis], corners[axis + 2])
+        )
+        for axis in (0, 1)
+    )
+    y, x = rows[:, :, None], columns[:, None, :]
+    return [y, x], (y < 0) | (y > space[0] - 1) | (x < 0) | (x > space[1] - 1)
+
+
 @opreg.register_op(
     "image.crop_and_resize",
     attrs=CropAndResizeAttrs,
@@ -134,18 +184,29 @@ def crop_and_resize(
     """Read a regular grid from corner to corner of each box, as TensorFlow does. A grid of one reads the middle."""
     nearest, layout = attrs.method == "nearest_neighbor", rules.Layout(attrs.layout, "NCHW")
     dtype = data.dtype if attrs.out_dtype is None else attrs.out_dtype
-    data = working_copy(layout.unpack(data), dtype, nearest)
+    images = cast(layout.unpack(data), dtype_to_read(data.dtype, dtype, nearest))
     check_boxes("boxes", boxes)
-    check_batch_indices("box_indices", box_indices, len(data))
-    # In float32 a point on the last pixel can round to just outside it.
-    corners = boxes.astype(np.float64).T[..., None]
-    rows, columns = (
-        source_positions("tf_crop_and_resize", length, int(size), region=(start, end), dtype=corners.dtype)
-        for length, size, start, end in zip(data.shape[2:], attrs.crop_size, corners[:2], corners[2:])
-    )
-    y, x = rows[:, :, None], columns[:, None, :]
+    check_batch_indices("box_indices", box_indices, len(images))
+    positions, outside = _crop_points(boxes, images.shape[2:], [np.arange(int(size)) for size in attrs.crop_size])
     how = Filter("nearest" if nearest else "linear", "round_prefer_ceil")
-    out = cast(points.sample_points(data, box_indices.astype(np.intp)[:, None, None], [y, x], how, "border"), dtype)
-    outside = (y < 0) | (y > data.shape[2] - 1) | (x < 0) | (x > data.shape[3] - 1)
+    out = cast(
+        points.sample_points(images, box_indices.astype(np.intp)[:, None, None], positions, how, "border"), dtype
+    )
     out[outside] = cast(np.array(attrs.extrapolation_value), dtype)
     return layout.pack(out.transpose(0, 3, 1, 2))
+
+
+@crop_and_resize.register_decomposition
+def _(attrs: CropAndResizeAttrs, data: Value, boxes: Value, box_indices: Value) -> Value:
+    nearest, layout = attrs.method == "nearest_neighbor", rules.Layout(attrs.layout, "NCHW")
+    dtype = data.dtype if attrs.out_dtype is None else attrs.out_dtype
+    images = from_layout(data, layout).astype(dtype_to_read(data.dtype, dtype, nearest))
+    cells = [indices(size) for size in entries(attrs.crop_size, "int64")]
+    positions, outside = _crop_points(boxes, images.shape[2:], cells)
+    how = Filter("nearest" if nearest else "linear", "round_prefer_ceil")
+    crops = sampling.sample_points(images, box_indices.astype("int64")[:, None, None], positions, how, "border")
+    filled = ops.where(outside[..., None], cast(np.array(attrs.extrapolation_value), dtype), crops.astype(dtype))
+    return to_layout(filled.transpose(0, 3, 1, 2), layout)
+
+
+set_pattern("injective", affine_grid, grid_sample, crop_and_resize)

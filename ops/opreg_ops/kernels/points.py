@@ -3,17 +3,12 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 
 import opreg
-from opreg_ops.helpers.dtypes import as_float, cast, float_dtype
-from opreg_ops.kernels.resample import Filter
-
-Padding = Literal["zeros", "border", "reflection"]
-
-ALIGN_CORNERS = "Whether -1 and 1 are the centres of the end cells, not their outer edges."
+from opreg_ops.helpers.dtypes import cast, float_dtype
+from opreg_ops.helpers.interpolation import Filter, Padding, point_taps
 
 
 def sample_points(
@@ -42,16 +37,10 @@ def sample_points(
     pixels[(slice(None), *map(slice, space))] = np.moveaxis(data, 1, -1)
     axes = []
     for axis, (position, length) in enumerate(zip(positions, space)):
-        if padding == "reflection":
-            position = np.fmod(position, _period(length, align_corners))
-        else:
-            position = position.clip(-3, length + 2)
-        index, weight = (how.nearest(position)[None], [None]) if how.method == "nearest" else how.taps(position, length)
-        if padding == "zeros":
-            index = np.where((index >= 0) & (index < length), index, length)
-        else:
-            index = (reflect(index, length, align_corners) if padding == "reflection" else index).clip(0, length - 1)
-        axes.append(list(zip(index * math.prod(pixels.shape[axis + 2 : -1]), weight)))
+        step = math.prod(pixels.shape[axis + 2 : -1])
+        axes.append(
+            [(index * step, weight) for index, weight in point_taps(position, length, how, padding, align_corners)]
+        )
     first = batch * math.prod(pixels.shape[1:-1])
     pixels = pixels.reshape(-1, channels)
     for corner in itertools.product(*axes):
@@ -72,22 +61,6 @@ def sample_grid(
     return np.moveaxis(cast(sample_points(data, batch, positions, how, padding, align_corners), data.dtype), -1, 1)
 
 
-def reflect(position: np.ndarray, length: int, align_corners: bool) -> np.ndarray:
-    """Mirror positions at the ends of an axis until they lie between them."""
-    period = _period(length, align_corners)
-    shift = 0 if align_corners else 1
-    folded = np.fmod(np.maximum(position, -shift - position), period)
-    return np.asarray(np.minimum(folded, period - shift - folded))
-
-
-def grid_positions(grid: np.ndarray, space: Sequence[int], align_corners: bool) -> list[np.ndarray]:
-    """Turn a grid whose first axis is (x, y, ...), from -1 to 1, into positions along each axis of `space`."""
-    return [
-        (unit + 1) * (length - 1) / 2 if align_corners else ((unit + 1) * length - 1) / 2
-        for unit, length in zip(as_float(grid)[::-1], space)
-    ]
-
-
 def affine_grid(theta: np.ndarray, space: Sequence[int], align_corners: bool) -> np.ndarray:
     """Map the cells of `space`, as (x, y, ..., 1) from -1 to 1, through each matrix: (batch, *space, rank)."""
     dtype = float_dtype(theta.dtype)
@@ -95,7 +68,3 @@ def affine_grid(theta: np.ndarray, space: Sequence[int], align_corners: bool) ->
     cells = np.stack([*np.meshgrid(*units, indexing="ij")[::-1], np.ones(space)], axis=-1, dtype=dtype)
     grid = cells.reshape(-1, len(space) + 1) @ theta.astype(dtype).swapaxes(1, 2)
     return np.asarray(grid.reshape(len(theta), *space, len(space)), theta.dtype)
-
-
-def _period(length: int, align_corners: bool) -> int:
-    return max(2 * (length - align_corners), 1)

@@ -1,11 +1,15 @@
 """Relay's upsampling: resizing by factors."""
 
-from typing import Literal
-
-import numpy as np
+from typing import Any, Literal
 
 import opreg
-from opreg import Attrs, DimLike, Late, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Late, Value, field, rules
+from opreg_ops.helpers.formulas import (
+    Size,
+    scalar,
+)
+from opreg_ops.helpers.traits import set_pattern, set_spelling
 
 __all__ = ["UpSampling3DAttrs", "UpSamplingAttrs", "upsampling", "upsampling3d"]
 
@@ -36,46 +40,27 @@ class UpSampling3DAttrs(Attrs, type_key="relay.attrs.UpSampling3DAttrs"):
     )
 
 
-def _scaled(length: DimLike, scale: float, name: str) -> DimLike:
-    """Return `round(length * scale)`, which sends a tie to the even size."""
-    if not rules.known(scale):
-        return opreg.unknown_dim()
-    if scale > 2**62:
+def _scaled(length: DimLike, scale: float | Value, name: str) -> Size:
+    """Return `round(length * scale)`, which sends a tie to the even size. It is a dim wherever one can say that."""
+    if isinstance(scale, float) and scale > 2**62:
         raise opreg.InvalidValueError(f"{name} needs to be at most 2**62, got {scale}")
-    if isinstance(length, int):
+    if isinstance(scale, float) and isinstance(length, int):
         return round(length * scale)
+    # With more digits than this the product is itself rounded, which no dim follows.
+    if not isinstance(scale, float) or scale.as_integer_ratio()[1] > 2**20:
+        return ops.round(scalar(length, "float64") * scale).astype("int64")
     numerator, denominator = scale.as_integer_ratio()
-    if denominator == 1:
-        return length * numerator
-    # With more digits than this the product is itself rounded, which no expression follows.
-    if denominator > 2**20:
-        return opreg.unknown_dim()
     product = length * numerator
-    return (product + denominator // 2 - 1 + product // denominator % 2) // denominator
+    return product if denominator == 1 else (product + denominator // 2 - 1 + product // denominator % 2) // denominator
 
 
-def _geometry(
-    attrs: UpSamplingAttrs | UpSampling3DAttrs, shape: tuple[DimLike, ...]
-) -> tuple[rules.Layout, list[DimLike]]:
-    """Return the layout, and the result's shape with the batch and channels first."""
-    axes = "DHW" if isinstance(attrs, UpSampling3DAttrs) else "HW"
-    layout = rules.Layout(attrs.layout, "NC" + axes)
-    batch, channels, *space = layout.unpack_shape(shape)
+def _resize_keywords(attrs: UpSamplingAttrs | UpSampling3DAttrs, data: Value, axes: str, mode: str) -> dict[str, Any]:
+    rules.check_dtype(data.type, "data", "real", *["bool"] * (attrs.method == "nearest_neighbor"))
+    lengths = rules.Layout(attrs.layout, "NC" + axes).unpack_shape(data.shape)[2:]
     names = [f"scale_{axis}" for axis in axes.lower()]
-    return layout, [batch, channels, *(_scaled(n, getattr(attrs, name), name) for n, name in zip(space, names))]
-
-
-def infer_upsampling(attrs: UpSamplingAttrs | UpSampling3DAttrs, data: TensorType) -> TensorType:
-    rules.check_dtype(data, "data", "real", *["bool"] * (attrs.method == "nearest_neighbor"))
-    layout, shape = _geometry(attrs, data.shape)
-    return TensorType(layout.pack_shape(shape), data.dtype)
-
-
-def _upsample(attrs: UpSamplingAttrs | UpSampling3DAttrs, data: np.ndarray, mode: str) -> np.ndarray:
-    from opreg_ops.image.resizing import Resize2DAttrs, Resize3DAttrs, resize
-
-    settings = {
-        "size": _geometry(attrs, data.shape)[1][2:],
+    sizes = [_scaled(length, getattr(attrs, name), name) for length, name in zip(lengths, names)]
+    return {
+        "size": ops.stack(sizes) if any(isinstance(size, Value) for size in sizes) else sizes,
         "layout": attrs.layout,
         "method": attrs.method.removeprefix("bi").removeprefix("tri"),
         "coordinate_transformation_mode": mode,
@@ -83,26 +68,28 @@ def _upsample(attrs: UpSamplingAttrs | UpSampling3DAttrs, data: np.ndarray, mode
         "rounding_method": "round_prefer_ceil" if mode == "align_corners" else "floor",
         "cubic_alpha": -0.5,
     }
-    return resize((Resize3DAttrs if isinstance(attrs, UpSampling3DAttrs) else Resize2DAttrs).from_dict(settings), data)
 
 
-@opreg.register_op(
+@opreg.composite(
     "nn.upsampling",
     attrs=UpSamplingAttrs,
-    infer=infer_upsampling,
     mirrors=["relay.nn.upsampling", "relay.dyn.nn.upsampling", "relay.attrs.UpSamplingAttrs"],
 )
-def upsampling(attrs: UpSamplingAttrs, data: np.ndarray) -> np.ndarray:
+def upsampling(attrs: UpSamplingAttrs, data: Value) -> Value:
     """Resize the height and width by factors, rounding the new sizes. `image.resize2d` takes the sizes themselves."""
-    return _upsample(attrs, data, "align_corners" if attrs.align_corners else "asymmetric")
+    mode = "align_corners" if attrs.align_corners else "asymmetric"
+    return ops.image.resize2d(data, **_resize_keywords(attrs, data, "HW", mode))
 
 
-@opreg.register_op(
+@opreg.composite(
     "nn.upsampling3d",
     attrs=UpSampling3DAttrs,
-    infer=infer_upsampling,
     mirrors=["relay.nn.upsampling3d", "relay.dyn.nn.upsampling3d", "relay.attrs.UpSampling3DAttrs"],
 )
-def upsampling3d(attrs: UpSampling3DAttrs, data: np.ndarray) -> np.ndarray:
+def upsampling3d(attrs: UpSampling3DAttrs, data: Value) -> Value:
     """Resize the depth, height and width by factors, rounding the new sizes. `image.resize3d` takes the sizes."""
-    return _upsample(attrs, data, attrs.coordinate_transformation_mode)
+    return ops.image.resize3d(data, **_resize_keywords(attrs, data, "DHW", attrs.coordinate_transformation_mode))
+
+
+set_pattern("injective", upsampling, upsampling3d)
+set_spelling(upsampling, upsampling3d)

@@ -9,6 +9,12 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, Late, TensorType, field, rules
 from opreg_ops.helpers.dtypes import cast, float_dtype
+from opreg_ops.helpers.interpolation import (
+    Coordinates,
+    Filter,
+    Method,
+    source_positions,
+)
 from opreg_ops.kernels import resample
 
 __all__ = ["ResizeAttrs", "resize"]
@@ -26,7 +32,7 @@ class ResizeAttrs(Attrs):
     sizes: Late[tuple[DimLike, ...] | None] = field(default=None, ge=0, doc="The new size of each axis.")
     antialias: int = field(default=0, ge=0, le=1, doc="With 1, a linear or cubic filter widens where an axis shrinks.")
     axes: tuple[int, ...] | None = field(default=None, doc="The axes that roi, scales and sizes speak of. None is all.")
-    coordinate_transformation_mode: resample.Coordinates = field(
+    coordinate_transformation_mode: Coordinates = field(
         default="half_pixel", doc="How an output cell's index maps to a position in the input."
     )
     cubic_coeff_a: float = field(default=-0.75, doc="The cubic filter's slope at a distance of one cell.")
@@ -35,7 +41,7 @@ class ResizeAttrs(Attrs):
     keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = field(
         default="stretch", doc="Whether sizes is met exactly, or is a bound for one factor that all the axes share."
     )
-    mode: resample.Method = field(default="nearest", doc="How cells are interpolated.")
+    mode: Method = field(default="nearest", doc="How cells are interpolated.")
     nearest_mode: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "simple"] = field(
         default="round_prefer_floor",
         doc="How nearest picks a cell. simple is the rule before opset 11: ceil where an axis shrinks, else floor.",
@@ -124,13 +130,13 @@ def resize(attrs: ResizeAttrs, data: np.ndarray) -> np.ndarray:
         # An axis that keeps its size is left alone, though tf_half_pixel_for_nn would shift even the batch.
         if scale == 1 and size == data.shape[axis] and ends == (0, 1):
             continue
-        position = resample.source_positions(
-            mode, data.shape[axis], int(size), scale=scale, region=ends, dtype=precision
+        position = source_positions(
+            mode, np.arange(int(size), dtype=precision), data.shape[axis], scale=scale, region=ends
         )
         shrinks = scale is not None and 0 < scale < 1
         positions[axis] = np.ceil(position) if nearest and shrinks and attrs.nearest_mode == "simple" else position
         stretch[axis] = 1 / scale if scale and shrinks and attrs.antialias else 1.0
-    how = resample.Filter(
+    how = Filter(
         attrs.mode,
         "floor" if attrs.nearest_mode == "simple" else attrs.nearest_mode,
         slack=1e-6 if attrs.nearest_mode.startswith("round") else 0,

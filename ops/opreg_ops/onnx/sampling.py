@@ -4,8 +4,14 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Late, Shape, TensorType, field, rules
+from opreg_ops.helpers.interpolation import (
+    ALIGN_CORNERS,
+    Filter,
+    Method,
+    Padding,
+    grid_positions,
+)
 from opreg_ops.kernels import points
-from opreg_ops.kernels.resample import Filter, Method
 
 __all__ = ["AffineGridAttrs", "GridSampleAttrs", "affine_grid", "grid_sample"]
 
@@ -13,9 +19,9 @@ __all__ = ["AffineGridAttrs", "GridSampleAttrs", "affine_grid", "grid_sample"]
 class GridSampleAttrs(Attrs):
     """Attributes of ONNX's GridSample."""
 
-    align_corners: int = field(default=0, ge=0, le=1, doc=points.ALIGN_CORNERS)
+    align_corners: int = field(default=0, ge=0, le=1, doc=ALIGN_CORNERS)
     mode: Method = field(default="linear", doc="How cells are interpolated.")
-    padding_mode: points.Padding = field(default="zeros", doc="What lies beyond the image.")
+    padding_mode: Padding = field(default="zeros", doc="What lies beyond the image.")
 
 
 def infer_grid_sample(attrs: GridSampleAttrs, data: TensorType, grid: TensorType) -> TensorType:
@@ -38,7 +44,7 @@ def infer_grid_sample(attrs: GridSampleAttrs, data: TensorType, grid: TensorType
 def grid_sample(attrs: GridSampleAttrs, data: np.ndarray, grid: np.ndarray) -> np.ndarray:
     """Read each image, of any rank, at the points of a grid."""
     aligned = attrs.align_corners == 1
-    positions = points.grid_positions(np.moveaxis(grid, -1, 0), data.shape[2:], aligned)
+    positions = grid_positions(np.moveaxis(grid, -1, 0), data.shape[2:], aligned)
     return points.sample_grid(data, positions, Filter(attrs.mode), attrs.padding_mode, aligned)
 
 
@@ -48,7 +54,7 @@ class AffineGridAttrs(Attrs):
     size: Late[Shape] = field(
         ge=0, doc="The shape of the images that the grid is for: (n, c, h, w) or (n, c, d, h, w)."
     )
-    align_corners: int = field(default=0, ge=0, le=1, doc=points.ALIGN_CORNERS)
+    align_corners: int = field(default=0, ge=0, le=1, doc=ALIGN_CORNERS)
 
 
 def infer_affine_grid(attrs: AffineGridAttrs, theta: TensorType) -> TensorType:

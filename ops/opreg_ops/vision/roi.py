@@ -5,7 +5,14 @@ from typing import Literal
 import numpy as np
 
 import opreg
-from opreg import Attrs, Pair, TensorType, field, rules
+from opreg import Attrs, Pair, TensorType, Value, field, rules
+from opreg_ops.helpers import sampling
+from opreg_ops.helpers.dtypes import float_dtype
+from opreg_ops.helpers.formulas import (
+    from_layout,
+    to_layout,
+)
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels import roi
 from opreg_ops.kernels.roi_inputs import ROIS, boxes_per_window, prepare_rois, scaled
 
@@ -65,10 +72,6 @@ _ARGUMENTS = {"data": "The feature maps.", "rois": ROIS}
     split=_BY_BOXES,
     arguments=_ARGUMENTS,
     mirrors=["relax.vision.roi_align", "relax.attrs.ROIAlignAttrs", "relay.attrs.ROIAlignAttrs"],
-    siblings={
-        "onnx.roi_align": "half-pixel shift; its max is that of the weighted corners of the samples",
-        "acl.roi_align": "moves a bin that starts outside the image to its edge",
-    },
 )
 def roi_align(attrs: ROIAlignAttrs, data: np.ndarray, rois: np.ndarray) -> np.ndarray:
     """Cut each box into bins, and pool a grid of bilinear samples in each bin.
@@ -87,6 +90,20 @@ def roi_align(attrs: ROIAlignAttrs, data: np.ndarray, rois: np.ndarray) -> np.nd
     return _layout(attrs).pack(pooled)
 
 
+@roi_align.register_decomposition
+def _(attrs: ROIAlignAttrs, data: Value, rois: Value) -> Value:
+    pooled = sampling.roi_align(
+        from_layout(data, _layout(attrs)),
+        rois[:, 0].astype("int64"),
+        rois[:, 1:].astype(float_dtype(rois.dtype)) * attrs.spatial_scale,
+        attrs.pooled_size,
+        samples=attrs.sample_ratio,
+        min_size=None if attrs.aligned else 1,
+        mode=attrs.mode,
+    )
+    return to_layout(pooled, _layout(attrs))
+
+
 @opreg.register_op(
     "vision.roi_pool",
     attrs=ROIPoolAttrs,
@@ -94,11 +111,6 @@ def roi_align(attrs: ROIAlignAttrs, data: np.ndarray, rois: np.ndarray) -> np.nd
     split=_BY_BOXES,
     arguments=_ARGUMENTS,
     mirrors=["relax.vision.roi_pool", "relax.attrs.ROIPoolAttrs", "relay.attrs.ROIPoolAttrs"],
-    siblings={
-        "tidl.roi_pooling": "resizes a crop bilinearly, and takes no maximum",
-        "onnx.max_roi_pool": "rounds a corner at a negative half away from zero, not up",
-        "acl.roi_pool": "leaves out the far corner, and its bins never overlap",
-    },
 )
 def roi_pool(attrs: ROIPoolAttrs, data: np.ndarray, rois: np.ndarray) -> np.ndarray:
     """Round each box to whole pixels, cut it into bins, and take the maximum of each bin.
@@ -108,3 +120,6 @@ def roi_pool(attrs: ROIPoolAttrs, data: np.ndarray, rois: np.ndarray) -> np.ndar
     corners = np.floor(scaled(rois[:, 1:], attrs.spatial_scale) + 0.5)
     rows, columns = roi.overlapping_bins(corners, attrs.pooled_size)
     return _layout(attrs).pack(roi.roi_max_pool(_layout(attrs).unpack(data), rois[:, 0].astype(np.intp), rows, columns))
+
+
+set_pattern("out_elementwise_fusable", roi_align, roi_pool)

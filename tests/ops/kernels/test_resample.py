@@ -6,8 +6,9 @@ from scipy import ndimage
 
 import opreg
 from opreg_ops.helpers.dtypes import cast
+from opreg_ops.helpers.interpolation import Filter, source_positions
 from opreg_ops.kernels.points import sample_points
-from opreg_ops.kernels.resample import Filter, resize, source_positions
+from opreg_ops.kernels.resample import resize
 
 DATA = np.random.default_rng(0).normal(size=(2, 3, 4, 5))
 
@@ -15,7 +16,7 @@ DATA = np.random.default_rng(0).normal(size=(2, 3, 4, 5))
 @pytest.mark.parametrize("mode", ["half_pixel", "align_corners"])
 @pytest.mark.parametrize("shape", [(2, 3, 9, 3), (5, 2, 4, 11)])
 def test_linear_resize_matches_zoom(mode, shape):
-    positions = {axis: source_positions(mode, DATA.shape[axis], n, dtype=DATA.dtype) for axis, n in enumerate(shape)}
+    positions = {axis: source_positions(mode, np.arange(float(n)), DATA.shape[axis]) for axis, n in enumerate(shape)}
     want = ndimage.zoom(DATA, np.divide(shape, DATA.shape), order=1, mode="nearest", grid_mode=mode == "half_pixel")
     np.testing.assert_allclose(resize(DATA, positions, Filter("linear")), want, atol=1e-12)
 
@@ -24,7 +25,8 @@ def test_linear_resize_matches_zoom(mode, shape):
 @pytest.mark.parametrize("factor", [1, 2, 8])
 def test_nearest_by_whole_factors_repeats_and_keeps_the_memory_order(order, factor):
     data = DATA.transpose(order).copy().transpose(np.argsort(order))
-    positions = {axis: source_positions("asymmetric", data.shape[axis], data.shape[axis] * factor) for axis in (2, 3)}
+    cells = {axis: np.arange(data.shape[axis] * factor, dtype="float32") for axis in (2, 3)}
+    positions = {axis: source_positions("asymmetric", cells[axis], data.shape[axis]) for axis in cells}
     got = resize(data, positions, Filter("nearest", "floor"))
     np.testing.assert_array_equal(got, DATA.repeat(factor, 2).repeat(factor, 3))
     assert got.transpose(order).flags.c_contiguous
