@@ -85,6 +85,11 @@ def set_attr(op: str, key: str, value: Any, plevel: int) -> None:
         raise InvalidValueError(f"{op}: the attribute {key!r} cannot be None; reset_attr removes it")
     if (declared := _declaration(key)) is not None:
         declared.check(op, value)
+    store_attr(op, key, value, plevel)
+
+
+def store_attr(op: str, key: str, value: Any, plevel: int) -> None:
+    """Set a value unchecked, and so without loading the library for its declarations."""
     with lock:
         if not any(level > plevel for _, _, level in _entries(op, key)):
             _levels.add((op, key, plevel), value, Origin.here(), f"{op}: the attribute {key!r} at plevel {plevel}")

@@ -33,7 +33,7 @@ def register_siblings(first: Sibling, second: Sibling) -> None:
     _pairs.register(frozenset([first.op, second.op]), (first, second), what)
     for one, other in ((first, second), (second, first)):
         if one.call is not None:
-            op_attrs.set_attr(one.op, f"from:{other.op}", one.call, plevel=1)
+            op_attrs.store_attr(one.op, f"from:{other.op}", one.call, plevel=1)
 
 
 def siblings_of(name: str) -> dict[str, str]:
