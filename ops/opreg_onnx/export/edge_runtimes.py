@@ -96,7 +96,7 @@ def pad(c: Call, x: Tensor, values: Tensor | None) -> Tensor:
     if values is not None:
         raise c.refusal("pad_type")
     widths = [c.attrs.pad_t, c.attrs.pad_l, c.attrs.pad_b, c.attrs.pad_r]
-    return x.to("Pad", widths, c.scalar("pad_const_value", x.dtype), [-2, -1])
+    return x.to("Pad", widths, np.array(np.trunc(c.attrs.pad_const_value)).astype(x.dtype), [-2, -1])
 
 
 @converts("tidl.slice")

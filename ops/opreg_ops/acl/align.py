@@ -10,8 +10,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 import opreg
-from opreg import Example, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Example, Sibling, TensorType, field, rules
 from opreg_ops.acl.common import ROIParams, box_count, check_quantization, quantized
+from opreg_ops.helpers.dtypes import as_float
+from opreg_ops.helpers.op_types import Conversion
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.axes import channels_first, channels_last
 from opreg_ops.kernels.roi_inputs import ROIS, boxes_per_window, prepare_rois
 
@@ -141,10 +145,6 @@ def _examples() -> list[Example]:
         "rois": f"{ROIS} They have the dtype of float data. For 8-bit data they are uint16, with corners in eighths.",
     },
     mirrors=["NEROIAlignLayerKernel", "ROIPoolingLayerInfo"],
-    siblings={
-        "vision.roi_align": "samples a bin where it lies, even if it starts outside the image",
-        "onnx.roi_align": "half-pixel shift; samples a bin where it lies, even if it starts outside the image",
-    },
     examples=_examples,
 )
 def roi_align(attrs: ROIAlignLayerInfo, data: np.ndarray, rois: np.ndarray) -> np.ndarray:
@@ -162,3 +162,51 @@ def roi_align(attrs: ROIAlignLayerInfo, data: np.ndarray, rois: np.ndarray) -> n
         raise opreg.InvalidValueError(f"rois has a box too large for float32 at spatial_scale {attrs.spatial_scale}")
     means = _means(attrs, images, rois[:, 0].astype(np.intp), rows, columns)
     return _layout(attrs).pack(channels_first(stored_values(attrs, means, data.dtype)))
+
+
+def _as_floats(attrs: ROIAlignLayerInfo, data: np.ndarray, rois: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the inputs of a call as a sibling takes them."""
+    rois = as_float(rois.reshape(-1, 5))
+    if data.dtype.kind == "f":
+        return data, rois
+    return real_values(attrs, data), np.column_stack([rois[:, 0], rois[:, 1:] * ROI_SCALE])
+
+
+def _as_tvm(attrs: ROIAlignLayerInfo, data: np.ndarray, rois: np.ndarray) -> Conversion:
+    size = attrs.pooled_height, attrs.pooled_width
+    call = Example(*_as_floats(attrs, data, rois), pooled_size=size, sample_ratio=attrs.sampling_ratio)
+    return call, lambda result: stored_values(attrs, result, data.dtype)
+
+
+def _as_onnx(attrs: ROIAlignLayerInfo, data: np.ndarray, rois: np.ndarray) -> Conversion:
+    layout = _layout(attrs)
+    images, rois = _as_floats(attrs, layout.unpack(data), rois)
+    size = {"output_height": attrs.pooled_height, "output_width": attrs.pooled_width}
+    call = Example(images, rois[:, 1:], rois[:, 0].astype("int64"), **size)
+    return call, lambda result: layout.pack(stored_values(attrs, result, data.dtype))
+
+
+def _like_tvm(attrs: "ops.vision.ROIAlignAttrs", data: np.ndarray, rois: np.ndarray) -> Example | None:
+    if attrs.mode != "avg":
+        return None
+    (height, width), samples = attrs.pooled_size, max(attrs.sample_ratio, 0)
+    return Example(data, rois.astype(data.dtype), pooled_height=height, pooled_width=width, sampling_ratio=samples)
+
+
+def _like_onnx(
+    attrs: "ops.onnx.RoiAlignAttrs", data: np.ndarray, rois: np.ndarray, batch_indices: np.ndarray
+) -> Example | None:
+    if attrs.mode != "avg":
+        return None
+    rows = np.column_stack([batch_indices, rois]).astype(data.dtype)
+    return Example(data, rows, pooled_height=attrs.output_height, pooled_width=attrs.output_width)
+
+
+_MOVES = "moves a bin that starts outside the image to its edge"
+_SAMPLES = "samples a bin where it lies, even if it starts outside the image"
+opreg.register_siblings(Sibling("acl.roi_align", _MOVES, _like_tvm), Sibling("vision.roi_align", _SAMPLES, _as_tvm))
+opreg.register_siblings(
+    Sibling("acl.roi_align", f"no half-pixel shift; {_MOVES}", _like_onnx),
+    Sibling("onnx.roi_align", f"half-pixel shift; {_SAMPLES}", _as_onnx),
+)
+set_pattern("out_elementwise_fusable", roi_align)

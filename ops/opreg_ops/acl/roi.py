@@ -1,12 +1,14 @@
 """ROI pooling as Arm Compute Library's NEROIPoolingLayerKernel computes it."""
 
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 import opreg
-from opreg import TensorType, field, rules
+from opreg import Attrs, Example, Sibling, TensorType, field, rules
 from opreg_ops.acl.common import ROIParams, box_count, check_quantization, quantized
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels import roi
 from opreg_ops.kernels.roi_inputs import ROIS, boxes_per_window, prepare_rois
 
@@ -59,13 +61,8 @@ def _requantized(attrs: ROIPoolingLayerInfo, stored: np.ndarray) -> np.ndarray:
     ),
     arguments={"data": "The feature maps, NCHW, of float32 or uint8 (QASYMM8).", "rois": f"{ROIS} They are uint16."},
     mirrors=["NEROIPoolingLayerKernel", "ROIPoolingLayerInfo"],
-    siblings={
-        "tidl.roi_pooling": "resizes a crop bilinearly, and takes no maximum",
-        "vision.roi_pool": "rounds both corners and includes the far one; its bins may overlap",
-        "onnx.max_roi_pool": "rounds both corners and includes the far one; its bins may overlap",
-    },
     examples=lambda: [
-        opreg.Example(
+        Example(
             TensorType((2, 3, 6, 7), dtype),
             np.array([[1, 0, 1, 6, 5], [0, 4, 4, 2, 9]], "uint16"),
             pooled_width=3,
@@ -89,3 +86,25 @@ def roi_pool(attrs: ROIPoolingLayerInfo, data: np.ndarray, rois: np.ndarray) -> 
     if data.dtype == np.float32:
         return roi.roi_max_pool(data, batch, rows, columns, roi.running_maximum)
     return roi.roi_max_pool(data, batch, rows, columns, lambda cells: _requantized(attrs, cells.max(axis=1)))
+
+
+def _as_sibling(size_field: str, attrs: ROIPoolingLayerInfo, data: np.ndarray, rois: np.ndarray) -> Example | None:
+    if attrs.input_quantization() != attrs.output_quantization():
+        return None
+    size = {size_field: (attrs.pooled_height, attrs.pooled_width)}
+    return Example(data, rois.reshape(-1, 5).astype("float32"), **size)
+
+
+def _like_sibling(size_field: str, attrs: Attrs, data: np.ndarray, rois: np.ndarray) -> Example:
+    height, width = getattr(attrs, size_field)
+    return Example(data, np.clip(rois, 0, 2**16 - 1).astype("uint16"), pooled_height=height, pooled_width=width)
+
+
+for _other, _size in {"vision.roi_pool": "pooled_size", "onnx.max_roi_pool": "pooled_shape"}.items():
+    opreg.register_siblings(
+        Sibling("acl.roi_pool", "leaves out the far corner, and its bins never overlap", partial(_like_sibling, _size)),
+        Sibling(
+            _other, "rounds both corners and includes the far one; its bins may overlap", partial(_as_sibling, _size)
+        ),
+    )
+set_pattern("out_elementwise_fusable", roi_pool)

@@ -1,6 +1,5 @@
 """The pooling kernels of Samsung ONE."""
 
-from opreg_ops.cker import counterparts
 from opreg_ops.cker import train as train
 from opreg_ops.cker.params import *
 from opreg_ops.cker.pooling import *

@@ -7,7 +7,9 @@ from typing import Literal
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, TensorType, Value, field, rules
+from opreg_ops.helpers.formulas import windows_of
 from opreg_ops.helpers.window import Window
 
 __all__ = ["PaddingValues", "PoolParams"]
@@ -77,10 +79,22 @@ def pooled_type(attrs: PoolParams, data: TensorType, *dtypes: str) -> TensorType
     return TensorType((batch, *counts, channels), data.dtype)
 
 
-def clamped(attrs: PoolParams, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def clamp_array(attrs: PoolParams, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Apply the bounds that go with a dtype, and cast to it. NaN and the sign of a zero pass through."""
     if dtype != np.float32:
         bounds = attrs.quantized_activation_min, attrs.quantized_activation_max
         return np.asarray(np.clip(values, *bounds)).astype(dtype, copy=False)
     low, high = np.float32(attrs.float_activation_min), np.float32(attrs.float_activation_max)
     return np.where(values < low, low, np.where(values > high, high, values))
+
+
+def clamp(attrs: PoolParams, x: Value) -> Value:
+    """Apply to a graph value the bounds that go with its dtype."""
+    if x.dtype == np.float32:
+        return ops.clip(x, min=attrs.float_activation_min, max=attrs.float_activation_max)
+    return ops.clip(x, min=attrs.quantized_activation_min, max=attrs.quantized_activation_max)
+
+
+def cell_counts(window: Window, sizes: Sequence[DimLike]) -> Value:
+    """Return the number of real cells in each window, as an int64 matrix."""
+    return ops.sum(windows_of(ops.ones.node(shape=sizes, dtype="int64"), window), axis=[-2, -1])

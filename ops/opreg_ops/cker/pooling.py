@@ -5,8 +5,14 @@ from typing import Literal
 import numpy as np
 
 import opreg
-from opreg import Example, TensorType, field
-from opreg_ops.cker.params import LOWEST, MIRRORS, PoolParams, clamped, pooled_type, window_of
+import opreg_ops as ops
+from opreg import Example, Sibling, TensorType, Value, field
+from opreg_ops.cker.params import LOWEST, MIRRORS, PoolParams, cell_counts, clamp, clamp_array, pooled_type, window_of
+from opreg_ops.helpers.formulas import pad_last_axes, windows_of
+from opreg_ops.helpers.op_types import Conversion
+from opreg_ops.helpers.spatial import layout_of
+from opreg_ops.helpers.traits import set_pattern
+from opreg_ops.helpers.window import Window
 from opreg_ops.kernels import pool
 from opreg_ops.kernels.axes import channels_first, channels_last
 
@@ -39,11 +45,6 @@ def infer_average_pool(attrs: AveragePoolParams, data: TensorType) -> TensorType
     infer=infer_average_pool,
     arguments={"data": "NHWC images of float32, uint8 or int8."},
     mirrors=[*(f"nnfw::cker::AveragePool{bits}" for bits in ("", 16, 32)), *MIRRORS],
-    siblings={
-        "nn.avg_pool2d": "counts all of the padding or none, and truncates integers",
-        "onnx.average_pool": "counts all of the padding or none, and can derive that padding",
-        "tidl.pooling": "counts only the top and left padding in an average",
-    },
     examples=examples("float32", "uint8", "int8"),
 )
 def average_pool(attrs: AveragePoolParams, data: np.ndarray) -> np.ndarray:
@@ -57,12 +58,34 @@ def average_pool(attrs: AveragePoolParams, data: np.ndarray) -> np.ndarray:
     sums = channels_last(pool.sum_pool(channels_first(data), window, ordered=data.dtype == np.float32))
     counts = window.counts(sizes)[..., None].astype(sums.dtype)
     if data.dtype == np.float32:
-        return clamped(attrs, sums / counts, data.dtype)
+        return clamp_array(attrs, sums / counts, data.dtype)
     if not counts.all():
         raise opreg.InvalidValueError("padding_values leave a window with no cell, and integers have no such average")
     if attrs.accumulator_bits is not None:
         sums = sums % (1 << attrs.accumulator_bits)
-    return clamped(attrs, np.sign(sums) * ((np.abs(sums) + counts // 2) // counts), data.dtype)
+    return clamp_array(attrs, np.sign(sums) * ((np.abs(sums) + counts // 2) // counts), data.dtype)
+
+
+def _padded(x: Value, window: Window, value: float = 0) -> Value:
+    return pad_last_axes(x, [(slide.begin, slide.end) for slide in window.slides], value)
+
+
+@average_pool.register_decomposition
+def _average(attrs: AveragePoolParams, data: Value) -> Value:
+    images, sizes = data.transpose(0, 3, 1, 2), data.shape[1:3]
+    window = window_of(attrs, sizes)
+    if data.dtype == np.float32:
+        # The mean with the padding, over the share of the window that is real.
+        ones, strides = ops.ones.node(shape=(1, 1, *sizes), dtype="float32"), (attrs.stride_height, attrs.stride_width)
+        mean, share = (
+            ops.nn.avg_pool2d(_padded(x, window), pool_size=window.kernel, strides=strides) for x in (images, ones)
+        )
+        return clamp(attrs, mean / share).transpose(0, 2, 3, 1)
+    sums, counts = ops.sum(windows_of(images.astype("int64"), window), axis=[-2, -1]), cell_counts(window, sizes)
+    if attrs.accumulator_bits is not None:
+        sums = sums % 2**attrs.accumulator_bits
+    means = ops.sign(sums) * ((abs(sums) + counts // 2) // counts)
+    return clamp(attrs, means).astype(data.dtype).transpose(0, 2, 3, 1)
 
 
 @opreg.register_op(
@@ -71,11 +94,69 @@ def average_pool(attrs: AveragePoolParams, data: np.ndarray) -> np.ndarray:
     infer=lambda attrs, data: pooled_type(attrs, data, "float32", "uint8"),
     arguments={"data": "NHWC images of float32 or uint8. cker has no int8 kernel."},
     mirrors=["nnfw::cker::MaxPool", *MIRRORS],
-    siblings={"onnx.max_pool": "is NCHW, and has no clamp"},
     examples=examples("float32", "uint8"),
 )
 def max_pool(attrs: PoolParams, data: np.ndarray) -> np.ndarray:
     """Take the maximum of each window's real cells and clamp. It starts from the lowest finite value, and skips NaN."""
     start = LOWEST if data.dtype == np.float32 else 0
     maxima = pool.max_pool(channels_first(np.fmax(data, start)), window_of(attrs, data.shape[1:3]), start)
-    return clamped(attrs, channels_last(maxima), data.dtype)
+    return clamp_array(attrs, channels_last(maxima), data.dtype)
+
+
+@max_pool.register_decomposition
+def _maximum(attrs: PoolParams, data: Value) -> Value:
+    start, window = LOWEST if data.dtype == np.float32 else 0, window_of(attrs, data.shape[1:3])
+    images = _padded(ops.where(data > start, data, start).transpose(0, 3, 1, 2), window, start)
+    maxima = ops.nn.max_pool2d(images, pool_size=window.kernel, strides=(attrs.stride_height, attrs.stride_width))
+    return clamp(attrs, maxima).transpose(0, 2, 3, 1)
+
+
+def _like(window: Window, data: np.ndarray, layout: str = "NCHW", out_layout: str = "NCHW") -> Conversion:
+    """Return the call with another op's window and layouts, if cker has that window."""
+    if [slide.dilation for slide in window.slides] != [1, 1]:
+        return None
+    down, across = window.slides
+    call = Example(
+        channels_last(layout_of(layout).unpack(data)),
+        filter_height=down.kernel,
+        filter_width=across.kernel,
+        stride_height=down.stride,
+        stride_width=across.stride,
+        padding="explicit" if window.padding[:2] == window.padding[2:] else "same",
+        padding_values={"height": down.begin, "width": across.begin},
+    )
+    return call, lambda result: layout_of(out_layout).pack(channels_first(result))
+
+
+def _like_tvm(attrs: "ops.nn.Pool2DAttrs", data: np.ndarray) -> Conversion:
+    window = Window.of(attrs.pool_size, attrs.strides, attrs.dilation, attrs.padding)
+    return _like(window, data, attrs.layout, attrs.out_layout or attrs.layout)
+
+
+def _like_onnx(attrs: "ops.onnx.AveragePoolAttrs | ops.onnx.MaxPoolAttrs", data: np.ndarray) -> Conversion:
+    return _like(attrs.placed(attrs.kernel_shape, data.shape[2:]), data)
+
+
+def _as_tvm(attrs: PoolParams, data: np.ndarray) -> Example:
+    window, strides = window_of(attrs, data.shape[1:3]), (attrs.stride_height, attrs.stride_width)
+    return Example(data, pool_size=window.kernel, strides=strides, padding=window.padding, layout="NHWC")
+
+
+_DIFFERS = "never counts padding, rounds integers to nearest, and clamps"
+opreg.register_siblings(
+    Sibling("cker.average_pool", _DIFFERS, _like_tvm),
+    Sibling("nn.avg_pool2d", "counts all of the padding or none, and truncates integers", _as_tvm),
+)
+opreg.register_siblings(
+    Sibling("cker.average_pool", _DIFFERS, _like_onnx),
+    Sibling("onnx.average_pool", "counts all of the padding or none, and can derive that padding"),
+)
+opreg.register_siblings(
+    Sibling("cker.average_pool", _DIFFERS),
+    Sibling("tidl.pooling", "counts only the top and left padding in an average"),
+)
+opreg.register_siblings(
+    Sibling("cker.max_pool", "is NHWC, skips NaN, and clamps", _like_onnx),
+    Sibling("onnx.max_pool", "is NCHW, and has no clamp"),
+)
+set_pattern("out_elementwise_fusable", average_pool, max_pool)

@@ -5,9 +5,12 @@ import math
 import numpy as np
 
 import opreg
-from opreg import Attrs, Example, TensorType, rules
-from opreg_ops.cker.params import LOWEST, MIRRORS, PoolParams, clamped, pooled_type, window_of
+import opreg_ops as ops
+from opreg import Attrs, Example, Sibling, TensorType, Value, rules
+from opreg_ops.cker.params import LOWEST, MIRRORS, PoolParams, cell_counts, clamp, clamp_array, pooled_type, window_of
 from opreg_ops.cker.pooling import examples
+from opreg_ops.helpers.formulas import indices, pad_last_axes, windows_of
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels import pool
 from opreg_ops.kernels.axes import channels_first, channels_last
 from opreg_ops.kernels.index import check_range
@@ -30,7 +33,6 @@ def infer_max_pool2d(attrs: PoolParams, data: TensorType) -> tuple[TensorType, T
     infer=infer_max_pool2d,
     arguments={"data": "NHWC images of float32."},
     mirrors=["nnfw::cker::train::MaxPool2D", *MIRRORS],
-    siblings={"onnx.max_pool": "counts the channel in its indices"},
     examples=examples("float32"),
 )
 def max_pool2d(attrs: PoolParams, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -44,7 +46,21 @@ def max_pool2d(attrs: PoolParams, data: np.ndarray) -> tuple[np.ndarray, np.ndar
     maxima, places = map(channels_last, pool.argmax_pool(channels_first(np.fmax(data, LOWEST)), window, LOWEST))
     places = np.where(maxima > LOWEST, places + np.arange(len(data)).reshape(-1, 1, 1, 1) * math.prod(sizes), -1)
     maxima = np.where(window.counts(sizes)[..., None] > 0, maxima, 0)
-    return clamped(attrs, maxima, data.dtype), places.astype(np.int32)
+    return clamp_array(attrs, maxima, data.dtype), places.astype(np.int32)
+
+
+@max_pool2d.register_decomposition
+def _maxima_and_places(attrs: PoolParams, data: Value) -> tuple[Value, Value]:
+    batch, height, width, _ = data.shape
+    window = window_of(attrs, (height, width))
+    cells = windows_of(ops.where(data > LOWEST, data, LOWEST).transpose(0, 3, 1, 2), window, LOWEST)
+    places = windows_of(indices(batch * height * width).reshape(batch, 1, height, width), window)
+    maxima = ops.max(cells, axis=[-2, -1], keepdims=True)
+    first = ops.min(ops.where(cells == maxima, places, 2**31), axis=[-2, -1])
+    maxima = maxima[..., 0, 0]
+    first = ops.where(maxima > LOWEST, first, -1).astype("int32")
+    maxima = clamp(attrs, ops.where(cell_counts(window, (height, width)) > 0, maxima, 0))
+    return maxima.transpose(0, 2, 3, 1), first.transpose(0, 2, 3, 1)
 
 
 def infer_max_pool2d_grad(
@@ -73,6 +89,15 @@ def max_pool2d_grad(attrs: Attrs, incoming: np.ndarray, arg_max_index: np.ndarra
     return np.asarray(channels_last(pool.scatter_add(values, places, data.shape[:3]))[0])
 
 
+@max_pool2d_grad.register_decomposition
+def _scattered(attrs: Attrs, incoming: Value, arg_max_index: Value, data: Value) -> Value:
+    results, channels = opreg.dim_product(incoming.shape[:3]), data.shape[3]
+    # A spare row in front takes the places of -1.
+    zeros = ops.zeros.node(shape=(1 + opreg.dim_product(data.shape[:3]), channels), dtype="float32")
+    rows, values = (arg_max_index + 1).reshape(results, channels), incoming.reshape(results, channels)
+    return ops.scatter_elements(zeros, rows, values, reduction="add")[1:].reshape(data.shape)
+
+
 def infer_average_pool2d_grad(attrs: PoolParams, incoming: TensorType, data: TensorType) -> TensorType:
     rules.check_shape(incoming, "incoming", pooled_type(attrs, data, "float32").shape)
     return TensorType(data.shape, rules.same_dtype(incoming=incoming, data=data))
@@ -92,3 +117,26 @@ def average_pool2d_grad(attrs: PoolParams, incoming: np.ndarray, data: np.ndarra
     window = window_of(attrs, sizes)
     shares = channels_first(incoming) / window.counts(sizes).astype(np.float32)
     return channels_last(pool.spread(shares, window, sizes))
+
+
+@average_pool2d_grad.register_decomposition
+def _shared_out(attrs: PoolParams, incoming: Value, data: Value) -> Value:
+    batch, height, width, channels = data.shape
+    window = window_of(attrs, (height, width))
+    counts = ops.maximum(cell_counts(window, (height, width)), 1).astype("float32")
+    shares = (incoming.transpose(0, 3, 1, 2) / counts).reshape(batch * channels, 1, *incoming.shape[1:3])
+    # One more row and column keep the result of an empty image from having a negative size.
+    shares = pad_last_axes(shares, [(0, 1), (0, 1)])
+    ones = ops.ones.node(shape=(1, 1, *window.kernel), dtype="float32")
+    sums = ops.nn.conv2d_transpose(shares, ones, strides=(attrs.stride_height, attrs.stride_width))
+    # This crops the padding, and adds zeros for the cells that no window reaches.
+    ends = zip(window.padding[:2], (height, width), sums.shape[2:])
+    sums = pad_last_axes(sums, [(-before, before + size - reached) for before, size, reached in ends])
+    return sums.reshape(batch, channels, height, width).transpose(0, 2, 3, 1)
+
+
+opreg.register_siblings(
+    Sibling("cker.train.max_pool2d", "leaves the channel out of its indices"),
+    Sibling("onnx.max_pool", "counts the channel in its indices"),
+)
+set_pattern("out_elementwise_fusable", max_pool2d, max_pool2d_grad, average_pool2d_grad)

@@ -18,3 +18,6 @@ _One: TypeAlias = tuple[opreg.Value, np.ndarray, opreg.TensorType]
 NullaryOp: TypeAlias = opreg.Op[P, A, Callable[[Any], Any], _One]
 UnaryOp: TypeAlias = opreg.Op[P, A, Callable[[Any, Any], Any], _One]
 BinaryOp: TypeAlias = opreg.Op[P, A, Callable[[Any, Any, Any], Any], _One]
+
+Conversion: TypeAlias = opreg.Example | tuple[opreg.Example, Callable[[np.ndarray], np.ndarray]] | None
+"""What the `call` of an `opreg.Sibling` returns."""

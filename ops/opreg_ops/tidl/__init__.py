@@ -6,6 +6,7 @@ from opreg_ops.tidl.arithmetic import *
 from opreg_ops.tidl.arrange import *
 from opreg_ops.tidl.common import *
 from opreg_ops.tidl.conversion import *
+from opreg_ops.tidl.convolution import *
 from opreg_ops.tidl.detection import *
 from opreg_ops.tidl.network import *
 from opreg_ops.tidl.reformat import *
@@ -15,7 +16,7 @@ from opreg_ops.tidl.user import *
 from opreg_ops.tidl.windows import *
 
 # isort: split
-from opreg_ops.tidl import arrange, counterparts
+from opreg_ops.tidl import arrange
 
 slice = arrange.slice_  # noqa: A001
 

@@ -8,7 +8,7 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, Value, field, rules
-from opreg_ops.tidl.common import Axis
+from opreg_ops.tidl.common import Axis, saturate
 
 __all__ = ["ActParams", "ActType"]
 
@@ -63,12 +63,10 @@ def activated(act: ActParams, x: Value) -> Value:
         return x
     if act.slope is not None:
         rules.check_dtype(x.type, "the result of a layer with PRELU", "float")
-        sloped: Value = (
-            ops.nn.leakyrelu(x, alpha=act.slope[0])
-            if len(act.slope) == 1
-            else ops.nn.prelu(x, np.array(act.slope, x.type.dtype), axis=Axis.NUMCH.of(x.type.rank))
-        )
-        return sloped
+        if len(act.slope) == 1:
+            return saturate(ops.nn.leakyrelu(x, alpha=act.slope[0]), x.dtype)
+        slopes = np.array(act.slope, x.dtype)
+        return saturate(ops.nn.prelu(x, slopes, axis=Axis.NUMCH.of(x.ndim)), x.dtype)
     calls: dict[ActType, tuple[str, dict[str, float | None]]] = {
         ActType.RELU: ("nn.relu", {}),
         ActType.RELU6: ("clip", {"min": 0, "max": 6}),

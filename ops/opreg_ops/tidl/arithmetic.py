@@ -2,18 +2,14 @@
 
 import enum
 import functools
-from collections.abc import Callable, Sequence
-from typing import Literal
-
-import numpy as np
+import operator
+from collections.abc import Sequence
 
 import opreg
-from opreg import Attrs, Example, TensorType, field, rules
-from opreg_ops.helpers.dtypes import widened
-from opreg_ops.kernels import special
-from opreg_ops.kernels.elementwise import elementwise, multiply_add
-from opreg_ops.kernels.matmul import matmul
-from opreg_ops.kernels.reduce import reduce as reduce_axes
+import opreg_ops as ops
+from opreg import Attrs, Example, TensorType, Value, field, rules
+from opreg_ops.helpers.formulas import widen
+from opreg_ops.helpers.traits import set_pattern, set_spelling
 from opreg_ops.tidl.common import (
     IMAGES,
     SAMPLE,
@@ -23,6 +19,7 @@ from opreg_ops.tidl.common import (
     check_bias,
     check_images,
     check_sizes,
+    saturate,
     size_field,
 )
 
@@ -64,35 +61,32 @@ class EltWiseParams(ChannelParams, type_key="tidl.EltWiseParams"):
     is_broadcast: Flag = field(default=True, doc="Whether the inputs may broadcast. If not, they need one shape.")
 
 
-def infer_elt_wise(attrs: EltWiseParams, tensors: Sequence[TensorType]) -> TensorType:
-    rules.require(len(tensors) > 0, "tensors needs at least one tensor")
-    named = {f"tensors[{index}]": tensor for index, tensor in enumerate(tensors)}
-    for name, tensor in named.items():
-        rules.check_dtype(tensor, name, "float")
-        if not attrs.is_broadcast:
-            rules.check_shape(tensor, name, tensors[0].shape)
-    result = TensorType(rules.broadcast_shapes(*(tensor.shape for tensor in tensors)), rules.same_dtype(**named))
-    check_sizes(attrs, num_in_data=len(tensors))
-    attrs.check_channels(result)
-    return result
+def _max_by_comparison(best: Value, candidate: Value) -> Value:
+    return ops.where(candidate > best, candidate, best)
 
 
-def _larger(best: np.ndarray, candidate: np.ndarray) -> np.ndarray:
-    return np.where(candidate > best, candidate, best)
-
-
-@opreg.register_op(
+@opreg.composite(
     "tidl.elt_wise",
     attrs=EltWiseParams,
-    infer=infer_elt_wise,
     arguments={"tensors": "Floats of one dtype."},
     mirrors=["sTIDL_EltWiseParams_t"],
+    unknown_rank=True,
     examples=[Example([SAMPLE, TensorType((4, 1, 1), "float32"), SAMPLE], elt_wise_type="SUM")],
 )
-def elt_wise(attrs: EltWiseParams, tensors: Sequence[np.ndarray]) -> np.ndarray:
-    """Return the elementwise product, sum or maximum of tensors. The maximum skips a NaN, except in the first."""
-    combine: Callable[..., np.ndarray] = (np.multiply, np.add, _larger)[attrs.elt_wise_type.value]
-    return np.asarray(functools.reduce(combine, map(widened, tensors)), tensors[0].dtype)
+def elt_wise(attrs: EltWiseParams, tensors: Sequence[Value]) -> Value:
+    """Return the saturated product, sum or maximum of tensors. The maximum skips a NaN, except in the first."""
+    rules.require(len(tensors) > 0, "tensors needs at least one tensor")
+    check_sizes(attrs, num_in_data=len(tensors))
+    named = {f"tensors[{index}]": tensor.type for index, tensor in enumerate(tensors)}
+    for name, tensor in named.items():
+        rules.check_dtype(tensor, name, "float")
+        if not attrs.is_broadcast and tensor.has_rank and tensors[0].type.has_rank:
+            rules.check_shape(tensor, name, tensors[0].shape)
+    dtype = rules.same_dtype(**named)
+    combine = (operator.mul, operator.add, _max_by_comparison)[attrs.elt_wise_type.value]
+    result = functools.reduce(combine, map(widen, tensors))
+    attrs.check_channels(result.type)
+    return saturate(result, dtype)
 
 
 class InnerProductParams(Attrs, type_key="tidl.InnerProductParams"):
@@ -107,35 +101,31 @@ class InnerProductParams(Attrs, type_key="tidl.InnerProductParams"):
     is_bias: Flag | None = field(default=None, doc="Whether to add the bias. None adds it if there is one.")
 
 
-def infer_inner_product(
-    attrs: InnerProductParams, a: TensorType, b: TensorType, bias: TensorType | None = None
-) -> TensorType:
-    rules.check_dtype(a, "a", "float")
-    rules.check_rank(a, "a", at_least=2)
-    rules.check_rank(b, "b", at_least=2)
-    rows, depth = a.shape[-2:][:: -1 if attrs.input_a_transpose else 1]
-    other, columns = b.shape[-2:][:: -1 if attrs.input_b_transpose else 1]
-    depth = rules.same_dim(depth, other, "the columns of a and the rows of b")
-    batch = rules.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    check_sizes(attrs, num_batches=opreg.dim_product(batch), num_in_rows=rows, num_in_cols=depth, num_out_cols=columns)
-    check_bias("is_bias", attrs.is_bias, a, bias, columns)
-    return TensorType((*batch, rows, columns), rules.same_dtype(a=a, b=b))
+def _swap_last_axes(x: Value) -> Value:
+    return x.transpose(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
 
 
-@opreg.register_op(
+@opreg.composite(
     "tidl.inner_product",
     attrs=InnerProductParams,
-    infer=infer_inner_product,
     arguments={"a": "Matrices (..., rows, depth).", "b": "Matrices (..., depth, columns).", "bias": "One row."},
     mirrors=["sTIDL_InnerProductParams_t"],
     examples=[Example(SAMPLE, TensorType((6, 4), "float32"), _VECTOR)],
 )
-def inner_product(
-    attrs: InnerProductParams, a: np.ndarray, b: np.ndarray, bias: np.ndarray | None = None
-) -> np.ndarray:
-    """Return `a @ b + bias`."""
-    product = matmul(a.mT if attrs.input_a_transpose else a, b.mT if attrs.input_b_transpose else b)
-    return product if bias is None or attrs.is_bias == 0 else elementwise(np.add, product, bias)
+def inner_product(attrs: InnerProductParams, a: Value, b: Value, bias: Value | None = None) -> Value:
+    """Return `a @ b + bias`, saturated."""
+    rules.check_dtype(a.type, "a", "float")
+    rules.check_rank(a.type, "a", at_least=2)
+    rules.check_rank(b.type, "b", at_least=2)
+    dtype = rules.same_dtype(a=a.type, b=b.type)
+    a = _swap_last_axes(a) if attrs.input_a_transpose else a
+    b = _swap_last_axes(b) if attrs.input_b_transpose else b
+    depth = rules.same_dim(a.shape[-1], b.shape[-2], "the columns of a and the rows of b")
+    sums = widen(a) @ widen(b)
+    *batch, rows, columns = sums.shape
+    check_sizes(attrs, num_batches=opreg.dim_product(batch), num_in_rows=rows, num_in_cols=depth, num_out_cols=columns)
+    check_bias("is_bias", attrs.is_bias, a, bias, columns)
+    return saturate(sums if bias is None or attrs.is_bias == 0 else sums + widen(bias), dtype)
 
 
 class BiasParams(ChannelParams, type_key="tidl.BiasParams"):
@@ -146,38 +136,50 @@ class BatchNormParams(ChannelParams, type_key="tidl.BatchNormParams"):
     """Attributes of a batch norm layer."""
 
 
-def _per_channel(attrs: ChannelParams, data: TensorType, **vectors: TensorType) -> TensorType:
-    check_images(data, "float")
-    attrs.check_channels(data)
-    for name, vector in vectors.items():
-        rules.check_shape(vector, name, (data.shape[-3],))
-    return TensorType(data.shape, rules.same_dtype(data=data, **vectors))
+def _per_channel(attrs: ChannelParams, data: Value, name: str, vector: Value) -> Value:
+    """Check a vector with an entry for each channel, and shape it to meet the widened data."""
+    check_images(data.type, "float")
+    attrs.check_channels(data.type)
+    rules.same_dtype(data=data.type, **{name: vector.type})
+    channels = data.shape[-3] if data.type.has_rank else -1
+    if vector.type.has_rank:
+        rules.check_shape(vector.type, name, ("c" if channels == -1 else channels,))
+    return widen(vector).reshape(channels, 1, 1)
 
 
-@opreg.register_op(
+@opreg.composite(
     "tidl.bias",
     attrs=BiasParams,
-    infer=lambda attrs, data, bias: _per_channel(attrs, data, bias=bias),
     arguments={"data": IMAGES, "bias": "An entry for each channel."},
     mirrors=["sTIDL_BiasParams_t"],
+    unknown_rank=True,
     examples=[Example(SAMPLE, _VECTOR)],
 )
-def bias(attrs: BiasParams, data: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    """Add a number to each channel. TIDL's sources hold no kernel for this layer, so this follows its fields."""
-    return elementwise(np.add, data, bias[:, None, None])
+def bias(attrs: BiasParams, data: Value, bias: Value) -> Value:
+    """Add a number to each channel, and saturate. TIDL has no kernel for this layer, and runs it as a batch norm."""
+    terms = _per_channel(attrs, data, "bias", bias)
+    return saturate(widen(data) + terms, data.dtype)
 
 
-@opreg.register_op(
+@opreg.composite(
     "tidl.batch_norm",
     attrs=BatchNormParams,
-    infer=lambda attrs, data, weight, bias: _per_channel(attrs, data, weight=weight, bias=bias),
     arguments={"data": IMAGES, "weight": "Each channel's factor.", "bias": "Each channel's term."},
     mirrors=["sTIDL_BatchNormParams_t"],
+    unknown_rank=True,
     examples=[Example(SAMPLE, _VECTOR, _VECTOR)],
 )
-def batch_norm(attrs: BatchNormParams, data: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    """Return `data * weight + bias` for each channel. The mean and variance are already folded into those."""
-    return elementwise(multiply_add, data, weight[:, None, None], bias[:, None, None])
+def batch_norm(attrs: BatchNormParams, data: Value, weight: Value, bias: Value) -> Value:
+    """Return `data * weight + bias` for each channel, saturated. The mean and variance are folded into those."""
+    factors, terms = _per_channel(attrs, data, "weight", weight), _per_channel(attrs, data, "bias", bias)
+    return saturate(widen(data) * factors + terms, data.dtype)
+
+
+def _first_for_nans(x: Value, axis: int) -> Value:
+    """Put the first element along an axis in place of each NaN, so that an extreme is NaN only if that one is."""
+    if opreg.dtype_kind(x.dtype) != "float":
+        return x
+    return ops.where(ops.isnan(x), ops.strided_slice(x, axes=[axis], begin=[0], end=[1]), x)
 
 
 class ArgMaxParams(ChannelParams, type_key="tidl.ArgMaxParams"):
@@ -189,32 +191,22 @@ class ArgMaxParams(ChannelParams, type_key="tidl.ArgMaxParams"):
     )
 
 
-def infer_arg_max(attrs: ArgMaxParams, data: TensorType) -> TensorType:
-    check_images(data, "real")
-    attrs.check_channels(data)
-    rules.require(opreg.prove_le(1, data.shape[-3]), "data needs at least one channel")
-    return TensorType((*data.shape[:-3], 1, *data.shape[-2:]), "int32")
-
-
-@opreg.register_op(
-    "tidl.arg_max",
-    attrs=ArgMaxParams,
-    infer=infer_arg_max,
-    arguments={"data": IMAGES},
-    mirrors=["sTIDL_ArgMaxParams_t"],
+@opreg.composite(
+    "tidl.arg_max", attrs=ArgMaxParams, arguments={"data": IMAGES}, mirrors=["sTIDL_ArgMaxParams_t"], unknown_rank=True
 )
-def arg_max(attrs: ArgMaxParams, data: np.ndarray) -> np.ndarray:
+def arg_max(attrs: ArgMaxParams, data: Value) -> Value:
     """Return the channel that has each pixel's maximum, as an int32 image of one channel.
 
     A NaN is skipped, except in channel 0, where it wins.
     """
-    values = widened(data)
-    found = values == np.fmax.reduce(values, axis=-3, keepdims=True)
-    if attrs.select_last_index:
-        channels = data.shape[-3] - 1 - np.flip(found, -3).argmax(axis=-3, keepdims=True)
-    else:
-        channels = found.argmax(axis=-3, keepdims=True)
-    return np.where(np.isnan(values[..., :1, :, :]), 0, channels).astype(np.int32)
+    check_images(data.type, "real")
+    attrs.check_channels(data.type)
+    if data.type.has_rank:
+        rules.require(opreg.prove_le(1, data.shape[-3]), "data needs at least one channel")
+    best = ops.max(_first_for_nans(data, -3), axis=-3, keepdims=True)
+    is_best = (data == best).astype("int32")
+    channels = ops.argmax(is_best, axis=-3, keepdims=True, select_last_index=bool(attrs.select_last_index))
+    return ops.where(best == best, channels, 0).astype("int32")
 
 
 class SoftMaxParams(ChannelParams, type_key="tidl.SoftMaxParams"):
@@ -224,21 +216,14 @@ class SoftMaxParams(ChannelParams, type_key="tidl.SoftMaxParams"):
     out_transpose: Flag = field(default=False, doc="Whether the result's height and width then change places.")
 
 
-def infer_soft_max(attrs: SoftMaxParams, data: TensorType) -> TensorType:
-    rules.check_dtype(data, "data", "float")
-    attrs.axis.of(data.rank)
-    attrs.check_channels(data)
-    if not attrs.out_transpose:
-        return data
-    rules.check_rank(data, "data", at_least=2)
-    return TensorType((*data.shape[:-2], data.shape[-1], data.shape[-2]), data.dtype)
-
-
-@opreg.register_op("tidl.soft_max", attrs=SoftMaxParams, infer=infer_soft_max, mirrors=["sTIDL_SoftMaxParams_t"])
-def soft_max(attrs: SoftMaxParams, data: np.ndarray) -> np.ndarray:
+@opreg.composite("tidl.soft_max", attrs=SoftMaxParams, mirrors=["sTIDL_SoftMaxParams_t"])
+def soft_max(attrs: SoftMaxParams, data: Value) -> Value:
     """Return `exp(data) / sum(exp(data))` along one of TIDL's axes."""
-    result = special.softmax(data, attrs.axis.of(data.ndim))
-    return result.mT if attrs.out_transpose else result
+    rules.check_dtype(data.type, "data", "float")
+    rules.check_rank(data.type, "data", at_least=2 if attrs.out_transpose else 0)
+    attrs.check_channels(data.type)
+    result = ops.nn.softmax(data, axis=attrs.axis.of(data.ndim))
+    return _swap_last_axes(result) if attrs.out_transpose else result
 
 
 class ReduceOp(enum.Enum):
@@ -257,18 +242,18 @@ class ReduceParams(Attrs, type_key="tidl.ReduceParams"):
     ops: ReduceOp = field(default=ReduceOp.MAX, doc="What to take along the axis. TIDL's importer refuses MEAN.")
 
 
-def infer_reduce(attrs: ReduceParams, data: TensorType) -> TensorType:
-    rules.check_dtype(data, "data", "float" if attrs.ops is ReduceOp.MEAN else "real")
-    axis = attrs.axis.of(data.rank)
-    return TensorType((*data.shape[:axis], *[1] * attrs.keep_dims, *data.shape[axis + 1 :]), data.dtype)
-
-
-@opreg.register_op("tidl.reduce", attrs=ReduceParams, infer=infer_reduce, mirrors=["sTIDL_ReduceParams_t"])
-def reduce(attrs: ReduceParams, data: np.ndarray) -> np.ndarray:
+@opreg.composite("tidl.reduce", attrs=ReduceParams, mirrors=["sTIDL_ReduceParams_t"])
+def reduce(attrs: ReduceParams, data: Value) -> Value:
     """Take the maximum, minimum or mean along one of TIDL's axes. The first two skip a NaN, unless it comes first."""
-    kinds: tuple[Literal["max", "min", "mean"], ...] = ("max", "min", "mean")
-    axis = attrs.axis.of(data.ndim)
-    if attrs.ops is not ReduceOp.MEAN and (missing := np.isnan(widened(data))).any():
-        data = np.where(missing, data.take([0], axis), data)
-    result = reduce_axes(kinds[attrs.ops.value], data, [axis])
-    return result if attrs.keep_dims else result.squeeze(axis)
+    rules.check_dtype(data.type, "data", "float" if attrs.ops is ReduceOp.MEAN else "real")
+    axis, keepdims = attrs.axis.of(data.ndim), bool(attrs.keep_dims)
+    if attrs.ops is ReduceOp.MEAN:
+        return ops.mean(data, axis=axis, keepdims=keepdims)
+    extreme = ops.max if attrs.ops is ReduceOp.MAX else ops.min
+    return extreme(_first_for_nans(data, axis), axis=axis, keepdims=keepdims)
+
+
+set_pattern("broadcast", elt_wise, bias, batch_norm)
+set_pattern("reduce", arg_max, reduce)
+set_pattern("out_elementwise_fusable", inner_product, soft_max)
+set_spelling(elt_wise, inner_product, bias, batch_norm, soft_max, reduce)

@@ -8,10 +8,12 @@ from typing import Literal
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, TensorType, field, rules
-from opreg_ops import nn, tensor
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Example, Sibling, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import typed_scalar
-from opreg_ops.tidl.common import IMAGES, SAMPLE, Axis, ChannelParams, as_nchw, batched_like, check_images
+from opreg_ops.helpers.formulas import pad_last_axes
+from opreg_ops.helpers.traits import set_pattern, set_spelling
+from opreg_ops.tidl.common import IMAGES, SAMPLE, Axis, ChannelParams, as_nchw, batched_like, check_images, saturate
 
 __all__ = [
     "ConcatParams",
@@ -35,14 +37,10 @@ class DataLayerParams(ChannelParams, type_key="tidl.DataLayerParams"):
     """Attributes of a data layer."""
 
 
-def infer_data(attrs: DataLayerParams, x: TensorType) -> TensorType:
-    attrs.check_channels(x)
-    return x
-
-
-@opreg.register_op("tidl.data", attrs=DataLayerParams, infer=infer_data, mirrors=["sTIDL_DataLayerParams_t"])
-def data(attrs: DataLayerParams, x: np.ndarray) -> np.ndarray:
+@opreg.composite("tidl.data", attrs=DataLayerParams, mirrors=["sTIDL_DataLayerParams_t"], unknown_rank=True)
+def data(attrs: DataLayerParams, x: Value) -> Value:
     """Mark an input or output of a network. The result is the input."""
+    attrs.check_channels(x.type)
     return x
 
 
@@ -55,35 +53,27 @@ class CropParams(ChannelParams, type_key="tidl.CropParams"):
     out_height: int | None = field(default=None, ge=0, doc="The rows to keep. None is those of `like`, or the rest.")
 
 
-def _crop_sizes(attrs: CropParams, shape: Sequence[DimLike], like: TensorType | np.ndarray | None) -> list[DimLike]:
-    sizes = []
-    for axis, offset, given in (-2, attrs.offset_h, attrs.out_height), (-1, attrs.offset_w, attrs.out_width):
-        size = given if given is not None else shape[axis] - offset if like is None else like.shape[axis]
-        for fits in opreg.prove_le(offset, shape[axis]), opreg.prove_le(offset + size, shape[axis]):
-            rules.require(fits, f"a crop from {offset} to {offset + size} does not fit in a size of {shape[axis]}")
-        sizes.append(size)
-    return sizes
-
-
-def infer_crop(attrs: CropParams, data: TensorType, like: TensorType | None = None) -> TensorType:
-    check_images(data)
-    attrs.check_channels(data)
-    if like is not None:
-        rules.check_rank(like, "like", at_least=2)
-    return TensorType((*data.shape[:-2], *_crop_sizes(attrs, data.shape, like)), data.dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "tidl.crop",
     attrs=CropParams,
-    infer=infer_crop,
     arguments={"data": IMAGES, "like": "A tensor whose height and width the result takes."},
     mirrors=["sTIDL_CropParams_t"],
 )
-def crop(attrs: CropParams, data: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
+def crop(attrs: CropParams, data: Value, like: Value | None = None) -> Value:
     """Cut a rectangle out of each image."""
-    height, width = map(int, _crop_sizes(attrs, data.shape, like))
-    return data[..., attrs.offset_h : attrs.offset_h + height, attrs.offset_w : attrs.offset_w + width]
+    check_images(data.type)
+    attrs.check_channels(data.type)
+    if like is not None:
+        rules.check_rank(like.type, "like", at_least=2)
+    sizes: list[DimLike] = []
+    for axis, offset, given in (-2, attrs.offset_h, attrs.out_height), (-1, attrs.offset_w, attrs.out_width):
+        whole = data.shape[axis]
+        size = given if given is not None else whole - offset if like is None else like.shape[axis]
+        for fits in opreg.prove_le(offset, whole), opreg.prove_le(offset + size, whole):
+            rules.require(fits, f"a crop from {offset} to {offset + size} does not fit in a size of {whole}")
+        sizes.append(size)
+    top, left, (height, width) = attrs.offset_h, attrs.offset_w, sizes
+    return data[..., top : top + height, left : left + width].reshape(*data.shape[:-2], height, width)
 
 
 class ConcatParams(Attrs, type_key="tidl.ConcatParams"):
@@ -92,23 +82,18 @@ class ConcatParams(Attrs, type_key="tidl.ConcatParams"):
     axis: Axis = field(default=Axis.NUMCH, doc="The axis to join along.")
 
 
-def infer_concat(attrs: ConcatParams, tensors: Sequence[TensorType]) -> TensorType:
-    rules.require(len(tensors) > 0, "tensors needs at least one tensor")
-    joined: TensorType = tensor.concat.infer(tensors, axis=attrs.axis.of(tensors[0].rank))
-    return joined
-
-
-@opreg.register_op(
+@opreg.composite(
     "tidl.concat",
     attrs=ConcatParams,
-    infer=infer_concat,
     arguments={"tensors": "Tensors of one dtype, whose shapes differ along the axis alone."},
     mirrors=["sTIDL_ConcatParams_t"],
     examples=[Example([SAMPLE, SAMPLE])],
 )
-def concat(attrs: ConcatParams, tensors: Sequence[np.ndarray]) -> np.ndarray:
-    """Join tensors along one of TIDL's axes."""
-    return np.concatenate(tensors, attrs.axis.of(tensors[0].ndim))
+def concat(attrs: ConcatParams, tensors: Sequence[Value]) -> Value:
+    """Join tensors along one of TIDL's axes. Floats saturate, so an infinity comes out finite."""
+    rules.require(len(tensors) > 0, "tensors needs at least one tensor")
+    joined = ops.concat(tensors, axis=attrs.axis.of(tensors[0].ndim))
+    return saturate(joined, joined.dtype) if opreg.dtype_kind(joined.dtype) == "float" else joined
 
 
 class SliceLayerParams(Attrs, type_key="tidl.SliceLayerParams"):
@@ -123,25 +108,20 @@ class SliceLayerParams(Attrs, type_key="tidl.SliceLayerParams"):
             raise opreg.InvalidValueError(f"slice_points needs 2 to 17 entries in order, got {self.slice_points}")
 
 
-def infer_slice(attrs: SliceLayerParams, data: TensorType) -> tuple[TensorType, ...]:
-    axis, end = attrs.axis.of(data.rank), attrs.slice_points[-1]
-    rules.require(opreg.prove_le(end, data.shape[axis]), f"slice_points end at {end}, but data has {data.shape[axis]}")
-    return tuple(
-        TensorType((*data.shape[:axis], stop - start, *data.shape[axis + 1 :]), data.dtype)
-        for start, stop in itertools.pairwise(attrs.slice_points)
-    )
-
-
-@opreg.register_op(
+@opreg.composite(
     "tidl.slice",
     attrs=SliceLayerParams,
-    infer=infer_slice,
     mirrors=["sTIDL_SliceLayerParams_t"],
     examples=[Example(SAMPLE, slice_points=(0, 1, 3))],
 )
-def slice_(attrs: SliceLayerParams, data: np.ndarray) -> tuple[np.ndarray, ...]:
+def slice_(attrs: SliceLayerParams, data: Value) -> tuple[Value, ...]:
     """Return the part between each two neighbouring slice points."""
-    return tuple(np.split(data, attrs.slice_points, attrs.axis.of(data.ndim))[1:-1])
+    axis, end = attrs.axis.of(data.ndim), attrs.slice_points[-1]
+    rules.require(opreg.prove_le(end, data.shape[axis]), f"slice_points end at {end}, but data has {data.shape[axis]}")
+    return tuple(
+        ops.strided_slice(data, axes=[axis], begin=[start], end=[stop], assume_inbound=True)
+        for start, stop in itertools.pairwise(attrs.slice_points)
+    )
 
 
 class ShuffleLayerParams(Attrs, type_key="tidl.ShuffleLayerParams"):
@@ -150,25 +130,20 @@ class ShuffleLayerParams(Attrs, type_key="tidl.ShuffleLayerParams"):
     num_groups: int = field(ge=1, doc="Into how many runs the channels fall.")
 
 
-def infer_shuffle(attrs: ShuffleLayerParams, data: TensorType) -> TensorType:
-    check_images(data)
-    channels, groups = data.shape[-3], attrs.num_groups
-    rules.require(opreg.prove_eq(channels % groups, 0), f"data's {channels} channels do not make {groups} groups")
-    return data
-
-
-@opreg.register_op(
+@opreg.composite(
     "tidl.shuffle",
     attrs=ShuffleLayerParams,
-    infer=infer_shuffle,
     arguments={"data": IMAGES},
     mirrors=["sTIDL_ShuffleLayerParams_t"],
     examples=[Example(SAMPLE, num_groups=2)],
 )
-def shuffle(attrs: ShuffleLayerParams, data: np.ndarray) -> np.ndarray:
+def shuffle(attrs: ShuffleLayerParams, data: Value) -> Value:
     """Interleave the groups: channel `k` of group `g` becomes channel `k * num_groups + g`."""
-    channels = data.shape[-3]
-    return data.take(np.arange(channels).reshape(attrs.num_groups, channels // attrs.num_groups).T.ravel(), axis=-3)
+    check_images(data.type)
+    channels, groups = data.shape[-3], attrs.num_groups
+    rules.require(opreg.prove_eq(channels % groups, 0), f"data's {channels} channels do not make {groups} groups")
+    grouped = data.reshape(opreg.dim_product(data.shape[:-3]), groups, channels // groups, *data.shape[-2:])
+    return grouped.transpose(0, 2, 1, 3, 4).reshape(data.shape)
 
 
 class DepthToSpaceParams(Attrs, type_key="tidl.DepthToSpaceParams"):
@@ -177,24 +152,23 @@ class DepthToSpaceParams(Attrs, type_key="tidl.DepthToSpaceParams"):
     block_size: int = field(ge=1, doc="How many times the height and the width grow.")
 
 
-def infer_depth_to_space(attrs: DepthToSpaceParams, data: TensorType) -> TensorType:
-    check_images(data)
-    image = nn.depth_to_space.infer(TensorType((1, *data.shape[-3:]), data.dtype), block_size=attrs.block_size)
-    return TensorType((*data.shape[:-3], *image.shape[1:]), data.dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "tidl.depth_to_space",
     attrs=DepthToSpaceParams,
-    infer=infer_depth_to_space,
     arguments={"data": IMAGES},
     mirrors=["sTIDL_DepthToSpaceParams_t"],
-    siblings={"nn.depth_to_space": "defaults to the DCR order"},
     examples=[Example(SAMPLE, block_size=2)],
 )
-def depth_to_space(attrs: DepthToSpaceParams, data: np.ndarray) -> np.ndarray:
+def depth_to_space(attrs: DepthToSpaceParams, data: Value) -> Value:
     """Spread each run of `block_size**2` channels over a square of pixels, which is ONNX's CRD order."""
-    return batched_like(nn.depth_to_space(as_nchw(data), block_size=attrs.block_size, mode="CRD"), data)
+    check_images(data.type)
+    return batched_like(ops.nn.depth_to_space(as_nchw(data), block_size=attrs.block_size, mode="CRD"), data)
+
+
+opreg.register_siblings(
+    Sibling("tidl.depth_to_space", "always uses the CRD order"),
+    Sibling("nn.depth_to_space", "defaults to the DCR order"),
+)
 
 
 class PadType(enum.Enum):
@@ -212,7 +186,7 @@ class PadLayerParams(Attrs, type_key="tidl.PadLayerParams"):
     pad_b: int = field(default=0, ge=0, doc="The rows added at the bottom.")
     pad_l: int = field(default=0, ge=0, doc="The columns added at the left.")
     pad_r: int = field(default=0, ge=0, doc="The columns added at the right.")
-    pad_const_value: float = field(default=0.0, doc="The fill for NON_ZERO_CONSTANT.")
+    pad_const_value: float = field(default=0.0, doc="The fill for NON_ZERO_CONSTANT. TIDL keeps only its whole part.")
     pad_type: PadType = field(default=PadType.ZERO, doc="Whether to fill with 0, the constant or the input `values`.")
 
     def __attrs_post_init__(self) -> None:
@@ -220,33 +194,27 @@ class PadLayerParams(Attrs, type_key="tidl.PadLayerParams"):
             raise opreg.InvalidValueError(f"pad_const_value needs pad_type NON_ZERO_CONSTANT, got {self.pad_type.name}")
 
 
-def infer_pad(attrs: PadLayerParams, data: TensorType, values: TensorType | None = None) -> TensorType:
-    check_images(data, "real")
-    typed_scalar(attrs.pad_const_value, data.dtype, "pad_const_value")
-    if (values is None) == (attrs.pad_type is PadType.PER_CHANNEL):
-        raise opreg.ArgumentError(f"the input values goes with pad_type PER_CHANNEL alone, got {attrs.pad_type.name}")
-    if values is not None:
-        rules.check_shape(values, "values", (data.shape[-3],))
-    *outer, height, width = data.shape
-    shape = (*outer, height + attrs.pad_t + attrs.pad_b, width + attrs.pad_l + attrs.pad_r)
-    return TensorType(shape, rules.same_dtype(data=data, values=values))
-
-
-@opreg.register_op(
+@opreg.composite(
     "tidl.pad",
     attrs=PadLayerParams,
-    infer=infer_pad,
     arguments={"data": IMAGES, "values": "For PER_CHANNEL, each channel's fill."},
     mirrors=["sTIDL_PadLayerParams_t"],
     examples=[Example(SAMPLE, pad_t=1), Example(SAMPLE, TensorType((4,), "float32"), pad_r=2, pad_type="PER_CHANNEL")],
 )
-def pad(attrs: PadLayerParams, data: np.ndarray, values: np.ndarray | None = None) -> np.ndarray:
+def pad(attrs: PadLayerParams, data: Value, values: Value | None = None) -> Value:
     """Put a constant border around each image."""
-    *outer, height, width = data.shape
-    bottom, right = attrs.pad_t + height, attrs.pad_l + width
-    fill = (
-        typed_scalar(attrs.pad_const_value, data.dtype, "pad_const_value") if values is None else values[:, None, None]
-    )
-    result = np.full((*outer, bottom + attrs.pad_b, right + attrs.pad_r), fill, data.dtype)
-    result[..., attrs.pad_t : bottom, attrs.pad_l : right] = data
-    return result
+    check_images(data.type, "real")
+    if (values is None) == (attrs.pad_type is PadType.PER_CHANNEL):
+        raise opreg.ArgumentError(f"the input values goes with pad_type PER_CHANNEL alone, got {attrs.pad_type.name}")
+    widths = (attrs.pad_t, attrs.pad_b), (attrs.pad_l, attrs.pad_r)
+    if values is None:
+        typed_scalar(attrs.pad_const_value, data.dtype, "pad_const_value")
+        return pad_last_axes(data, widths, float(np.trunc(attrs.pad_const_value)))
+    rules.check_shape(values.type, "values", (data.shape[-3],))
+    rules.same_dtype(data=data.type, values=values.type)
+    inside = pad_last_axes(ops.ones.node(shape=data.shape[-2:], dtype="int32"), widths) == 1
+    return ops.where(inside, pad_last_axes(data, widths), values.reshape(data.shape[-3], 1, 1))
+
+
+set_pattern("injective", data, crop, concat, slice_, shuffle, depth_to_space, pad)
+set_spelling(data, crop, concat, slice_, shuffle, depth_to_space, pad)

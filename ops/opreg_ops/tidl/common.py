@@ -1,13 +1,15 @@
-"""TIDL's six axes, and the fields and checks that several layers share."""
+"""TIDL's six axes, and the fields, checks and steps that several layers share."""
 
 import enum
-import math
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, TensorType, Value, field, rules
+from opreg_ops.helpers.dtypes import finite_range
 
 __all__ = ["Axis"]
 
@@ -54,26 +56,39 @@ def check_sizes(attrs: Attrs, **sizes: DimLike) -> None:
 
 def check_images(data: TensorType, *dtypes: str) -> None:
     """Require images, of one of some dtypes if any are named."""
-    rules.check_rank(data, "data", 3, 4, 5, 6)
+    if data.has_rank:
+        rules.check_rank(data, "data", 3, 4, 5, 6)
     if dtypes:
         rules.check_dtype(data, "data", *dtypes)
 
 
-def as_nchw(images: np.ndarray) -> np.ndarray:
+def as_nchw(images: Value) -> Value:
     """Merge the axes before the channels into one."""
-    return images.reshape(math.prod(images.shape[:-3]), *images.shape[-3:])
+    return images.reshape(opreg.dim_product(images.shape[:-3]), *images.shape[-3:])
 
 
-def batched_like(images: np.ndarray, original: np.ndarray) -> np.ndarray:
+def batched_like(images: Value, original: Value) -> Value:
     """Undo `as_nchw`."""
     return images.reshape(*original.shape[:-3], *images.shape[1:])
 
 
-def check_bias(name: str, enabled: Flag | None, data: TensorType, bias: TensorType | None, size: DimLike) -> None:
+def saturate(x: Value, dtype: np.dtype) -> Value:
+    """Convert to a dtype, stopping at its finite limits. NaN stays NaN. For floats this is `TIDL_floatSat`."""
+    low, high = finite_range(dtype)
+    return ops.clip(x, min=low, max=high).astype(dtype)
+
+
+def run_on_arrays(definition: Callable[..., Value], attrs: Attrs, *arrays: np.ndarray) -> np.ndarray:
+    """Compute an op by its decomposition."""
+    result = definition(attrs, *map(opreg.constant, arrays))
+    return opreg.Graph([], {"result": result}).run({})["result"]
+
+
+def check_bias(name: str, enabled: Flag | None, data: Value, bias: Value | None, size: DimLike) -> None:
     """Check an optional bias against the flag called `name`."""
     if bias is not None:
-        rules.check_shape(bias, "bias", (size,))
-        rules.same_dtype(data=data, bias=bias)
+        rules.check_shape(bias.type, "bias", (size,))
+        rules.same_dtype(data=data.type, bias=bias.type)
     elif enabled:
         raise opreg.ArgumentError(f"{name} is set, but the input bias is missing")
 
@@ -85,4 +100,5 @@ class ChannelParams(Attrs, type_key="tidl.ChannelParams"):
 
     def check_channels(self, data: TensorType) -> None:
         """Hold `num_channels` against a tensor, which has one channel if it lacks that axis."""
-        check_sizes(self, num_channels=data.shape[-3] if data.rank >= 3 else 1)
+        if data.has_rank:
+            check_sizes(self, num_channels=data.shape[-3] if data.rank >= 3 else 1)

@@ -6,8 +6,10 @@ import math
 import numpy as np
 
 import opreg
-from opreg import Attrs, TensorType, field, rules
-from opreg_ops.helpers.dtypes import cast, clip_cast
+import opreg_ops as ops
+from opreg import Attrs, Example, Sibling, Value, field, rules
+from opreg_ops.helpers.traits import set_pattern
+from opreg_ops.tidl.common import saturate
 
 __all__ = ["DataConvertParams", "TensorLayout", "data_convert"]
 
@@ -33,21 +35,16 @@ class DataConvertParams(Attrs, type_key="tidl.DataConvertParams"):
     out_dtype: opreg.OptionalDType = field(default=None, dtypes=_ELEMENTS, doc="The result's dtype, if not the data's.")
 
 
-def _order(attrs: DataConvertParams, rank: int) -> list[int]:
+def _in_out_layout(attrs: DataConvertParams, data: Value) -> Value:
     if attrs.layout is attrs.out_layout:
-        return list(range(rank))
+        return data
+    rules.check_rank(data.type, "data", at_least=3)
     last = (-2, -1, -3) if attrs.out_layout is TensorLayout.NHWC else (-1, -3, -2)
-    return [*range(rank - 3), *(rank + axis for axis in last)]
+    return data.transpose(*range(data.ndim - 3), *(data.ndim + axis for axis in last))
 
 
-def infer_data_convert(attrs: DataConvertParams, data: TensorType) -> TensorType:
-    rules.check_dtype(data, "data", "real")
-    rules.check_rank(data, "data", at_least=0 if attrs.layout is attrs.out_layout else 3)
-    shape = [data.shape[axis] for axis in _order(attrs, data.rank)]
-    return TensorType(shape, data.dtype if attrs.out_dtype is None else attrs.out_dtype)
-
-
-def _scaled(attrs: DataConvertParams, data: np.ndarray, real: type[np.floating]) -> np.ndarray:
+@np.errstate(all="ignore")
+def _scaled(attrs: DataConvertParams, data: Value, real: type[np.floating]) -> Value:
     """Return `data * scale + bias`, rounded to `real` after each step in TIDL's order."""
     scale = real(attrs.out_scale) / real(attrs.in_scale)
     if not 0 < scale < math.inf:
@@ -55,29 +52,47 @@ def _scaled(attrs: DataConvertParams, data: np.ndarray, real: type[np.floating])
             f"out_scale / in_scale must fit in {real.__name__}, got {attrs.out_scale} / {attrs.in_scale}"
         )
     bias = real(attrs.out_zero_point) - real(attrs.in_zero_point) * scale
-    return np.asarray(data.astype(real) * scale + bias)
+    return data.astype(real) * scale + bias
 
 
-@opreg.register_op(
-    "tidl.data_convert",
-    attrs=DataConvertParams,
-    infer=infer_data_convert,
-    mirrors=["sTIDL_dataConvertParams_t"],
-    siblings=dict.fromkeys(["quantize", "onnx.quantize_linear"], "divides by its scale, and rounds ties to even"),
-)
-def data_convert(attrs: DataConvertParams, data: np.ndarray) -> np.ndarray:
+@opreg.composite("tidl.data_convert", attrs=DataConvertParams, mirrors=["sTIDL_dataConvertParams_t"])
+def data_convert(attrs: DataConvertParams, data: Value) -> Value:
     """Return `(data - in_zero_point) * out_scale / in_scale + out_zero_point` in another layout and dtype.
 
     If either side is a float, the work is in float32, and an integer result rounds ties away from zero. From integers
     to integers ties go up, and the ratio of the scales is not cut to TIDL's fixed-point multiplier. Results saturate.
     """
+    rules.check_dtype(data.type, "data", "real")
     dtype = data.dtype if attrs.out_dtype is None else attrs.out_dtype
-    data = data.transpose(_order(attrs, data.ndim))
+    data = _in_out_layout(attrs, data)
     if opreg.dtype_kind(dtype) == "float":
-        return clip_cast(_scaled(attrs, data, np.float64 if dtype == np.float64 else np.float32), dtype)
+        return saturate(_scaled(attrs, data, np.float64 if dtype == np.float64 else np.float32), dtype)
     if opreg.dtype_kind(data.dtype) == "float":
         values = _scaled(attrs, data, np.float32)
         # The sum is a float32 too, so 0.49999997 becomes 1.
-        return cast(np.asarray(values + np.copysign(np.float32(0.5), values)), dtype)
-    steps = (data.astype(np.float64) - attrs.in_zero_point) * attrs.out_scale / attrs.in_scale
-    return cast(np.asarray(np.floor(steps + 0.5) + attrs.out_zero_point), dtype)
+        return saturate(values + 0.5 * ops.sign(values), dtype)
+    steps = (data.astype("float64") - attrs.in_zero_point) * attrs.out_scale / attrs.in_scale
+    return saturate(ops.floor(steps + 0.5) + attrs.out_zero_point, dtype)
+
+
+def _like_quantize(
+    dtype: np.dtype | None, data: np.ndarray, scale: np.ndarray, zero: np.ndarray | None = None
+) -> Example | None:
+    zero = np.zeros((), "uint8") if zero is None else zero
+    if scale.size != 1 or zero.size != 1 or not scale.item() > 0:
+        return None
+    dtype = zero.dtype if dtype is None else dtype
+    return Example(data, out_scale=1 / scale.item(), out_zero_point=int(zero.item()), out_dtype=dtype)
+
+
+_MULTIPLIES = "multiplies by its scale, and rounds ties away from zero"
+_DIVIDES = "divides by its scale, and rounds ties to even"
+opreg.register_siblings(
+    Sibling("tidl.data_convert", _MULTIPLIES, lambda attrs, *inputs: _like_quantize(attrs.out_dtype, *inputs)),
+    Sibling("quantize", _DIVIDES),
+)
+opreg.register_siblings(
+    Sibling("tidl.data_convert", _MULTIPLIES, lambda attrs, *inputs: _like_quantize(attrs.output_dtype, *inputs)),
+    Sibling("onnx.quantize_linear", _DIVIDES),
+)
+set_pattern("injective", data_convert)

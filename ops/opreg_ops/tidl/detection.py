@@ -7,6 +7,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels import special
 from opreg_ops.kernels.boxes import best_first, decode_boxes, greedy_nms
 from opreg_ops.tidl.common import Flag, check_sizes, size_field
@@ -201,3 +202,6 @@ def detect_output(
         found.append(np.column_stack([np.full(len(rows), label), scores[rows, label], boxes[rows]]))
     detections = np.concatenate(found)
     return _keep_best(np.column_stack([np.arange(len(detections)), detections]), attrs.keep_top_k)
+
+
+set_pattern("opaque", detect_output)

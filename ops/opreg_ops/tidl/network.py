@@ -11,11 +11,12 @@ from opreg import Attrs, Value, field
 from opreg.frontend import Names, located
 from opreg_ops.tidl import arithmetic, arrange, conversion, detection, reformat, resampling, scatter, user, windows
 from opreg_ops.tidl.activation import ActParams, activated
+from opreg_ops.tidl.convolution import ConvParams
 
 __all__ = ["Layer", "LayerParams", "from_layers", "load_layers"]
 
 LayerParams = (
-    windows.ConvParams
+    ConvParams
     | arithmetic.EltWiseParams
     | windows.PoolingParams
     | arithmetic.InnerProductParams
@@ -136,7 +137,7 @@ def _input(layer: Layer) -> Value:
 
 def _results(layer: Layer, op: opreg.AnyOp, inputs: list[Value]) -> dict[str, Value]:
     params, keywords, after = layer.params, layer.params.field_values(), None
-    if isinstance(params, windows.ConvParams):
+    if isinstance(params, ConvParams):
         # TIDL activates a convolution's sums before it pools or spreads them.
         after = params.fused_step()
         keywords = keywords | {"enable_pooling": False, "enable_depth_to_space": False}

@@ -5,7 +5,9 @@ import enum
 import numpy as np
 
 import opreg
-from opreg import Attrs, Example, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, Example, TensorType, Value, field, rules
+from opreg_ops.helpers.traits import set_pattern
 
 __all__ = ["OdOutputReformatLayerParams", "OdOutputType", "od_output_reformat"]
 
@@ -28,6 +30,7 @@ class OdOutputType(enum.Enum):
 
 
 _ROW = ("id", "label", "score", "xmin", "ymin", "xmax", "ymax")
+_UNUSED = np.array([0, -1, 0, -1, -1, -1, -1], np.float32)
 _XY, _YX = "xmin ymin xmax ymax", "ymin xmin ymax xmax"
 # The columns of each table of boxes. Those from 7 on give pixels.
 _TABLES = {0: _YX, 4: _XY, 7: f"{_XY} score", 9: f"{_XY} score label", 10: f"id {_YX} score label"}
@@ -43,42 +46,38 @@ class OdOutputReformatLayerParams(Attrs, type_key="tidl.OdOutputReformatLayerPar
     in_height_od_network: int = field(default=1, ge=1, lt=2**31, doc="The image's height, for outputs in pixels.")
 
 
-def infer_reformat(attrs: OdOutputReformatLayerParams, detections: TensorType) -> TensorType:
-    kind = attrs.layer_type.value
-    rules.check_dtype(detections, "detections", "float32")
-    rules.check_shape(detections, "detections", ("k", 10 if attrs.layer_type is OdOutputType.DETECTION_3D else 7))
-    count, width = detections.shape
-    if attrs.layer_type is OdOutputType.NUM_DETECTIONS_TFLITE:
-        return TensorType((1,), "float32")
-    if kind in _VECTORS:
-        return TensorType((count,), "float32")
-    return TensorType((count, len(_TABLES[kind].split()) if kind in _TABLES else width - 1), "float32")
-
-
-@opreg.register_op(
+@opreg.composite(
     "tidl.od_output_reformat",
     attrs=OdOutputReformatLayerParams,
-    infer=infer_reformat,
     arguments={"detections": "The rows of `tidl.detect_output` or, for DETECTION_3D, rows of ten with the id first."},
     mirrors=["sTIDL_odOutputReformatLayerParams_t"],
     examples=[Example(TensorType((3, 10 if kind == 11 else 7), "float32"), layer_type=kind) for kind in range(12)],
 )
-def od_output_reformat(attrs: OdOutputReformatLayerParams, detections: np.ndarray) -> np.ndarray:
+def od_output_reformat(attrs: OdOutputReformatLayerParams, detections: Value) -> Value:
     """Return the boxes, labels, scores or count of detections, as another framework has them.
 
     TFLite's and EfficientDet's boxes have y first. MMDetection's, YOLOv5's and EfficientDet's are in pixels. TFLite's
     labels are 1 lower and EfficientDet's 1 higher. A row with a negative id is unused: it gives -1, or a score of 0.
     """
-    kind, used = attrs.layer_type.value, detections[:, :1] >= 0
+    rules.check_dtype(detections.type, "detections", "float32")
+    width = 10 if attrs.layer_type is OdOutputType.DETECTION_3D else 7
+    rules.check_shape(detections.type, "detections", ("k", width))
+    kind, count = attrs.layer_type.value, detections.shape[0]
+    detections = detections.reshape(count, width)
+    used = detections[:, :1] >= 0
     if attrs.layer_type is OdOutputType.NUM_DETECTIONS_TFLITE:
-        return np.array([used.sum()], np.float32)
+        return ops.sum(used.astype("float32"), axis=0)
     if attrs.layer_type is OdOutputType.DETECTION_3D:
-        return np.where(used, detections[:, 1:], -1)
-    rows = detections.copy()
-    rows[:, 1] += _LABEL_SHIFTS.get(kind, 0)
-    if kind >= 7:
-        rows[:, 3:] *= np.array([attrs.in_width_od_network, attrs.in_height_od_network] * 2, np.float32)
-    rows = np.where(used, rows, np.array([0, -1, 0, -1, -1, -1, -1], np.float32))
+        return ops.where(used, detections[:, 1:], -1)
     # EfficientDet starts each row with the number of its image.
-    rows[:, 0] = 0
-    return rows[:, _ROW.index(_VECTORS[kind]) if kind in _VECTORS else list(map(_ROW.index, _TABLES[kind].split()))]
+    image = ops.zeros.node(shape=(count, 1), dtype="float32")
+    label, score, corners = detections[:, 1:2] + _LABEL_SHIFTS.get(kind, 0), detections[:, 2:3], detections[:, 3:]
+    if kind >= 7:
+        corners = corners * np.array([attrs.in_width_od_network, attrs.in_height_od_network] * 2, np.float32)
+    rows = ops.where(used, ops.concat([image, label, score, corners], axis=1), _UNUSED)
+    if kind in _VECTORS:
+        return rows[:, _ROW.index(_VECTORS[kind])]
+    return ops.take(rows, np.array([_ROW.index(name) for name in _TABLES[kind].split()]), axis=1)
+
+
+set_pattern("opaque", od_output_reformat)

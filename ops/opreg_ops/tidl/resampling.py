@@ -5,10 +5,12 @@ import enum
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, TensorType, field, rules
-from opreg_ops.helpers.dtypes import as_float
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Example, Sibling, TensorType, Value, field, rules
+from opreg_ops.helpers.formulas import along, indices, widen
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.roi_inputs import check_boxes
-from opreg_ops.tidl.common import IMAGES, SAMPLE, check_images
+from opreg_ops.tidl.common import IMAGES, SAMPLE, check_images, run_on_arrays
 
 __all__ = ["ResizeLayerParams", "ResizeMode", "RoiPoolingLayerParams", "RoiPoolingType", "resize", "roi_pooling"]
 
@@ -39,71 +41,70 @@ class ResizeLayerParams(Attrs, type_key="tidl.ResizeLayerParams"):
             raise opreg.InvalidValueError(f"resize_ratio needs positive or negative whole numbers, got {ratios}")
 
 
-def _resized(size: DimLike, ratio: float) -> DimLike:
+def _float32(size: DimLike) -> Value:
+    return ops.astype.node(size, dtype="float32")
+
+
+def _result_indices(size: DimLike, ratio: float) -> Value:
+    """Return the indices of an axis after it is resized."""
     if ratio < 0:
-        return int(-ratio)
+        rules.require(opreg.prove_le(1, size), f"an empty axis cannot be resized to {int(-ratio)}")
+        return indices(int(-ratio))
     if isinstance(size, int):
-        return int(np.float32(size) * np.float32(ratio))
+        return indices(int(np.float32(size) * np.float32(ratio)))
     # Only a short binary fraction is sure to multiply without rounding.
     numerator, denominator = ratio.as_integer_ratio()
-    return size * numerator // denominator if numerator <= 256 else opreg.unknown_dim()
+    if numerator <= 256:
+        return indices(size * numerator // denominator)
+    return ops.arange.node(start=0, end=(_float32(size) * ratio).astype("int64"))
 
 
-def infer_resize(attrs: ResizeLayerParams, data: TensorType) -> TensorType:
-    check_images(data, "float" if attrs.mode is ResizeMode.BILINEAR else "real")
-    for size, ratio in zip(data.shape[-2:], attrs.resize_ratio[-2:]):
-        if ratio < 0:
-            rules.require(opreg.prove_le(1, size), f"an empty axis cannot be resized to {int(-ratio)}")
-    sizes = map(_resized, data.shape[-2:], attrs.resize_ratio[-2:])
-    return TensorType((*data.shape[:-2], *sizes), data.dtype)
-
-
-def _sources(count: int, ratio: np.float32 | np.ndarray, real: type[np.floating]) -> np.ndarray:
-    """Return where `count` results read an axis that grows by a float32 `ratio`, as float32.
+def _sources(results: Value, ratio: Value, real: str) -> Value:
+    """Return where the results of some indices read an axis that grows by a float32 `ratio`, as float32.
 
     TIDL multiplies by the ratio's float32 inverse. It does so in `real`: float32 in its kernel for floats, and float64
     in the others.
     """
     step = (1 / ratio).astype(real)
-    return np.asarray(np.maximum(step * (np.arange(count, dtype=real) + 0.5) - 0.5, 0), np.float32)
+    return ops.maximum(step * (results.astype(real) + 0.5) - 0.5, 0).astype("float32")
 
 
-def _neighbours(sources: np.ndarray, size: int | np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _neighbours(sources: Value, size: DimLike | Value) -> tuple[Value, Value, Value]:
     """Return the pixels before and after each source, and the share of the second."""
-    before = np.minimum(sources.astype(np.intp), size - 1)
-    return before, np.minimum(before + 1, size - 1), sources % 1
+    before = ops.minimum(sources.astype("int64"), size - 1)
+    return before, ops.minimum(before + 1, size - 1), sources - ops.floor(sources)
 
 
-def _mixed(first: np.ndarray, second: np.ndarray, share: np.ndarray) -> np.ndarray:
-    return np.asarray(first * (1 - share) + second * share)
+def _interpolate(first: Value, second: Value, share: Value) -> Value:
+    return first * (1 - share).astype(first.dtype) + second * share.astype(first.dtype)
 
 
-@opreg.register_op(
+@opreg.composite(
     "tidl.resize",
     attrs=ResizeLayerParams,
-    infer=infer_resize,
     arguments={"data": IMAGES},
     mirrors=["sTIDL_ResizeLayerParams_t"],
     examples=[Example(SAMPLE, resize_ratio=(2, 0.7)), Example(SAMPLE, resize_ratio=(1, 1, -3, 1.5), mode="BILINEAR")],
 )
-def resize(attrs: ResizeLayerParams, data: np.ndarray) -> np.ndarray:
+def resize(attrs: ResizeLayerParams, data: Value) -> Value:
     """Resize the height and width to `trunc(size * ratio)`, with half-pixel centres and repeated edges.
 
     Positions are found in float32, by the inverse of the ratio, which decides the cell that a near tie picks.
     """
-    real: type[np.floating] = np.float32 if opreg.dtype_kind(data.dtype) == "float" else np.float64
-    result = as_float(data) if attrs.mode is ResizeMode.BILINEAR else data
+    check_images(data.type, "float" if attrs.mode is ResizeMode.BILINEAR else "real")
+    real = "float32" if opreg.dtype_kind(data.dtype) == "float" else "float64"
+    x = widen(data) if attrs.mode is ResizeMode.BILINEAR else data
     for axis in (-1, -2):
         size, ratio = data.shape[axis], attrs.resize_ratio[axis]
-        growth = np.float32(ratio) if ratio > 0 else np.float32(-ratio) / np.float32(size)
-        sources = _sources(int(_resized(size, ratio)), growth, real)
+        growth = opreg.constant(ratio, "float32") if ratio > 0 else -ratio / _float32(size)
+        sources = _sources(_result_indices(size, ratio), growth, real)
         if attrs.mode is ResizeMode.NEAREST:
-            result = result.take((sources.astype(real) + 0.5).astype(np.intp), axis, mode="clip")
+            nearest = (sources.astype(real) + 0.5).astype("int64")
+            x = ops.take(x, ops.minimum(nearest, size - 1), axis=axis)
         else:
             before, after, share = _neighbours(sources, size)
-            share = share if axis == -1 else share[:, None]
-            result = _mixed(result.take(before, axis), result.take(after, axis), share)
-    return result.astype(data.dtype, copy=False)
+            x = _interpolate(ops.take(x, before, axis=axis), ops.take(x, after, axis=axis), along(share, axis, x.ndim))
+    return x.astype(data.dtype)
 
 
 class RoiPoolingType(enum.Enum):
@@ -132,13 +133,6 @@ def infer_roi_pooling(attrs: RoiPoolingLayerParams, data: TensorType, boxes: Ten
     return TensorType((boxes.shape[0], data.shape[1], attrs.out_height, attrs.out_width), data.dtype)
 
 
-def _crop_neighbours(first: np.ndarray, stop: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the `_neighbours` of `count` samples across each crop, as pixels of the image."""
-    lengths = (stop - first)[:, None]
-    before, after, share = _neighbours(_sources(count, count / lengths.astype(np.float32), np.float64), lengths)
-    return first[:, None] + before, first[:, None] + after, share
-
-
 @opreg.register_op(
     "tidl.roi_pooling",
     attrs=RoiPoolingLayerParams,
@@ -148,11 +142,6 @@ def _crop_neighbours(first: np.ndarray, stop: np.ndarray, count: int) -> tuple[n
         "boxes": "Rows (xmin, ymin, xmax, ymax) as fractions of the image, or the rows of `tidl.detect_output`.",
     },
     mirrors=["sTIDL_RoiPoolingLayerParams_t"],
-    siblings={
-        "vision.roi_pool": "takes each bin's maximum",
-        "onnx.max_roi_pool": "takes each bin's maximum",
-        "acl.roi_pool": "takes each bin's maximum",
-    },
     examples=[
         Example(TensorType((1, 2, 5, 6), "float32"), TensorType((3, width), "float32"), out_width=3, out_height=2)
         for width in (4, 7)
@@ -164,16 +153,38 @@ def roi_pooling(attrs: RoiPoolingLayerParams, data: np.ndarray, boxes: np.ndarra
     Corners are truncated and clipped to the last pixel. The far one is left out, but a crop has at least one pixel.
     An unused row of `tidl.detect_output` gives zeros.
     """
-    corners = boxes[:, -4:].astype(np.float32)
-    check_boxes("boxes", corners)
-    extent = np.array(data.shape[2:], np.float32)
-    pixels = np.clip(corners.reshape(-1, 2, 2)[..., ::-1] * extent, 0, extent - 1).astype(np.intp)
-    first, stop = pixels[:, 0], np.maximum(pixels[:, 1], pixels[:, 0] + 1)
-    top, bottom, down = (a[:, :, None] for a in _crop_neighbours(first[:, 0], stop[:, 0], attrs.out_height))
-    left, right, across = (a[:, None] for a in _crop_neighbours(first[:, 1], stop[:, 1], attrs.out_width))
-    image = as_float(data[0])
-    upper, lower = (_mixed(image[:, y, left], image[:, y, right], across) for y in (top, bottom))
-    out = _mixed(upper, lower, down).swapaxes(0, 1).astype(data.dtype)
-    if boxes.shape[1] == 7:
-        out[~(boxes[:, 0] >= 0)] = 0
-    return out
+    check_boxes("boxes", boxes[:, -4:].astype(np.float32))
+    return run_on_arrays(_resized_crops, attrs, data, boxes)
+
+
+def _crop_neighbours(first: Value, last: Value, size: DimLike, count: int) -> tuple[Value, Value, Value]:
+    """Return the `_neighbours` of `count` samples from each box's first corner to its last, as pixels of the image."""
+    start, stop = (ops.minimum(ops.maximum(at * size, 0), size - 1).astype("int64") for at in (first, last))
+    length = ops.maximum(stop - start, 1)
+    before, after, share = _neighbours(_sources(indices(count), count / length.astype("float32"), "float64"), length)
+    return start + before, start + after, share
+
+
+@roi_pooling.register_decomposition
+def _resized_crops(attrs: RoiPoolingLayerParams, data: Value, boxes: Value) -> Value:
+    _, channels, height, width = data.shape
+    x1, y1, x2, y2 = (boxes[:, column, None].astype("float32") for column in range(-4, 0))
+    top, bottom, down = (a[:, :, None] for a in _crop_neighbours(y1, y2, height, attrs.out_height))
+    left, right, across = (a[:, None] for a in _crop_neighbours(x1, x2, width, attrs.out_width))
+    pixels = widen(data).reshape(channels, height * width)
+
+    def row(y: Value) -> Value:
+        first, second = (ops.take(pixels, y * width + x, axis=1) for x in (left, right))
+        return _interpolate(first, second, across)
+
+    crops = _interpolate(row(top), row(bottom), down).transpose(1, 0, 2, 3).astype(data.dtype)
+    return crops if int(boxes.shape[1]) == 4 else ops.where(boxes[:, 0, None, None, None] >= 0, crops, 0)
+
+
+for _other in ("vision.roi_pool", "onnx.max_roi_pool", "acl.roi_pool"):
+    opreg.register_siblings(
+        Sibling("tidl.roi_pooling", "resizes a crop bilinearly, and takes no maximum"),
+        Sibling(_other, "takes each bin's maximum"),
+    )
+set_pattern("injective", resize)
+set_pattern("out_elementwise_fusable", roi_pooling)

@@ -10,6 +10,7 @@ import opreg
 from opreg import Attrs, Example, TensorType, field, rules
 from opreg_ops.helpers.dtypes import clip_cast, finite_range, widened
 from opreg_ops.helpers.indexing import check_element_indices, tuple_slices_shape
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels import index
 from opreg_ops.tidl.common import Axis
 
@@ -120,3 +121,6 @@ def scatter_elements(
     kind, limits = _KERNELS[attrs.reduction.value], _accumulator_range(data.dtype)
     result = _combined(start.ravel(), cells[inside], values.ravel()[inside], kind, *limits).reshape(data.shape)
     return clip_cast(result, data.dtype) if integers else result.astype(data.dtype, copy=False)
+
+
+set_pattern("opaque", scatter_elements)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 import opreg
-from opreg import Attrs, DictAttrs, Example, TensorType, field
+from opreg import Attrs, DictAttrs, Example, TensorType, Value, field
+from opreg_ops.helpers.traits import set_pattern, set_spelling
 from opreg_ops.tidl.common import SAMPLE
 
 __all__ = ["CustomParams", "custom"]
@@ -72,3 +73,14 @@ def custom(attrs: CustomParams, tensors: Sequence[np.ndarray]) -> Any:
     """Run any registered op, as TIDL runs a user's code."""
     op = _target(attrs)
     return op(*arguments_for(op, tensors), **attrs.op_attrs.field_values())
+
+
+# It is no composite, since their graphs are cached, and the op that a number names may change.
+@custom.register_decomposition
+def _decomposition(attrs: CustomParams, tensors: Sequence[Value]) -> Any:
+    op = _target(attrs)
+    return op.node(*arguments_for(op, tensors), **attrs.op_attrs.field_values())
+
+
+set_pattern("opaque", custom)
+set_spelling(custom)

@@ -1,19 +1,22 @@
-"""The layers that slide a window: convolution and pooling."""
+"""The pooling layer, and the window's fields that it shares with convolution."""
 
 import enum
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Example, Sibling, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import finite_range, widened
+from opreg_ops.helpers.formulas import indices, pad_last_axes, widen, windows_of
+from opreg_ops.helpers.op_types import Conversion
+from opreg_ops.helpers.spatial import layout_of
+from opreg_ops.helpers.traits import set_pattern, set_spelling
 from opreg_ops.helpers.window import Window
-from opreg_ops.kernels import conv as convolution
 from opreg_ops.kernels import pool
-from opreg_ops.nn.conv import check_weight
-from opreg_ops.tidl.arrange import depth_to_space
 from opreg_ops.tidl.common import (
     IMAGES,
     SAMPLE,
@@ -21,13 +24,12 @@ from opreg_ops.tidl.common import (
     Flag,
     as_nchw,
     batched_like,
-    check_bias,
     check_images,
-    check_sizes,
-    size_field,
+    run_on_arrays,
+    saturate,
 )
 
-__all__ = ["ConvParams", "PoolingParams", "PoolingType", "conv", "pooling"]
+__all__ = ["PoolingParams", "PoolingType", "pooling"]
 
 
 def _side_field(side: str, fallback: str) -> Any:
@@ -100,33 +102,12 @@ def infer_pooling(attrs: PoolingParams, data: TensorType) -> TensorType:
     return TensorType((*data.shape[:-2], *window.fitted_shape(data.shape[-2:])), data.dtype)
 
 
-def _maxima(images: np.ndarray, window: Window) -> np.ndarray:
-    """Scan each window in row-major order from the lowest finite value, which padding holds too. A NaN restarts it."""
-    lowest, sizes = finite_range(images.dtype)[0], images.shape[2:]
-    maxima = widened(pool.max_pool(images, window, lowest))
-    if np.isnan(maxima).any():
-        maxima[...] = lowest
-        ends_in_padding = np.ones(maxima.shape[2:], bool)
-        for tap, outputs, cells in window.taps(sizes):
-            best, cell = maxima[:, :, *outputs], widened(images[:, :, *cells])
-            best[...] = np.where(best > cell, best, cell)
-            if all(at == taps - 1 for at, taps in zip(tap, window.kernel)):
-                ends_in_padding[outputs] = False
-        np.fmax(maxima, lowest, out=maxima, where=ends_in_padding)
-    return maxima.astype(images.dtype, copy=False)
-
-
 @opreg.register_op(
     "tidl.pooling",
     attrs=PoolingParams,
     infer=infer_pooling,
     arguments={"data": IMAGES},
     mirrors=["sTIDL_PoolingParams_t"],
-    siblings={
-        "nn.avg_pool2d": "counts all of the padding or none, and truncates integers",
-        "onnx.average_pool": "counts all of the padding or none, and can derive that padding",
-        "cker.average_pool": "never counts padding, rounds integers to nearest, and clamps",
-    },
     examples=[Example(SAMPLE, kernel_h=size, kernel_w=size, pooling_type="AVERAGE") for size in (0, 3)],
 )
 def pooling(attrs: PoolingParams, data: np.ndarray) -> np.ndarray:
@@ -134,97 +115,80 @@ def pooling(attrs: PoolingParams, data: np.ndarray) -> np.ndarray:
 
     The average's divisor counts the padding at the top and left, but stops at the image's bottom and right edges.
     A window with no cell gives 0 for the average, and the lowest finite value for the maximum. A NaN restarts the
-    maximum.
+    maximum, and the average saturates.
     """
-    images, window = as_nchw(data), _pool_window(attrs, data.shape[-2:])
+    images = data.reshape(math.prod(data.shape[:-3]), *data.shape[-3:])
+    window = _pool_window(attrs, data.shape[-2:])
     if attrs.pooling_type is PoolingType.MAX:
-        return batched_like(_maxima(images, window), data)
-    counts = window.counts(data.shape[-2:], begin=True)
-    return batched_like(pool.mean(pool.sum_pool(images, window), counts, data.dtype), data)
-
-
-class ConvParams(WindowParams, type_key="tidl.ConvParams"):
-    """Attributes of a convolution or deconvolution layer."""
-
-    num_in_channels: int | None = size_field("The channels of the data")
-    num_out_channels: int | None = size_field("The channels that the convolution makes")
-    num_groups: int = field(default=1, ge=1, doc="Into how many independent groups the channels fall.")
-    kernel_w: int | None = size_field("The weight's columns")
-    kernel_h: int | None = size_field("The weight's rows")
-    dilation_w: int = field(default=1, ge=1, doc="The distance between taps, across.")
-    dilation_h: int = field(default=1, ge=1, doc="The distance between taps, down.")
-    enable_bias: Flag | None = field(default=None, doc="Whether to add the bias. None adds it if there is one.")
-    enable_pooling: Flag = field(default=False, doc="Whether pooling follows, as pool_params says.")
-    pool_params: PoolingParams = field(
-        default=PoolingParams(kernel_w=2, kernel_h=2, stride_w=2, stride_h=2), doc="The pooling for enable_pooling."
-    )
-    enable_depth_to_space: Flag = field(default=False, doc="Whether `tidl.depth_to_space` follows.")
-    upscale_factor: int = field(default=1, ge=1, doc="The block size for enable_depth_to_space.")
-    transposed: Flag = field(default=False, doc="Whether the layer's type is Deconv2D, for which padding crops.")
-
-    def __attrs_post_init__(self) -> None:
-        super().__attrs_post_init__()
-        if self.enable_pooling and self.enable_depth_to_space:
-            raise opreg.InvalidValueError("enable_pooling and enable_depth_to_space exclude each other")
-
-    def fused_step(self) -> tuple[opreg.AnyOp, dict[str, Any]] | None:
-        """Return the op that follows the convolution, and its attributes."""
-        if self.enable_pooling:
-            return pooling, self.pool_params.field_values()
-        return (depth_to_space, {"block_size": self.upscale_factor}) if self.enable_depth_to_space else None
-
-
-def _conv_window(attrs: ConvParams, kernel: Sequence[DimLike]) -> Window:
-    return Window.of(kernel, (attrs.stride_h, attrs.stride_w), (attrs.dilation_h, attrs.dilation_w), attrs.pads())
-
-
-def infer_conv(attrs: ConvParams, data: TensorType, weight: TensorType, bias: TensorType | None = None) -> TensorType:
-    check_images(data, "float")
-    rules.check_rank(weight, "weight", 4)
-    check_weight(weight.shape, attrs.num_groups)
-    outputs, inputs = weight.shape[0], weight.shape[1] * attrs.num_groups
-    window = _conv_window(attrs, weight.shape[2:])
-    if attrs.transposed:
-        outputs, inputs, sizes = inputs, outputs, window.transposed_shape(data.shape[-2:])
-        for size in sizes:
-            rules.require(opreg.prove_le(0, size), f"the padding {attrs.pads()} leaves the result a size of {size}")
+        result = pool.max_pool(images, window, finite_range(data.dtype)[0])
+        if np.isnan(widened(result)).any():
+            return run_on_arrays(_decomposition, attrs, data)
     else:
-        sizes = window.fitted_shape(data.shape[-2:])
-    rules.same_dim(data.shape[-3], inputs, "data's channels and those that the weight takes")
-    check_sizes(
-        attrs, num_in_channels=inputs, num_out_channels=outputs, kernel_h=weight.shape[2], kernel_w=weight.shape[3]
-    )
-    check_bias("enable_bias", attrs.enable_bias, data, bias, outputs)
-    result = TensorType((*data.shape[:-3], outputs, *sizes), rules.same_dtype(data=data, weight=weight))
-    if step := attrs.fused_step():
-        result = step[0].infer(result, **step[1])
-    return result
+        means = pool.mean(pool.sum_pool(images, window), window.counts(data.shape[-2:], begin=True), data.dtype)
+        result = np.clip(widened(means), *finite_range(data.dtype)).astype(data.dtype, copy=False)
+    return result.reshape(*data.shape[:-2], *result.shape[2:])
 
 
-@opreg.register_op(
-    "tidl.conv",
-    attrs=ConvParams,
-    infer=infer_conv,
-    arguments={
-        "data": IMAGES,
-        "weight": "(outputs, inputs / groups, height, width), or (inputs, outputs / groups, ...) if transposed.",
-        "bias": "An entry for each output channel.",
-    },
-    mirrors=["sTIDL_ConvParams_t"],
-    examples=[
-        Example(SAMPLE, TensorType((4, 2, 2, 3), "float32"), TensorType((4,), "float32"), num_groups=2, **{flag: True})
-        for flag in ("enable_pooling", "transposed")
-    ],
+def _running_max(cells: Value) -> Value:
+    """Return what `best = best if best > cell else cell` leaves along the last axis, from the lowest finite value."""
+    x, lowest = widen(cells), finite_range(cells.dtype)[0]
+    if opreg.dtype_kind(x.dtype) != "float":
+        return ops.max(cells, axis=-1)
+    order, count = indices(x.shape[-1]), x.shape[-1]
+    last_nan = ops.max(ops.where(ops.isnan(x), order, -1), axis=-1)
+    best = ops.max(ops.where(order > last_nan[..., None], x, -math.inf), axis=-1)
+    best = ops.where(last_nan == -1, ops.maximum(best, lowest), best)
+    return ops.where(last_nan == count - 1, math.nan, best).astype(cells.dtype)
+
+
+@pooling.register_decomposition
+def _decomposition(attrs: PoolingParams, data: Value) -> Value:
+    window, is_max = _pool_window(attrs, data.shape[-2:]), attrs.pooling_type is PoolingType.MAX
+    if attrs.kernel_h == 0 and is_max:
+        return _running_max(data.reshape(*data.shape[:-2], 1, 1, data.shape[-2] * data.shape[-1]))
+    if attrs.kernel_h == 0:
+        return saturate(ops.mean(data, axis=[-2, -1][-attrs.avg_dims :], keepdims=True), data.dtype)
+    images, strides = as_nchw(data), (attrs.stride_h, attrs.stride_w)
+    if not is_max:
+        top, left, bottom, right = window.padding
+        padded = pad_last_axes(images, [(top, 0), (left, 0)])
+        means = ops.nn.avg_pool2d(padded, pool_size=window.kernel, strides=strides, padding=(0, 0, bottom, right))
+        return batched_like(saturate(means, data.dtype), data)
+    if opreg.dtype_kind(data.dtype) != "float":
+        maxima = ops.nn.max_pool2d(images, pool_size=window.kernel, strides=strides, padding=window.padding)
+        return batched_like(maxima, data)
+    cells = windows_of(images, window, finite_range(data.dtype)[0])
+    return batched_like(_running_max(cells.reshape(*cells.shape[:-2], attrs.kernel_h * attrs.kernel_w)), data)
+
+
+def _like_average(window: Window, images: np.ndarray) -> Example | None:
+    """Return the call with another op's window on NCHW images, if TIDL has that window."""
+    if [slide.dilation for slide in window.slides] != [1, 1]:
+        return None
+    down, across = window.slides
+    rows = {"kernel_h": down.kernel, "stride_h": down.stride, "pad_t": down.begin, "pad_b": down.end}
+    columns = {"kernel_w": across.kernel, "stride_w": across.stride, "pad_l": across.begin, "pad_r": across.end}
+    return Example(images, pooling_type="AVERAGE", use_ceil=down.ceil_mode, **rows, **columns)
+
+
+def _like_tvm(attrs: "ops.nn.Pool2DAttrs", data: np.ndarray) -> Conversion:
+    window = Window.of(attrs.pool_size, attrs.strides, attrs.dilation, attrs.padding, attrs.ceil_mode)
+    call = _like_average(window, layout_of(attrs.layout).unpack(data))
+    return None if call is None else (call, layout_of(attrs.out_layout or attrs.layout).pack)
+
+
+def _like_onnx(attrs: "ops.onnx.AveragePoolAttrs", data: np.ndarray) -> Conversion:
+    return _like_average(attrs.placed(attrs.kernel_shape, data.shape[2:]), data)
+
+
+_DIFFERS = "counts only the top and left padding in an average"
+opreg.register_siblings(
+    Sibling("tidl.pooling", _DIFFERS, _like_tvm),
+    Sibling("nn.avg_pool2d", "counts all of the padding or none, and truncates integers"),
 )
-def conv(attrs: ConvParams, data: np.ndarray, weight: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
-    """Convolve or deconvolve, add the bias, and then pool or spread the channels if asked."""
-    window, groups = _conv_window(attrs, weight.shape[2:]), attrs.num_groups
-    bias = None if attrs.enable_bias == 0 else bias
-    if attrs.transposed:
-        sizes = window.transposed_shape(data.shape[-2:])
-        result = convolution.conv_transpose(as_nchw(data), weight, window, sizes, groups=groups, bias=bias)
-    else:
-        result = convolution.conv(as_nchw(data), weight, window, groups=groups, bias=bias)
-    if step := attrs.fused_step():
-        result = step[0](result, **step[1])
-    return batched_like(result, data)
+opreg.register_siblings(
+    Sibling("tidl.pooling", _DIFFERS, _like_onnx),
+    Sibling("onnx.average_pool", "counts all of the padding or none, and can derive that padding"),
+)
+set_pattern("out_elementwise_fusable", pooling)
+set_spelling(pooling)

@@ -2,6 +2,8 @@
 
 import json
 import math
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -78,6 +80,42 @@ def test_layers_as_attrs_and_as_their_json():
     graph = tidl.from_layers(json.loads(json.dumps([entry.to_dict() for entry in layers])))
     assert graph == tidl.from_layers(layers)
     assert graph.run({"x": np.ones((2, 1, 1))})["y"].ravel().tolist() == [2, 3]
+
+
+@pytest.mark.parametrize("shape", [(3, 2, 7, 9), (1, 2, 12, 2)])
+def test_a_saved_network_takes_other_shapes(tmp_path, shape):
+    def network(shape):
+        slopes = {"act_type": "PRELU", "slope": [0.5, -2]}
+        return tidl.from_layers(
+            [
+                layer("x", "DataLayerParams", shape=shape),
+                layer("a", "BiasParams", "x", weights=[[1, -1]], act_params=slopes),
+                layer("b", "ConvParams", "a", weights=[np.ones((4, 2, 1, 1), "float32")], params={"enable_pooling": 1}),
+                layer("c", "ResizeLayerParams", "b", params={"resize_ratio": [1.7, -5]}),
+                layer("d", "CropParams", "c", params={"offset_h": 1}),
+                layer("e", "DepthToSpaceParams", "d", params={"block_size": 2}),
+                layer("y", "PoolingParams", "e", params={"pooling_type": 1, "kernel_h": 0, "kernel_w": 0}),
+            ]
+        )
+
+    network((1, 2, 4, 4)).save(tmp_path / "net.opreg")
+    feeds = {"x": np.random.default_rng(0).normal(size=shape).astype("float32")}
+    loaded = opreg.load(tmp_path / "net.opreg", shapes={"x": shape})
+    np.testing.assert_array_equal(loaded.run(feeds)["y"], network(shape).run(feeds)["y"], strict=True)
+    with pytest.raises(opreg.ShapeError, match="bias needs shape"):
+        opreg.load(tmp_path / "net.opreg", shapes={"x": (1, 3, 4, 4)})
+
+
+def test_a_slope_saturates():
+    act = {"act_type": "PRELU", "slope": 4}
+    result = run(layer("y", "BiasParams", "x", weights=[[-3e38, -3e38]], act_params=act))["y"]
+    assert (result == np.finfo("float32").min).all()
+
+
+def test_the_namespace_loads_no_other():
+    code = "import sys, opreg_ops.tidl; print(*{m.split('.')[1] for m in sys.modules if m.startswith('opreg_ops.')})"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert set(loaded.split()) == {"tidl", "helpers", "kernels"}
 
 
 def test_a_detector():

@@ -1,5 +1,6 @@
 """TIDL's precision, ties, saturation and bad indices, against plain loops of what its reference kernels do."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -183,6 +184,9 @@ def test_max_pooling_restarts_at_a_nan():
     for y, x, i, j in np.ndindex(9, 11, 2, 3):
         wanted[y, x] = STEPS["MAX"](wanted[y, x], padded[y + i, x + j])
     equal(got, wanted, f32)
+    # Padding in the middle of a window takes its turn too.
+    column = f32([[[np.nan], [-np.inf]]])
+    equal(tidl.pooling(column, kernel_h=2, kernel_w=2, pad_l=1), [[[-LARGEST]]], f32)
     equal(tidl.pooling(f32([[[-np.inf]]]), kernel_h=1, kernel_w=1), [[[-LARGEST]]], f32)
 
 
@@ -201,3 +205,53 @@ def test_equal_scores_go_anchor_by_anchor(limit, wanted):
     given = {"num_classes": 2, "score_converter": "SIGMOID", "conf_threshold": 0.1, "keep_top_k": 8}
     rows = tidl.detect_output(*heads, anchors, **given, **limit)
     assert [(row[1], row[3]) for row in rows if row[0] >= 0] == wanted
+
+
+LARGE = f32([3e38, -3e38, 1, np.inf, -np.inf, np.nan])
+ONE, TWO = f32([1]), f32([2])
+
+
+@pytest.mark.parametrize(
+    ("layer", "formula"),
+    [
+        (lambda x: tidl.conv(x, TWO.reshape(1, 1, 1, 1), ONE), lambda x: 1 + x * 2),
+        (lambda x: tidl.conv(x, TWO.reshape(1, 1, 1, 1), transposed=True), lambda x: x * 2),
+        (lambda x: tidl.inner_product(x, TWO.reshape(1, 1), ONE), lambda x: 1 + x * 2),
+        (lambda x: tidl.batch_norm(x, TWO, ONE), lambda x: x * 2 + 1),
+        (lambda x: tidl.bias(x, f32([1e38])), lambda x: x + f32(1e38)),
+        (lambda x: tidl.elt_wise([x, x, -x], elt_wise_type="SUM"), lambda x: x + x - x),
+        (lambda x: tidl.elt_wise([x, x], elt_wise_type="PRODUCT"), lambda x: x * x),
+        (lambda x: tidl.concat([x]), lambda x: x),
+        (lambda x: tidl.pooling(x, kernel_h=1, kernel_w=1, pooling_type="AVERAGE"), lambda x: x),
+    ],
+)
+def test_a_float_layer_saturates_once_at_its_end(layer, formula):
+    with np.errstate(all="ignore"):
+        wanted = [saturated(formula(x), f32) for x in LARGE]
+    equal(layer(LARGE.reshape(1, -1, 1)).ravel(), wanted, f32)
+
+
+@pytest.mark.parametrize("value", [0.5, 2.9, -1.7])
+def test_a_pads_constant_is_an_integer(value):
+    got = tidl.pad(f32([[[7]]]), pad_l=1, pad_type="NON_ZERO_CONSTANT", pad_const_value=value)
+    equal(got, [[[int(value), 7]]], f32)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("kind", ["MAX", "AVERAGE"])
+@pytest.mark.parametrize(
+    "window", [{"kernel_h": 0, "kernel_w": 0}, {"kernel_h": 2, "kernel_w": 3, "pad_h": 2, "pad_l": 1, "stride_w": 2}]
+)
+def test_the_pools_decomposition_on_infinities(window, dtype, kind):
+    data = np.random.default_rng(0).choice([-2, 1, 4, np.inf, -np.inf, -np.inf], (60, 2, 3)).astype(dtype)
+    x = opreg.input("x", ("c", "h", "w"), dtype)
+    graph = opreg.Graph([x], {"y": tidl.pooling(x, pooling_type=kind, use_ceil=True, **window)})
+    decomposed = opreg.passes.canonicalize(graph)
+    assert not any(tidl.pooling.matches(node) for node in decomposed.nodes)
+    equal(decomposed.run({"x": data})["y"], graph.run({"x": data})["y"], dtype)
+
+
+def test_global_max_pooling_restarts_at_a_nan():
+    data = np.random.default_rng(0).choice(f32([-2, 1, np.nan, np.inf, -np.inf]), (200, 2, 2))
+    wanted = [functools.reduce(STEPS["MAX"], image.flat, -LARGEST) for image in data]
+    equal(tidl.pooling(data, kernel_h=0, kernel_w=0).ravel(), wanted, f32)
