@@ -4,41 +4,27 @@ import doctest
 import importlib
 import re
 import runpy
-import shlex
 import subprocess
 import sys
 
 import pytest
 
 import opreg
+from support.pages import BLOCK, program
 from support.paths import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-
-
-def program(page):
-    """Return a page as one Python program. A command's comment `# exits 1` gives the status that it must have."""
-    steps = []
-    for language, code in BLOCK.findall(page.read_text()):
-        if language == "python":
-            steps.append(code)
-            continue
-        for line in code.replace("\\\n", " ").splitlines():
-            if line.startswith("opreg "):
-                status = int(found[1]) if (found := re.search(r"# exits (\d)", line)) else 0
-                command = [sys.executable, "-m", *shlex.split(line, comments=True)]
-                steps.append(f"assert __import__('subprocess').call({command}) == {status}, {line!r}")
-    return "\n".join(steps)
 
 
 def case(page):
-    return pytest.param(page, id=page.name, marks=[pytest.mark.full] if "opreg_tvm" in program(page) else [])
+    return pytest.param(
+        page, id=page.name, marks=[pytest.mark.full] if "opreg_tvm" in program(page.read_text()) else []
+    )
 
 
-@pytest.mark.parametrize("page", [case(page) for page in PAGES if program(page)])
+@pytest.mark.parametrize("page", [case(page) for page in PAGES if program(page.read_text())])
 def test_page_runs(page, tmp_path):
-    (tmp_path / "page.py").write_text(program(page))
+    (tmp_path / "page.py").write_text(program(page.read_text()))
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
