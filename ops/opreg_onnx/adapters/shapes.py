@@ -75,7 +75,7 @@ def pad(data: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: An
     if isinstance(value, Value) and opreg.prove_eq(value.type.size if value.type.has_rank else 0, 1) is not True:
         # Exporters write an empty tensor for the default, so a zero is added to any that has no element.
         missing = ops.reshape(ops.maximum(1 - ops.size(value), 0), shape=(1,))
-        value = ops.onnx.pad(ops.flatten(value), pads=ops.concat([np.array([0]), missing]))
+        value = ops.onnx.pad(ops.flatten(value), pads=ops.concat([opreg.constant([0]), missing]))
     if isinstance(value, Value) and data.dtype.kind == "c" and mode == "constant":
         # An attribute holds no complex number.
         kept, padded = (ops.onnx.pad(x, pads=pads, axes=axes) for x in (ops.ones_like(data, dtype="bool"), data))
