@@ -266,7 +266,6 @@ def _(attrs: OneHotAttrs, classes: Value) -> Value:
     return ops.where(ops.expand_dims(classes.astype("int64"), axis=attrs.axis) == positions, on, off)
 
 
-set_pattern("elementwise", full, full_like, zeros, zeros_like, ones, ones_like)
-set_pattern("opaque", arange, hamming_window)
-set_pattern("out_elementwise_fusable", one_hot)
+set_pattern("elementwise", full, full_like, zeros, zeros_like, ones, ones_like, arange, hamming_window)
+set_pattern("broadcast", one_hot)
 flops_of(full, arange)(no_arithmetic)

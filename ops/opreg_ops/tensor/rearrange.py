@@ -215,6 +215,6 @@ def meshgrid(attrs: MeshgridAttrs, tensors: Sequence[Value]) -> tuple[Value, ...
     return tuple(broadcast_to(along(vector, axis, len(axes)), shape=shape) for vector, axis in zip(vectors, axes))
 
 
-set_pattern("injective", permute_dims, flip, reverse_sequence, meshgrid)
-set_pattern("broadcast", broadcast_to, tile, repeat)
-flops_of(broadcast_to, tile, repeat)(no_arithmetic)
+set_pattern("injective", permute_dims, flip, reverse_sequence, tile, repeat)
+set_pattern("broadcast", broadcast_to, meshgrid)
+flops_of(broadcast_to)(no_arithmetic)

@@ -248,4 +248,5 @@ def sequence_mask(attrs: SequenceMaskAttrs, data: Value, valid_length: Value) ->
     return ops.where(steps >= ends, checked_scalar(attrs.mask_value, data.dtype, "mask_value"), data)
 
 
-set_pattern("injective", strided_slice, dynamic_strided_slice, slice_like, slice_scatter, sequence_mask)
+set_pattern("injective", strided_slice, dynamic_strided_slice, slice_like, sequence_mask)
+set_pattern("opaque", slice_scatter)
