@@ -1,6 +1,7 @@
 """Composites: ops that are a function of graph values, from which their rule and their compute follow."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import lru_cache
@@ -26,6 +27,8 @@ from opreg.shapes.types import TensorType
 
 P = ParamSpec("P")
 A = TypeVar("A", bound=Attrs)
+
+_MOST_KEPT_BYTES = 1 << 18
 
 
 @overload
@@ -113,12 +116,26 @@ class _Compute:
         self.op = op
 
     def __call__(self, attrs: Attrs, *arrays: Any) -> Any:
-        graph, single = _graph(self.op, attrs, map_tensors(array_type, arrays))
+        types = map_tensors(array_type, arrays)
+        graph, single = _cached_graph(self.op, attrs, types) or _graph(self.op, attrs, types)
         results: tuple[np.ndarray, ...] = graph(*flatten(arrays))
         return results[0] if single else results
 
 
 @lru_cache(maxsize=1024)
+def _cached_graph(op: AnyOp, attrs: Attrs, types: Arguments[TensorType]) -> tuple[Graph, bool] | None:
+    """Build once for like calls, but not where the cache would keep large tensors alive."""
+    graph, single = _graph(op, attrs, types)
+    varying = set(graph.inputs.values())
+    for node in graph.nodes:
+        if not varying.isdisjoint(node.operands):
+            varying.update(node.outputs)
+    # A graph keeps what depends on no input from one run to the next.
+    fixed = [value for value in graph.tensors.values() if value not in varying]
+    kept_bytes = sum(math.prod(value.type.static_shape or ()) * value.dtype.itemsize for value in fixed)
+    return (graph, single) if kept_bytes <= _MOST_KEPT_BYTES else None
+
+
 def _graph(op: AnyOp, attrs: Attrs, types: Arguments[TensorType]) -> tuple[Graph, bool]:
     # The function may name its own tensors, so these names are ones that it is unlikely to choose.
     names = (f"{op.name}:{index}" for index in itertools.count())

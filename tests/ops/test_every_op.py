@@ -9,8 +9,7 @@ import opreg
 import opreg_ops
 from opreg.testing import check_op
 from support.draws import draws
-
-LIBRARY = [name for name in opreg.list_ops() if opreg.get_op(name).compute.__module__.startswith("opreg_ops.")]
+from support.library import LIBRARY
 
 
 def test_every_namespace_loads():

@@ -9,8 +9,8 @@ import pytest
 import opreg
 import opreg_ops as ops
 from support.hostile import capped, faults, hostile_calls, valid_calls
+from support.library import LIBRARY
 
-LIBRARY = [name for name in opreg.list_ops() if opreg.get_op(name).compute.__module__.startswith("opreg_ops.")]
 # An op for each kernel whose work an attribute, or a number in the data, can inflate.
 # fmt: off
 EXPOSED = [

@@ -3,8 +3,8 @@
 import pytest
 
 import opreg
-import opreg_ops as ops
 from opreg import Dim, TensorType
+from support.library import LIBRARY
 
 # TVM's OpPatternKind.
 PATTERNS = {0: "elementwise", 1: "broadcast", 2: "injective", 3: "reduce", 4: "out_elementwise_fusable", 8: "opaque"}
@@ -112,10 +112,9 @@ def test_pattern_stays_relays_where_the_analysis_differs(name, types, attrs, our
 
 
 def test_every_op_of_these_namespaces_has_a_pattern():
-    names = [name for name in opreg.list_ops() if name.rpartition(".")[0] in ("", "annotation", "random")]
-    library = [name for name in names if "." in name or hasattr(ops, name)]
-    assert len(library) > 150
-    assert [name for name in library if opreg.get_op(name).get_attr("op_pattern") is None] == []
+    names = [name for name in LIBRARY if name.rpartition(".")[0] in ("", "annotation", "random")]
+    assert len(names) > 150
+    assert [name for name in names if opreg.get_op(name).get_attr("op_pattern") is None] == []
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ class VarianceAttrs(StatisticalAttrs, type_key="relay.attrs.VarianceAttrs"):
     unbiased: bool = field(default=False, doc="Divide by one less than the number of elements.")
 
 
-def infer_spread(attrs: VarianceAttrs, x: TensorType) -> TensorType:
+def infer_spread(attrs: StatisticalAttrs, x: TensorType) -> TensorType:
     rules.check_dtype(x, "x", "float")
     return reduced_type(x, attrs.axis, attrs.keepdims, attrs.exclude)
 

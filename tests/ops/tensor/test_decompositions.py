@@ -1,6 +1,9 @@
 """Decompositions, taken down to primitives, against the computes at the values that drawn calls seldom hold."""
 
+import gc
 import math
+import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -114,3 +117,16 @@ def test_collapse_over_sizes_that_only_a_run_knows():
     x = np.arange(6, dtype="float32").reshape(2, 3)
     for shape, wanted in [((2, 3), x.tolist()), ((1, 3), [[3, 5, 7]]), ((2, 1), [[3], [12]]), ((1, 1), [[15]])]:
         assert lowered(x, np.zeros(shape, "float32"))[0].tolist() == wanted
+
+
+def test_a_composite_keeps_no_large_tensor_after_its_call():
+    call = partial(opreg.get_op("sparse_to_dense"), np.array([5]), np.ones(1, "float32"))
+    call(output_shape=(9,))
+    tracemalloc.start()
+    try:
+        assert call(output_shape=(2**22,)).sum() == 1
+        gc.collect()
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 2**20
