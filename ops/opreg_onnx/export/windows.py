@@ -99,7 +99,8 @@ def pool(c: Call, data: Tensor) -> Tensor:
 @converts(*_names("nn.adaptive_avg_pool{}d"), *_names("nn.adaptive_max_pool{}d"))
 @converts("nn.global_avg_pool2d", "nn.global_max_pool2d")
 def adaptive_pool(c: Call, data: Tensor) -> Tensor:
-    x, bins, op_type = unpacked(c, data), c.attrs.output_size, "MaxPool" if "max" in c.name else "AveragePool"
+    bins = (1, 1) if "global" in c.name else c.attrs.output_size
+    x, op_type = unpacked(c, data), "MaxPool" if "max" in c.name else "AveragePool"
     if not bins:
         return packed(c, x)
     if set(bins) == {1}:

@@ -77,9 +77,10 @@ def along(vector: Value, axis: int, rank: int) -> Value:
     return vector[:, *[None] * later_axes]
 
 
-def from_layout(x: Value, layout: rules.Layout) -> Value:
+def from_layout(x: Value, layout: rules.Layout, name: str = "data") -> Value:
     """Return a tensor of a layout, such as NHWC or NCHW4c, in the plain order of its axes."""
-    return x.transpose(layout.order).reshape(layout.unpack_shape(x.shape))
+    shape = layout.unpack_shape(x.shape, name)
+    return x.transpose(layout.order).reshape(shape)
 
 
 def to_layout(x: Value, layout: rules.Layout) -> Value:
@@ -97,11 +98,11 @@ def pad_last_axes(x: Value, widths: Sequence[tuple[opreg.DimLike, opreg.DimLike]
 def windows_of(x: Value, window: Window, pad_value: float = 0) -> Value:
     """Pad the last axes for a window, and replace them by its positions followed by its taps."""
     first = x.ndim - len(window.slides)
-    widths = [(slide.begin, slide.end + slide.overhang(size)) for slide, size in zip(window.slides, x.shape[first:])]
+    slides = [slide.without_ceil_mode(size) for slide, size in zip(window.slides, x.shape[first:])]
     return ops.sliding_window(
-        pad_last_axes(x, widths, pad_value),
+        pad_last_axes(x, [(slide.begin, slide.end) for slide in slides], pad_value),
         axis=first,
         window_shape=[int(taps) for taps in window.kernel],
-        strides=[slide.stride for slide in window.slides],
-        dilation=[slide.dilation for slide in window.slides],
+        strides=window.strides,
+        dilation=window.dilation,
     )

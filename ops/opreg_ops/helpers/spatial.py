@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
 import opreg
 from opreg import DimLike, TensorType, rules
 from opreg_ops.helpers.dtypes import cast
+from opreg_ops.helpers.window import Window
 
 AXES = {1: "W", 2: "HW", 3: "DHW"}
 
@@ -52,6 +53,38 @@ def out_dtype_field() -> Any:
 def layout_of(text: str, leading: str = "NC") -> rules.Layout:
     """Return the conversion between a layout and its plain order: the `leading` axes, then the spatial ones."""
     return rules.Layout(text, leading + "".join(axis for axis in "DHW" if axis in text))
+
+
+class PoolLayouts(Protocol):
+    """The layouts of one of TVM's pools."""
+
+    @property
+    def layout(self) -> str: ...
+    @property
+    def out_layout(self) -> str | None: ...
+
+
+def pooled_layout(attrs: PoolLayouts) -> rules.Layout:
+    return layout_of(attrs.out_layout or attrs.layout)
+
+
+class PoolFields(Protocol):
+    """The fields that give the window of one of TVM's pools."""
+
+    @property
+    def pool_size(self) -> tuple[int, ...]: ...
+    @property
+    def strides(self) -> tuple[int, ...]: ...
+    @property
+    def dilation(self) -> tuple[int, ...]: ...
+    @property
+    def padding(self) -> tuple[int, ...]: ...
+    @property
+    def ceil_mode(self) -> bool: ...
+
+
+def pool_window(attrs: PoolFields) -> Window:
+    return Window.of(attrs.pool_size, attrs.strides, attrs.dilation, attrs.padding, attrs.ceil_mode)
 
 
 def check_taps(kernel: Sequence[DimLike]) -> None:

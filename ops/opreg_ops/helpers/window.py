@@ -10,7 +10,7 @@ import numpy as np
 import opreg
 from opreg import rules
 
-Box = tuple[slice, ...]
+Tile = tuple[slice, ...]
 
 # An int or, in a shape rule, a symbolic dim.
 Size = Any
@@ -46,11 +46,16 @@ class Slide(NamedTuple):
         excess = self.span - (size + self.begin + self.end) - self.ceil_mode * (self.stride - 1)
         return 0 if isinstance(excess, int) and 0 < excess <= self.stride else rules.window_count(size, *self)
 
-    def overhang(self, size: Size) -> Size:
-        """Return how far the last window reaches past the end padding, which only `ceil_mode` lets it."""
+    def without_ceil_mode(self, size: Size) -> "Slide":
+        """Return a slide with the same positions, whose end padding holds the last of them."""
         if not self.ceil_mode:
-            return 0
-        return opreg.dim_max(self.transposed_size(self.output_size(size)) - size, 0)
+            return self
+        end = self.resized(self.output_size(size), size).end
+        return self._replace(end=opreg.dim_max(end, 0), ceil_mode=False)
+
+    def resized(self, count: Size, size: Size) -> "Slide":
+        """Return the slide whose end padding, which may be negative, ends just where `count` positions do."""
+        return self._replace(end=self.end + self.transposed_size(count) - size, ceil_mode=False)
 
     def transposed_size(self, size: Size) -> Size:
         """Return the smallest input size that has `size` window positions."""
@@ -121,6 +126,21 @@ class Window(NamedTuple):
         return tuple(slide.kernel for slide in self.slides)
 
     @property
+    def strides(self) -> tuple[int, ...]:
+        """How far it moves along each axis."""
+        return tuple(slide.stride for slide in self.slides)
+
+    @property
+    def dilation(self) -> tuple[int, ...]:
+        """The distance between its taps along each axis."""
+        return tuple(slide.dilation for slide in self.slides)
+
+    @property
+    def tap_axes(self) -> tuple[int, ...]:
+        """The axes of the taps in a tensor of windows, which are its last."""
+        return tuple(range(-len(self.slides), 0))
+
+    @property
     def padding(self) -> tuple[Size, ...]:
         """The padding in the form that `of` takes."""
         return (*(slide.begin for slide in self.slides), *(slide.end for slide in self.slides))
@@ -149,16 +169,16 @@ class Window(NamedTuple):
             slides.append(Slide(slide.kernel, slide.stride, slide.dilation, *((more, less) if lower else (less, more))))
         return Window(tuple(slides))
 
-    def taps(self, sizes: Sequence[int]) -> Iterator[tuple[tuple[int, ...], Box, Box]]:
+    def taps(self, sizes: Sequence[int]) -> Iterator[tuple[tuple[int, ...], Tile, Tile]]:
         """Yield `(tap, outputs, cells)` in row-major order of taps: `cells` is what `tap` reads for `outputs`.
 
-        Padding is left out, so neither box reaches into it.
+        Padding is left out, so neither tile reaches into it.
         """
         for axes in itertools.product(*(slide.taps(size) for slide, size in zip(self.slides, sizes, strict=True))):
             tap, outputs, cells = zip(*axes)
             yield tap, outputs, cells
 
-    def positions(self, sizes: Sequence[int]) -> Iterator[tuple[Box, Box]]:
+    def positions(self, sizes: Sequence[int]) -> Iterator[tuple[Tile, Tile]]:
         """Yield `(output, cells)` in row-major order, for each window position that meets the data."""
         axes = []
         for slide, size in zip(self.slides, sizes, strict=True):
@@ -182,8 +202,8 @@ class Window(NamedTuple):
             raise opreg.ShapeError(f"a window of {self.kernel} has too many cells to count")
         return np.asarray(math.prod(np.ix_(*along)))
 
-    def part(self, sizes: Sequence[int], outputs: Box) -> tuple[Box, "Window"]:
-        """Return the cells that a box of outputs reads, and the window that gives just those outputs from them."""
+    def part(self, sizes: Sequence[int], outputs: Tile) -> tuple[Tile, "Window"]:
+        """Return the cells that a tile of outputs reads, and the window that gives just those outputs from them."""
         cells, slides = zip(*map(Slide.part, self.slides, sizes, outputs))
         return cells, Window(slides)
 

@@ -1,14 +1,21 @@
 """Pooling to a given output size, and over whole images."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec
+from typing import Any
 
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, OptionalSeveral, TensorType, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Example, OptionalSeveral, TensorType, Value, rules
 from opreg_ops.helpers import spatial
-from opreg_ops.helpers.spatial import OutLayout, layout_of
+from opreg_ops.helpers.dtypes import lowest, sum_dtype
+from opreg_ops.helpers.formulas import along, from_layout, indices, to_layout
+from opreg_ops.helpers.op_types import A, P, UnaryOp
+from opreg_ops.helpers.sliding import avg_pool, max_pool, per_cell
+from opreg_ops.helpers.spatial import OutLayout, layout_of, pooled_layout
+from opreg_ops.helpers.traits import set_pattern
+from opreg_ops.helpers.window import Window
 from opreg_ops.kernels import pool as kernels
 
 __all__ = [
@@ -25,8 +32,6 @@ __all__ = [
     "global_avg_pool2d",
     "global_max_pool2d",
 ]
-
-P = ParamSpec("P")
 
 
 def _output_size_field(rank: int) -> Any:
@@ -64,56 +69,91 @@ class GlobalPool2DAttrs(Attrs, type_key="relay.attrs.GlobalPool2DAttrs"):
     layout: str = spatial.layout_field(2)
     out_layout: OutLayout = spatial.out_layout_field(2, default="")
 
-    @property
-    def output_size(self) -> tuple[int, int]:
-        return 1, 1
+
+_AdaptiveAttrs = AdaptivePool1DAttrs | AdaptivePool2DAttrs | AdaptivePool3DAttrs
 
 
-_AnyAttrs = AdaptivePool1DAttrs | AdaptivePool2DAttrs | AdaptivePool3DAttrs | GlobalPool2DAttrs
-_KINDS = {"avg": ("mean", kernels.adaptive_avg_pool), "max": ("maximum", kernels.adaptive_max_pool)}
+def _bins(data: Value, axis: int, count: int, filler: float) -> tuple[Value, Value]:
+    """Replace an axis by its bins and then their cells, filled to one length. Also return each bin's own length."""
+    size = data.shape[axis]
+    starts = indices(count) * size // count
+    stops = ((indices(count) + 1) * size + count - 1) // count
+    cells = starts[:, None] + indices(opreg.ceil_div(size, count) + 1)
+    inside = (cells < stops[:, None])[:, :, *[None] * (data.ndim - axis - 1)]
+    return ops.where(inside, ops.take(data, cells, axis=axis, mode="clip"), filler), stops - starts
 
 
-def _pooled_type(attrs: _AnyAttrs, data: TensorType) -> TensorType:
-    batch, channels, *sizes = layout_of(attrs.layout).unpack_shape(data.shape)
-    for size in sizes if attrs.output_size else ():
-        rules.require(opreg.prove_le(1, size), "data needs at least one cell along each spatial axis")
-    bins: Sequence[DimLike] = attrs.output_size or sizes
-    return TensorType(layout_of(attrs.out_layout or attrs.layout).pack_shape((batch, channels, *bins)), data.dtype)
+def _even_window(sizes: Sequence[DimLike], counts: Sequence[int]) -> Window | None:
+    """Return the window whose positions are the bins, if these are known to be of one size."""
+    if any(not isinstance(size, int) or size % count for size, count in zip(sizes, counts)):
+        return None
+    kernel = [int(size) // count for size, count in zip(sizes, counts)]
+    return Window.of(kernel, strides=kernel)
 
 
-def _register(
-    name: str, kind: str, schema: Callable[P, Attrs], doc: str, mirrors: list[str], example: Example
-) -> opreg.Op[P]:
-    statistic, kernel = _KINDS[kind]
-
-    def infer(attrs: _AnyAttrs, data: TensorType) -> TensorType:
-        rules.check_dtype(data, "data", "real", *["bool"] * (kind == "max"))
-        return _pooled_type(attrs, data)
-
-    @opreg.register_op(name, attrs=schema, infer=infer, doc=doc.format(statistic), mirrors=mirrors, examples=[example])
-    def compute(attrs: _AnyAttrs, data: np.ndarray) -> np.ndarray:
-        data = layout_of(attrs.layout).unpack(data)
-        result = kernel(data, attrs.output_size) if attrs.output_size else data
-        return layout_of(attrs.out_layout or attrs.layout).pack(result)
-
-    return compute
+def _max_decomposition(attrs: _AdaptiveAttrs, data: Value) -> Value:
+    data, counts = from_layout(data, layout_of(attrs.layout)), attrs.output_size or ()
+    if set(counts) == {1}:
+        data = ops.max(data, axis=tuple(range(2, data.ndim)), keepdims=True)
+    elif counts and data.dtype != bool and (window := _even_window(data.shape[2:], counts)):
+        data = max_pool(data, window)
+    else:
+        for axis, count in enumerate(counts, 2):
+            cells, _ = _bins(data, axis, count, False if data.dtype == bool else lowest(data.dtype))
+            data = ops.max(cells, axis=axis + 1)
+    return to_layout(data, pooled_layout(attrs))
 
 
-def _adaptive(kind: str, rank: int, schema: Callable[P, Attrs]) -> opreg.Op[P]:
+def _avg_decomposition(attrs: _AdaptiveAttrs, data: Value) -> Value:
+    data, counts = from_layout(data, layout_of(attrs.layout)), attrs.output_size or ()
+    if set(counts) == {1}:
+        data = ops.mean(data, axis=tuple(range(2, data.ndim)), keepdims=True)
+    elif counts and (window := _even_window(data.shape[2:], counts)):
+        data = avg_pool(data, window)
+    elif counts:
+        sums, areas = data.astype(sum_dtype(data.dtype)), opreg.constant(1, "int64")
+        for axis, count in enumerate(counts, 2):
+            cells, lengths = _bins(sums, axis, count, 0)
+            sums, areas = ops.sum(cells, axis=axis + 1), areas * along(lengths, axis, data.ndim)
+        data = per_cell(sums, areas).astype(data.dtype)
+    return to_layout(data, pooled_layout(attrs))
+
+
+_KINDS = {
+    "avg": ("mean", ["real"], kernels.adaptive_avg_pool, _avg_decomposition),
+    "max": ("maximum", ["real", "bool"], kernels.adaptive_max_pool, _max_decomposition),
+}
+
+
+def _adaptive(kind: str, rank: int, schema: Callable[P, A]) -> UnaryOp[P, A]:
     name, key = f"nn.adaptive_{kind}_pool{rank}d", f"attrs.AdaptivePool{rank}DAttrs"
-    doc = "Take the {} of each bin; along an axis, bin `i` of `n` runs from `floor(i*size/n)` to `ceil((i+1)*size/n)`."
-    mirrors = [f"{ir}.{item}" for ir in (("relax", "relay") if kind == "avg" else ("relay",)) for item in (name, key)]
-    example = Example(TensorType((2, 4, *(5,) * rank), "float32"), output_size=3)
-    return _register(name, kind, schema, doc, mirrors, example)
+    statistic, dtypes, kernel, decomposition = _KINDS[kind]
+    dialects = ("relax", "relay") if kind == "avg" else ("relay",)
 
+    def infer(attrs: _AdaptiveAttrs, data: TensorType) -> TensorType:
+        rules.check_dtype(data, "data", *dtypes)
+        batch, channels, *sizes = layout_of(attrs.layout).unpack_shape(data.shape)
+        for size in sizes if attrs.output_size else ():
+            rules.require(opreg.prove_le(1, size), "data needs at least one cell along each spatial axis")
+        bins: Sequence[DimLike] = attrs.output_size or sizes
+        return TensorType(pooled_layout(attrs).pack_shape((batch, channels, *bins)), data.dtype)
 
-def _global(kind: str, schema: Callable[P, Attrs]) -> opreg.Op[P]:
-    name, doc = (
-        f"nn.global_{kind}_pool2d",
-        "Take the {} of each channel of each image, keeping a height and width of 1.",
+    @opreg.register_op(
+        name,
+        attrs=schema,
+        infer=infer,
+        doc=f"Take the {statistic} of each bin; along an axis, "
+        "bin `i` of `n` runs from `floor(i*size/n)` to `ceil((i+1)*size/n)`.",
+        mirrors=[f"{dialect}.{item}" for dialect in dialects for item in (name, key)],
+        examples=[Example(TensorType((2, 4, *(5,) * rank), "float32"), output_size=3)],
     )
-    example = Example(TensorType((2, 4, 3, 5), "float32"))
-    return _register(name, kind, schema, doc, [f"relay.{name}", GlobalPool2DAttrs.type_key], example)
+    def compute(attrs: _AdaptiveAttrs, data: np.ndarray) -> np.ndarray:
+        data = layout_of(attrs.layout).unpack(data)
+        return pooled_layout(attrs).pack(kernel(data, attrs.output_size) if attrs.output_size else data)
+
+    compute.register_decomposition(decomposition)
+    set_pattern("out_elementwise_fusable", compute)
+    return compute
 
 
 adaptive_avg_pool1d = _adaptive("avg", 1, AdaptivePool1DAttrs)
@@ -122,5 +162,28 @@ adaptive_avg_pool3d = _adaptive("avg", 3, AdaptivePool3DAttrs)
 adaptive_max_pool1d = _adaptive("max", 1, AdaptivePool1DAttrs)
 adaptive_max_pool2d = _adaptive("max", 2, AdaptivePool2DAttrs)
 adaptive_max_pool3d = _adaptive("max", 3, AdaptivePool3DAttrs)
-global_avg_pool2d = _global("avg", GlobalPool2DAttrs)
-global_max_pool2d = _global("max", GlobalPool2DAttrs)
+
+
+@opreg.composite(
+    "nn.global_avg_pool2d",
+    attrs=GlobalPool2DAttrs,
+    mirrors=["relay.nn.global_avg_pool2d", GlobalPool2DAttrs.type_key],
+    examples=[Example(TensorType((2, 4, 3, 5), "float32"))],
+)
+def global_avg_pool2d(attrs: GlobalPool2DAttrs, data: Value) -> Value:
+    """Take the mean of each channel of each image, keeping a height and width of 1."""
+    return adaptive_avg_pool2d(data, output_size=1, layout=attrs.layout, out_layout=attrs.out_layout or None)
+
+
+@opreg.composite(
+    "nn.global_max_pool2d",
+    attrs=GlobalPool2DAttrs,
+    mirrors=["relay.nn.global_max_pool2d", GlobalPool2DAttrs.type_key],
+    examples=[Example(TensorType((2, 4, 3, 5), "float32"))],
+)
+def global_max_pool2d(attrs: GlobalPool2DAttrs, data: Value) -> Value:
+    """Take the maximum of each channel of each image, keeping a height and width of 1."""
+    return adaptive_max_pool2d(data, output_size=1, layout=attrs.layout, out_layout=attrs.out_layout or None)
+
+
+set_pattern("out_elementwise_fusable", global_avg_pool2d, global_max_pool2d)

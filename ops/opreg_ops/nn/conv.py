@@ -1,26 +1,29 @@
 """Convolution over one, two or three spatial axes."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable
 
 import numpy as np
 
 import opreg
 import opreg_ops as ops
-from opreg import Attrs, DimLike, Example, OptionalDType, Several, TensorType, Value, rules
+from opreg import Attrs, DimLike, Example, OptionalDType, Several, TensorType, Value
 from opreg_ops.helpers import spatial
+from opreg_ops.helpers.convolutions import (
+    GROUPS,
+    KERNEL_LAYOUT,
+    ConvFields,
+    conv_shape,
+    conv_type,
+    result_layout,
+    window_of,
+)
 from opreg_ops.helpers.formulas import from_layout, to_layout, windows_of
 from opreg_ops.helpers.op_types import A, BinaryOp, P
 from opreg_ops.helpers.spatial import OutLayout, layout_of
-from opreg_ops.helpers.traits import set_pattern
-from opreg_ops.helpers.window import Window
+from opreg_ops.helpers.traits import flops_of, set_pattern
 from opreg_ops.kernels.conv import conv
 
 __all__ = ["Conv1DAttrs", "Conv2DAttrs", "Conv3DAttrs", "conv1d", "conv2d", "conv3d"]
-
-GROUPS = "Into how many groups the channels fall. An output channel sees only the input channels of its group."
-KERNEL_LAYOUT = "The order of the weight's axes: O is the output channels, and I the input channels of one group."
-ORIGINAL_LAYOUT = "The layout that the weight had before its transform. As in TVM, it has no effect on the result."
 
 
 class Conv1DAttrs(Attrs, type_key="relax.attrs.Conv1DAttrs"):
@@ -62,92 +65,6 @@ class Conv3DAttrs(Attrs, type_key="relax.attrs.Conv3DAttrs"):
     out_dtype: OptionalDType = spatial.out_dtype_field()
 
 
-class ConvFields(Protocol):
-    """What the attributes of all of TVM's convolutions have in common."""
-
-    @property
-    def strides(self) -> tuple[int, ...]: ...
-    @property
-    def padding(self) -> tuple[int, ...]: ...
-    @property
-    def dilation(self) -> tuple[int, ...]: ...
-    @property
-    def groups(self) -> int: ...
-    @property
-    def data_layout(self) -> str: ...
-    @property
-    def kernel_layout(self) -> str: ...
-    @property
-    def out_layout(self) -> str | None: ...
-    @property
-    def out_dtype(self) -> np.dtype | None: ...
-
-
-class DeclaredWeight(Protocol):
-    """The fields in which Relay's convolutions repeat their weight's shape."""
-
-    @property
-    def channels(self) -> int | None: ...
-    @property
-    def kernel_size(self) -> tuple[int, ...] | None: ...
-
-
-def channels_field() -> Any:
-    return opreg.field(default=None, ge=1, doc="The number of output channels, which is checked if it is given.")
-
-
-def kernel_size_field(rank: int, *, required: bool = False) -> Any:
-    doc = "The weight's number of taps along each spatial axis"
-    if required:
-        return opreg.field(ge=1, lengths=(1, rank), doc=f"{doc}.")
-    return opreg.field(default=None, ge=1, lengths=(1, rank), doc=f"{doc}, which is checked if it is given.")
-
-
-def check_declared(attrs: DeclaredWeight, weight: Sequence[DimLike]) -> tuple[DimLike, ...]:
-    """Return a weight's plain shape, held to `channels` and `kernel_size`."""
-    outputs, inputs, *kernel = weight
-    outputs = rules.same_dim(attrs.channels or outputs, outputs, "channels and weight's output channels")
-    pairs = zip(attrs.kernel_size or kernel, kernel)
-    return outputs, inputs, *(rules.same_dim(a, b, "kernel_size and weight's taps") for a, b in pairs)
-
-
-def window_of(attrs: ConvFields, kernel: Sequence[DimLike]) -> Window:
-    """Return the window of a convolution with this many taps."""
-    return Window.of(kernel, attrs.strides, attrs.dilation, attrs.padding)
-
-
-def result_layout(attrs: ConvFields) -> rules.Layout:
-    return layout_of(attrs.out_layout or attrs.data_layout)
-
-
-def check_weight(shape: Sequence[DimLike], groups: int) -> None:
-    """Require of a weight's plain shape that it has taps, and that the groups share its first axis equally."""
-    spatial.check_taps(shape[2:])
-    rules.require(opreg.prove_eq(shape[0] % groups, 0), f"weight's {shape[0]} channels do not make {groups} groups")
-
-
-def conv_shape(attrs: ConvFields, data: TensorType, weight: Sequence[DimLike]) -> tuple[DimLike, ...]:
-    """Return the plain shape of a convolution's result, given the plain shape of its weight."""
-    batch, channels, *sizes = layout_of(attrs.data_layout).unpack_shape(data.shape)
-    check_weight(weight, attrs.groups)
-    rules.same_dim(channels, weight[1] * attrs.groups, "data's channels and weight's input channels times groups")
-    return batch, weight[0], *window_of(attrs, weight[2:]).output_shape(sizes)
-
-
-def conv_type(attrs: ConvFields, data: TensorType, weight: TensorType, shape: Sequence[DimLike]) -> TensorType:
-    """Return the type of a convolution's result, given its plain shape."""
-    return TensorType(
-        result_layout(attrs).pack_shape(shape), spatial.result_dtype(attrs.out_dtype, data=data, weight=weight)
-    )
-
-
-def convolve(attrs: ConvFields, data: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Convolve data in its layout with a weight in plain order."""
-    dtype, data, weight = spatial.operands(attrs.out_dtype, layout_of(attrs.data_layout).unpack(data), weight)
-    result = conv(data, weight, window_of(attrs, weight.shape[2:]), groups=attrs.groups, dtype=dtype)
-    return result_layout(attrs).pack(result)
-
-
 def _infer(attrs: ConvFields, data: TensorType, weight: TensorType) -> TensorType:
     plain = layout_of(attrs.kernel_layout, "OI").unpack_shape(weight.shape, "weight")
     return conv_type(attrs, data, weight, conv_shape(attrs, data, plain))
@@ -177,13 +94,15 @@ def _conv(rank: int, schema: Callable[P, A]) -> BinaryOp[P, A]:
         doc=f"Slide a {rank}-D weight, unflipped, over zero-padded data, summing products over taps and channels.\n\n"
         "Integer sums are exact, and wrap if the result's dtype is too narrow. Narrow floats are summed in float32.",
         mirrors=[f"relax.{name}", f"relax.{key}", f"relay.{name}", f"relay.{key}"],
-        siblings={"onnx.conv": "has any rank and a bias, and can derive its padding"} if rank == 2 else None,
         examples=[
             Example(TensorType((2, 4, *(5,) * rank), "float32"), TensorType((6, 2, *(2,) * rank), "float32"), groups=2)
         ],
     )
     def compute(attrs: ConvFields, data: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        return convolve(attrs, data, layout_of(attrs.kernel_layout, "OI").unpack(weight))
+        data, weight = layout_of(attrs.data_layout).unpack(data), layout_of(attrs.kernel_layout, "OI").unpack(weight)
+        dtype, data, weight = spatial.operands(attrs.out_dtype, data, weight)
+        result = conv(data, weight, window_of(attrs, weight.shape[2:]), groups=attrs.groups, dtype=dtype)
+        return result_layout(attrs).pack(result)
 
     compute.register_decomposition(_decomposition)
     return compute
@@ -192,5 +111,14 @@ def _conv(rank: int, schema: Callable[P, A]) -> BinaryOp[P, A]:
 conv1d = _conv(1, Conv1DAttrs)
 conv2d = _conv(2, Conv2DAttrs)
 conv3d = _conv(3, Conv3DAttrs)
+
+
+@flops_of(conv1d, conv2d, conv3d)
+def _flops(attrs: ConvFields, data: TensorType, weight: TensorType) -> DimLike | None:
+    if not (data.has_rank and weight.has_rank):
+        return None
+    plain = layout_of(attrs.kernel_layout, "OI").unpack_shape(weight.shape)
+    return 2 * opreg.dim_product(conv_shape(attrs, data, plain)) * opreg.dim_product(plain[1:])
+
 
 set_pattern("out_elementwise_fusable", conv1d, conv2d, conv3d)

@@ -5,10 +5,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, Example, OptionalDType, Several, TensorType, rules
 from opreg_ops.helpers import spatial
-from opreg_ops.helpers.spatial import layout_of
-from opreg_ops.helpers.window import Slide, Window
-from opreg_ops.kernels.conv import conv
-from opreg_ops.nn.conv import (
+from opreg_ops.helpers.convolutions import (
     GROUPS,
     KERNEL_LAYOUT,
     channels_field,
@@ -17,6 +14,9 @@ from opreg_ops.nn.conv import (
     kernel_size_field,
     window_of,
 )
+from opreg_ops.helpers.spatial import layout_of
+from opreg_ops.helpers.window import Slide, Window
+from opreg_ops.kernels.conv import conv
 
 __all__ = ["Conv2DBackwardWeightAttrs", "conv2d_backward_weight"]
 

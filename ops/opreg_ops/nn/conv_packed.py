@@ -1,27 +1,23 @@
 """Relay's 2-D convolutions on weights that were packed for a CPU's vector or matrix instructions."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 import opreg
-from opreg import Attrs, DimLike, Example, OptionalDType, OptionalSeveral, Several, TensorType, rules
+from opreg import Attrs, DimLike, Example, OptionalDType, OptionalSeveral, Several, TensorType, Value, rules
 from opreg_ops.helpers import spatial
-from opreg_ops.helpers.spatial import OutLayout, layout_of
-from opreg_ops.kernels.axes import channels_first
-from opreg_ops.nn.conv import (
+from opreg_ops.helpers.convolutions import (
     GROUPS,
     KERNEL_LAYOUT,
     ORIGINAL_LAYOUT,
     channels_field,
     check_declared,
-    conv_shape,
-    conv_type,
-    convolve,
+    conv2d_with,
     kernel_size_field,
 )
+from opreg_ops.helpers.formulas import from_layout, pad_last_axes
+from opreg_ops.helpers.spatial import OutLayout, layout_of
+from opreg_ops.helpers.traits import set_pattern
 
 __all__ = [
     "ConvGemmWeightTransformAttrs",
@@ -49,55 +45,42 @@ class PackedConv2DAttrs(Attrs, type_key="relay.attrs.Conv2DAttrs"):
     out_dtype: OptionalDType = spatial.out_dtype_field()
 
 
-def _implied_blocks(attrs: PackedConv2DAttrs, rank: int) -> bool:
-    return rank == 6 and attrs.kernel_layout == "OIHW"
-
-
-def _infer_blocked(attrs: PackedConv2DAttrs, data: TensorType, weight: TensorType) -> TensorType:
-    if _implied_blocks(attrs, weight.rank):
-        outputs, inputs, height, width, input_block, output_block = weight.shape
-        rules.require(opreg.prove_le(1, input_block * output_block), "weight needs blocks of at least one channel")
-        plain: Sequence[DimLike] = (outputs * output_block, inputs * input_block, height, width)
-    else:
-        plain = layout_of(attrs.kernel_layout, "OI").unpack_shape(weight.shape, "weight")
-    return conv_type(attrs, data, weight, conv_shape(attrs, data, check_declared(attrs, plain)))
-
-
-def _infer_depthwise(attrs: PackedConv2DAttrs, data: TensorType, weight: TensorType) -> TensorType:
-    rules.same_dim(layout_of(attrs.data_layout).unpack_shape(data.shape)[1], attrs.groups, "data's channels and groups")
-    return _infer_blocked(attrs, data, weight)
-
-
 def _blocked_example(weight: tuple[int, ...], **attrs: Any) -> list[Example]:
     return [
         Example(TensorType((1, 2, 5, 5, 2), "float32"), TensorType(weight, "float32"), data_layout="NCHW2c", **attrs)
     ]
 
 
-@opreg.register_op(
+@opreg.composite(
     "nn.contrib_conv2d_NCHWc",
     attrs=PackedConv2DAttrs,
-    infer=_infer_blocked,
     mirrors=["relay.nn.contrib_conv2d_NCHWc", PackedConv2DAttrs.type_key],
     examples=_blocked_example((2, 2, 3, 3, 2, 4), kernel_layout="OIHW2i4o", out_layout="NCHW4c"),
 )
-def contrib_conv2d_NCHWc(attrs: PackedConv2DAttrs, data: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def contrib_conv2d_NCHWc(attrs: PackedConv2DAttrs, data: Value, weight: Value) -> Value:
     """Convolve like `nn.conv2d`, in layouts with blocks of channels, such as NCHW8c and OIHW8i8o.
 
     Under the default `kernel_layout`, a weight of rank 6 has input and then output blocks as its last two axes.
     """
-    layout = "OIHW{}i{}o".format(*weight.shape[4:]) if _implied_blocks(attrs, weight.ndim) else attrs.kernel_layout
-    return convolve(attrs, data, layout_of(layout, "OI").unpack(weight))
+    if weight.ndim == 6 and attrs.kernel_layout == "OIHW":
+        outputs, inputs, height, width, input_block, output_block = weight.shape
+        rules.require(opreg.prove_le(1, input_block * output_block), "weight needs blocks of at least one channel")
+        weight = weight.transpose(0, 5, 1, 4, 2, 3).reshape(outputs * output_block, inputs * input_block, height, width)
+    else:
+        weight = from_layout(weight, layout_of(attrs.kernel_layout, "OI"), "weight")
+    return conv2d_with(attrs, data, weight.reshape(check_declared(attrs, weight.shape)))
 
 
-contrib_depthwise_conv2d_NCHWc = opreg.register_op(
+@opreg.composite(
     "nn.contrib_depthwise_conv2d_NCHWc",
     attrs=PackedConv2DAttrs,
-    infer=_infer_depthwise,
-    doc="Convolve like `nn.contrib_conv2d_NCHWc`, with as many groups as the data has channels.",
     mirrors=["relay.nn.contrib_depthwise_conv2d_NCHWc", PackedConv2DAttrs.type_key],
     examples=_blocked_example((2, 1, 3, 3, 1, 2), kernel_layout="OIHW1i2o", groups=4),
-)(contrib_conv2d_NCHWc.compute)
+)
+def contrib_depthwise_conv2d_NCHWc(attrs: PackedConv2DAttrs, data: Value, weight: Value) -> Value:
+    """Convolve like `nn.contrib_conv2d_NCHWc`, with as many groups as the data has channels."""
+    rules.same_dim(layout_of(attrs.data_layout).unpack_shape(data.shape)[1], attrs.groups, "data's channels and groups")
+    return contrib_conv2d_NCHWc(data, weight, **attrs.field_values())
 
 
 class ConvGemmWeightTransformAttrs(Attrs, type_key="relay.attrs.ConvGemmWeightTransformAttrs"):
@@ -112,29 +95,22 @@ def _tiled_shape(columns: DimLike, depth: DimLike, rows: DimLike, cols: DimLike)
     return opreg.ceil_div(columns, rows), opreg.ceil_div(depth, 4 * cols) * 4, rows, cols
 
 
-def _infer_tiles(attrs: ConvGemmWeightTransformAttrs, weight: TensorType) -> TensorType:
-    rules.check_shape(weight, "weight", ("height", "width", "in", "out"))
-    depth = opreg.dim_product(weight.shape[:3])
-    return TensorType(_tiled_shape(weight.shape[3], depth, attrs.tile_rows, attrs.tile_cols), weight.dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "nn.contrib_conv2d_gemm_weight_transform",
     attrs=ConvGemmWeightTransformAttrs,
-    infer=_infer_tiles,
     mirrors=["relay.nn.contrib_conv2d_gemm_weight_transform", ConvGemmWeightTransformAttrs.type_key],
 )
-def contrib_conv2d_gemm_weight_transform(attrs: ConvGemmWeightTransformAttrs, weight: np.ndarray) -> np.ndarray:
+def contrib_conv2d_gemm_weight_transform(attrs: ConvGemmWeightTransformAttrs, weight: Value) -> Value:
     """Cut an HWIO weight, as a matrix with a row for each output channel, into tiles.
 
     The result is (tiles down, tiles across, tile_rows, tile_cols). Zeros fill the last tiles, and make the count
     across a multiple of four.
     """
-    depth, columns = int(opreg.dim_product(weight.shape[:3])), weight.shape[3]
-    down, across, rows, cols = map(int, _tiled_shape(columns, depth, attrs.tile_rows, attrs.tile_cols))
-    matrix = np.zeros((down * rows, across * cols), weight.dtype)
-    matrix[:columns, :depth] = weight.reshape(depth, columns).T
-    return matrix.reshape(down, rows, across, cols).swapaxes(1, 2)
+    rules.check_shape(weight.type, "weight", ("height", "width", "in", "out"))
+    depth, outputs = opreg.dim_product(weight.shape[:3]), weight.shape[3]
+    down, across, rows, cols = _tiled_shape(outputs, depth, attrs.tile_rows, attrs.tile_cols)
+    matrix = pad_last_axes(weight.reshape(depth, outputs).T, [(0, down * rows - outputs), (0, across * cols - depth)])
+    return matrix.reshape(down, rows, across, cols).transpose(0, 2, 1, 3)
 
 
 class GemmConv2DAttrs(PackedConv2DAttrs):
@@ -143,28 +119,9 @@ class GemmConv2DAttrs(PackedConv2DAttrs):
     kernel_layout: str = spatial.layout_field(2, ORIGINAL_LAYOUT, "OI")
 
 
-def _untiled_shape(attrs: PackedConv2DAttrs, data: Sequence[DimLike]) -> tuple[DimLike, ...]:
-    """Return the plain shape that a tiled weight had, which its tiles do not show."""
-    if attrs.channels is None or attrs.kernel_size is None:
-        raise opreg.InvalidValueError(
-            f"a tiled weight needs channels and kernel_size, got {attrs.channels} and {attrs.kernel_size}"
-        )
-    return attrs.channels, layout_of(attrs.data_layout).unpack_shape(data)[1] // attrs.groups, *attrs.kernel_size
-
-
-def _infer_gemm(attrs: PackedConv2DAttrs, data: TensorType, weight: TensorType) -> TensorType:
-    plain = _untiled_shape(attrs, data.shape)
-    rules.check_rank(weight, "weight", 4)
-    rows, cols = weight.shape[2:]
-    rules.require(opreg.prove_le(1, rows * cols), "weight needs tiles of at least one element")
-    rules.check_shape(weight, "weight", _tiled_shape(plain[0], opreg.dim_product(plain[1:]), rows, cols))
-    return conv_type(attrs, data, weight, conv_shape(attrs, data, plain))
-
-
-@opreg.register_op(
+@opreg.composite(
     "nn.contrib_conv2d_gemm_without_weight_transform",
     attrs=GemmConv2DAttrs,
-    infer=_infer_gemm,
     mirrors=["relay.nn.contrib_conv2d_gemm_without_weight_transform", PackedConv2DAttrs.type_key],
     examples=[
         Example(
@@ -177,14 +134,28 @@ def _infer_gemm(attrs: PackedConv2DAttrs, data: TensorType, weight: TensorType) 
         )
     ],
 )
-def contrib_conv2d_gemm_without_weight_transform(
-    attrs: PackedConv2DAttrs, data: np.ndarray, weight: np.ndarray
-) -> np.ndarray:
+def contrib_conv2d_gemm_without_weight_transform(attrs: PackedConv2DAttrs, data: Value, weight: Value) -> Value:
     """Convolve like `nn.conv2d`, with a weight from `nn.contrib_conv2d_gemm_weight_transform`.
 
     It needs `channels` and `kernel_size`.
     """
-    outputs, inputs, *kernel = map(int, _untiled_shape(attrs, data.shape))
+    outputs, kernel = attrs.channels, attrs.kernel_size
+    if outputs is None or kernel is None:
+        raise opreg.InvalidValueError(f"a tiled weight needs channels and kernel_size, got {outputs} and {kernel}")
+    inputs = layout_of(attrs.data_layout).unpack_shape(data.shape)[1] // attrs.groups
+    rules.check_rank(weight.type, "weight", 4)
     down, across, rows, cols = weight.shape
-    taps = weight.swapaxes(1, 2).reshape(down * rows, across * cols)[:outputs, : math.prod(kernel) * inputs]
-    return convolve(attrs, data, channels_first(taps.reshape(outputs, *kernel, inputs)))
+    depth = math.prod(kernel) * inputs
+    rules.require(opreg.prove_le(1, rows * cols), "weight needs tiles of at least one element")
+    rules.check_shape(weight.type, "weight", _tiled_shape(outputs, depth, rows, cols))
+    matrix = weight.transpose(0, 2, 1, 3).reshape(down * rows, across * cols)[:outputs, :depth]
+    return conv2d_with(attrs, data, matrix.reshape(outputs, *kernel, inputs).transpose(0, 3, 1, 2))
+
+
+set_pattern("injective", contrib_conv2d_gemm_weight_transform)
+set_pattern(
+    "out_elementwise_fusable",
+    contrib_conv2d_NCHWc,
+    contrib_depthwise_conv2d_NCHWc,
+    contrib_conv2d_gemm_without_weight_transform,
+)

@@ -1,16 +1,20 @@
 """Transposed convolution over one, two or three spatial axes."""
 
 from collections.abc import Callable, Sequence
-from typing import ParamSpec
 
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, OptionalDType, Several, TensorType, rules
+from opreg import Attrs, DimLike, Example, OptionalDType, Several, TensorType, Value, rules
 from opreg_ops.helpers import spatial
+from opreg_ops.helpers.convolutions import GROUPS, check_weight, conv_type, result_layout, window_of
+from opreg_ops.helpers.formulas import from_layout, to_layout
+from opreg_ops.helpers.op_types import A, BinaryOp, P
+from opreg_ops.helpers.sliding import convolve, mirrored, reversed_window, spaced
 from opreg_ops.helpers.spatial import OutLayout, layout_of
+from opreg_ops.helpers.traits import flops_of, set_pattern
+from opreg_ops.helpers.window import Window
 from opreg_ops.kernels import conv as kernels
-from opreg_ops.nn.conv import GROUPS, check_weight, conv_type, result_layout, window_of
 
 __all__ = [
     "Conv1DTransposeAttrs",
@@ -21,7 +25,6 @@ __all__ = [
     "conv3d_transpose",
 ]
 
-P = ParamSpec("P")
 
 _CROPPED = "Cells cut from the result"
 _OUTPUT_PADDING = "Cells that the result gains at the end of each spatial axis: fewer than the stride."
@@ -86,8 +89,10 @@ class Conv3DTransposeAttrs(Attrs, type_key="relax.attrs.Conv3DTransposeAttrs"):
 _AnyAttrs = Conv1DTransposeAttrs | Conv2DTransposeAttrs | Conv3DTransposeAttrs
 
 
-def _sizes(attrs: _AnyAttrs, sizes: Sequence[DimLike], kernel: Sequence[DimLike]) -> list[DimLike]:
-    return [size + extra for size, extra in zip(window_of(attrs, kernel).transposed_shape(sizes), attrs.output_padding)]
+def _window(attrs: _AnyAttrs, kernel: Sequence[DimLike]) -> Window:
+    """Return the window whose padding, less the output padding, is what the result loses at each end."""
+    slides = zip(window_of(attrs, kernel).slides, attrs.output_padding)
+    return Window(tuple(slide._replace(end=slide.end - extra) for slide, extra in slides))
 
 
 def _infer(attrs: _AnyAttrs, data: TensorType, weight: TensorType) -> TensorType:
@@ -95,13 +100,22 @@ def _infer(attrs: _AnyAttrs, data: TensorType, weight: TensorType) -> TensorType
     plain = layout_of(attrs.kernel_layout, "IO").unpack_shape(weight.shape, "weight")
     check_weight(plain, attrs.groups)
     rules.same_dim(channels, plain[0], "data's channels and weight's input channels")
-    sizes = _sizes(attrs, sizes, plain[2:])
-    for size in sizes:
+    result = _window(attrs, plain[2:]).transposed_shape(sizes)
+    for size in result:
         rules.require(opreg.prove_le(0, size), f"padding {attrs.padding} leaves the result a size of {size}")
-    return conv_type(attrs, data, weight, (batch, plain[1] * attrs.groups, *sizes))
+    return conv_type(attrs, data, weight, (batch, plain[1] * attrs.groups, *result))
 
 
-def _conv_transpose(rank: int, schema: Callable[P, Attrs]) -> opreg.Op[P]:
+def _decomposition(attrs: _AnyAttrs, data: Value, weight: Value) -> Value:
+    dtype = attrs.out_dtype or data.dtype
+    data = from_layout(data, layout_of(attrs.data_layout)).astype(dtype)
+    weight = from_layout(weight, layout_of(attrs.kernel_layout, "IO")).astype(dtype)
+    window = reversed_window(_window(attrs, weight.shape[2:]))
+    result = convolve(spaced(data, attrs.strides), mirrored(weight, attrs.groups), window, attrs.groups)
+    return to_layout(result, result_layout(attrs))
+
+
+def _conv_transpose(rank: int, schema: Callable[P, A]) -> BinaryOp[P, A]:
     name, key = f"nn.conv{rank}d_transpose", f"attrs.Conv{rank}DTransposeAttrs"
     data, weight = TensorType((2, 4, *(3,) * rank), "float32"), TensorType((4, 3, *(3,) * rank), "float32")
 
@@ -111,20 +125,31 @@ def _conv_transpose(rank: int, schema: Callable[P, Attrs]) -> opreg.Op[P]:
         infer=_infer,
         doc=f"Transpose `nn.conv{rank}d`: add the weight, times each cell of data, to its window of the result.",
         mirrors=[f"relax.{name}", f"relax.{key}", f"relay.{name}", f"relay.{key}"],
-        siblings={"onnx.conv_transpose": "has any rank and a bias, and takes an output size"} if rank == 2 else None,
         examples=[Example(data, weight, strides=2, output_padding=1, groups=2)],
     )
     def compute(attrs: _AnyAttrs, data: np.ndarray, weight: np.ndarray) -> np.ndarray:
         data, weight = layout_of(attrs.data_layout).unpack(data), layout_of(attrs.kernel_layout, "IO").unpack(weight)
         dtype, data, weight = spatial.operands(attrs.out_dtype, data, weight)
-        kernel = weight.shape[2:]
-        sizes = [int(size) for size in _sizes(attrs, data.shape[2:], kernel)]
-        result = kernels.conv_transpose(data, weight, window_of(attrs, kernel), sizes, groups=attrs.groups, dtype=dtype)
+        window = _window(attrs, weight.shape[2:])
+        sizes = window.transposed_shape(data.shape[2:])
+        result = kernels.conv_transpose(data, weight, window, sizes, groups=attrs.groups, dtype=dtype)
         return result_layout(attrs).pack(result)
 
+    compute.register_decomposition(_decomposition)
     return compute
 
 
 conv1d_transpose = _conv_transpose(1, Conv1DTransposeAttrs)
 conv2d_transpose = _conv_transpose(2, Conv2DTransposeAttrs)
 conv3d_transpose = _conv_transpose(3, Conv3DTransposeAttrs)
+
+
+@flops_of(conv1d_transpose, conv2d_transpose, conv3d_transpose)
+def _flops(attrs: _AnyAttrs, data: TensorType, weight: TensorType) -> DimLike | None:
+    # The decomposition's count would take in the zeros between the cells.
+    if not (data.has_rank and weight.has_rank):
+        return None
+    return 2 * data.size * opreg.dim_product(layout_of(attrs.kernel_layout, "IO").unpack_shape(weight.shape)[1:])
+
+
+set_pattern("out_elementwise_fusable", conv1d_transpose, conv2d_transpose, conv3d_transpose)

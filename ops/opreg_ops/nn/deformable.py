@@ -5,9 +5,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, Example, OptionalDType, OptionalSeveral, Several, TensorType, rules
 from opreg_ops.helpers import spatial
-from opreg_ops.helpers.spatial import OutLayout, layout_of
-from opreg_ops.kernels.deform import deformable_conv
-from opreg_ops.nn.conv import (
+from opreg_ops.helpers.convolutions import (
     GROUPS,
     KERNEL_LAYOUT,
     channels_field,
@@ -18,6 +16,8 @@ from opreg_ops.nn.conv import (
     result_layout,
     window_of,
 )
+from opreg_ops.helpers.spatial import OutLayout, layout_of
+from opreg_ops.kernels.deform import deformable_conv
 
 __all__ = ["DeformableConv2DAttrs", "deformable_conv2d"]
 

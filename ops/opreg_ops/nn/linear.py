@@ -3,11 +3,11 @@
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, Example, TensorType, Value, field, rules
+from opreg_ops.helpers.formulas import along, from_layout
 from opreg_ops.helpers.spatial import result_dtype
-from opreg_ops.kernels.axes import along
-from opreg_ops.kernels.elementwise import elementwise
-from opreg_ops.kernels.matmul import matrix_product
+from opreg_ops.helpers.traits import set_pattern
 
 # fmt: off
 __all__ = [
@@ -27,18 +27,13 @@ class BiasAddAttrs(Attrs, type_key="relay.attrs.BiasAddAttrs"):
     axis: int = field(default=1, doc="The axis of the channels, each of which has a bias.")
 
 
-def infer_bias_add(attrs: BiasAddAttrs, data: TensorType, bias: TensorType) -> TensorType:
-    result_dtype(None, data=data, bias=bias)
-    rules.check_shape(bias, "bias", [data.shape[rules.axis(attrs.axis, data.rank)]])
-    return data
-
-
-@opreg.register_op(
-    "nn.bias_add", attrs=BiasAddAttrs, infer=infer_bias_add, mirrors=["relay.nn.bias_add", "relay.attrs.BiasAddAttrs"]
-)
-def bias_add(attrs: BiasAddAttrs, data: np.ndarray, bias: np.ndarray) -> np.ndarray:
+@opreg.composite("nn.bias_add", attrs=BiasAddAttrs, mirrors=["relay.nn.bias_add", "relay.attrs.BiasAddAttrs"])
+def bias_add(attrs: BiasAddAttrs, data: Value, bias: Value) -> Value:
     """Add a vector along one axis."""
-    return elementwise(np.add, data, along(bias, attrs.axis, data.ndim))
+    result_dtype(None, data=data.type, bias=bias.type)
+    channels = data.shape[rules.axis(attrs.axis, data.ndim)]
+    rules.check_shape(bias.type, "bias", [channels])
+    return data + along(bias.reshape(channels), attrs.axis, data.ndim)
 
 
 class DenseAttrs(Attrs, type_key="relay.attrs.DenseAttrs"):
@@ -53,28 +48,22 @@ def _out_dtype(attrs: "DenseAttrs | BatchMatmulAttrs") -> np.dtype | None:
     return attrs.out_dtype
 
 
-def _units(attrs: DenseAttrs, found: DimLike) -> DimLike:
-    return found if attrs.units is None else rules.same_dim(attrs.units, found, "units and the weight's outputs")
+def _with_units(attrs: DenseAttrs, product: Value) -> Value:
+    """Hold the last axis of a product to `units`."""
+    if attrs.units is None:
+        return product
+    units = rules.same_dim(attrs.units, product.shape[-1], "units and the weight's outputs")
+    return product.reshape(*product.shape[:-1], units)
 
 
-def _dense_type(attrs: DenseAttrs, data: TensorType, weight: TensorType, units: DimLike, depth: DimLike) -> TensorType:
-    dtype = result_dtype(data.dtype if attrs.out_dtype is None else attrs.out_dtype, data=data, weight=weight)
-    rules.check_rank(data, "data", at_least=1)
-    rules.same_dim(data.shape[-1], depth, "the last axis of data and the weight's inputs")
-    return TensorType((*data.shape[:-1], _units(attrs, units)), dtype)
-
-
-def infer_dense(attrs: DenseAttrs, data: TensorType, weight: TensorType) -> TensorType:
-    rules.check_shape(weight, "weight", ("units", "inputs"))
-    return _dense_type(attrs, data, weight, *weight.shape)
-
-
-@opreg.register_op(
-    "nn.dense", attrs=DenseAttrs, infer=infer_dense, mirrors=["relay.nn.dense", "relay.attrs.DenseAttrs"]
-)
-def dense(attrs: DenseAttrs, data: np.ndarray, weight: np.ndarray) -> np.ndarray:
+@opreg.composite("nn.dense", attrs=DenseAttrs, mirrors=["relay.nn.dense", "relay.attrs.DenseAttrs"])
+def dense(attrs: DenseAttrs, data: Value, weight: Value) -> Value:
     """Return `data @ weight.T`, for a weight of shape (units, inputs)."""
-    return matrix_product(data, weight.T, attrs.out_dtype)
+    rules.check_shape(weight.type, "weight", ("units", "inputs"))
+    dtype = result_dtype(attrs.out_dtype or data.dtype, data=data.type, weight=weight.type)
+    rules.check_rank(data.type, "data", at_least=1)
+    rules.same_dim(data.shape[-1], weight.shape[1], "the last axis of data and the weight's inputs")
+    return _with_units(attrs, ops.matmul(data, weight.T, out_dtype=dtype))
 
 
 class DensePackAttrs(DenseAttrs, type_key="relay.attrs.DensePackAttrs"):
@@ -87,32 +76,20 @@ class DensePackAttrs(DenseAttrs, type_key="relay.attrs.DensePackAttrs"):
     )
 
 
-def _is_implied(attrs: DensePackAttrs, rank: int) -> bool:
-    return attrs.weight_layout == "NC" and rank == 3
-
-
-def infer_dense_pack(attrs: DensePackAttrs, data: TensorType, weight: TensorType) -> TensorType:
-    if _is_implied(attrs, weight.rank):
-        return _dense_type(attrs, data, weight, weight.shape[0] * weight.shape[2], weight.shape[1])
-    return _dense_type(
-        attrs, data, weight, *rules.Layout(attrs.weight_layout, "NC").unpack_shape(weight.shape, "weight")
-    )
-
-
-@opreg.register_op(
+@opreg.composite(
     "nn.contrib_dense_pack",
     attrs=DensePackAttrs,
-    infer=infer_dense_pack,
     mirrors=["relay.nn.contrib_dense_pack", "relay.attrs.DensePackAttrs"],
     examples=[Example(TensorType((3, 5), "float32"), TensorType((2, 5, 4), "float32"), weight_layout="NC4n")],
 )
-def contrib_dense_pack(attrs: DensePackAttrs, data: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def contrib_dense_pack(attrs: DensePackAttrs, data: Value, weight: Value) -> Value:
     """Compute nn.dense from a weight that is cut into blocks."""
-    if _is_implied(attrs, weight.ndim):
-        columns = weight.transpose(1, 0, 2).reshape(weight.shape[1], weight.shape[0] * weight.shape[2])
+    if attrs.weight_layout == "NC" and weight.ndim == 3:
+        blocks, inputs, block = weight.shape
+        weight = weight.transpose(0, 2, 1).reshape(blocks * block, inputs)
     else:
-        columns = rules.Layout(attrs.weight_layout, "NC").unpack(weight).T
-    return matrix_product(data, columns, _out_dtype(attrs))
+        weight = from_layout(weight, rules.Layout(attrs.weight_layout, "NC"), "weight")
+    return dense(data, weight, units=attrs.units, out_dtype=_out_dtype(attrs))
 
 
 class MatmulAttrs(DenseAttrs, type_key="relay.attrs.MatmulAttrs"):
@@ -130,50 +107,38 @@ class BatchMatmulAttrs(Attrs, type_key="relay.attrs.BatchMatmulAttrs"):
     transpose_b: bool = field(default=False, doc=_TRANSPOSE_B)
 
 
-def _product_type(attrs: MatmulAttrs | BatchMatmulAttrs, a: TensorType, b: TensorType) -> TensorType:
-    dtype = result_dtype(_out_dtype(attrs), tensor_a=a, tensor_b=b)
-    rows, across = a.shape[:-3:-1] if attrs.transpose_a else a.shape[-2:]
-    down, columns = b.shape[:-3:-1] if attrs.transpose_b else b.shape[-2:]
-    rules.same_dim(across, down, "the columns of tensor_a and the rows of tensor_b, after any transposing,")
-    if isinstance(attrs, MatmulAttrs):
-        columns = _units(attrs, columns)
-    return TensorType((*rules.broadcast_shapes(a.shape[:-2], b.shape[:-2]), rows, columns), dtype)
+def _product(attrs: MatmulAttrs | BatchMatmulAttrs, a: Value, b: Value) -> Value:
+    result_dtype(_out_dtype(attrs), tensor_a=a.type, tensor_b=b.type)
+    a = a.transpose(*range(a.ndim - 2), -1, -2) if attrs.transpose_a else a
+    b = b.transpose(*range(b.ndim - 2), -1, -2) if attrs.transpose_b else b
+    rules.same_dim(a.shape[-1], b.shape[-2], "the columns of tensor_a and the rows of tensor_b, after any transposing,")
+    rules.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return ops.matmul(a, b, out_dtype=_out_dtype(attrs))
 
 
-def _product(attrs: MatmulAttrs | BatchMatmulAttrs, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return matrix_product(a.mT if attrs.transpose_a else a, b.mT if attrs.transpose_b else b, _out_dtype(attrs))
-
-
-def infer_matmul(attrs: MatmulAttrs, tensor_a: TensorType, tensor_b: TensorType) -> TensorType:
-    rules.check_rank(tensor_a, "tensor_a", at_least=2)
-    rules.check_rank(tensor_b, "tensor_b", at_least=2)
-    return _product_type(attrs, tensor_a, tensor_b)
-
-
-@opreg.register_op(
-    "nn.matmul", attrs=MatmulAttrs, infer=infer_matmul, mirrors=["relay.nn.matmul", "relay.attrs.MatmulAttrs"]
-)
-def matmul(attrs: MatmulAttrs, tensor_a: np.ndarray, tensor_b: np.ndarray) -> np.ndarray:
+@opreg.composite("nn.matmul", attrs=MatmulAttrs, mirrors=["relay.nn.matmul", "relay.attrs.MatmulAttrs"])
+def matmul(attrs: MatmulAttrs, tensor_a: Value, tensor_b: Value) -> Value:
     """Multiply matrices, either of which may be transposed. Leading axes broadcast."""
-    return _product(attrs, tensor_a, tensor_b)
+    rules.check_rank(tensor_a.type, "tensor_a", at_least=2)
+    rules.check_rank(tensor_b.type, "tensor_b", at_least=2)
+    return _with_units(attrs, _product(attrs, tensor_a, tensor_b))
 
 
-def infer_batch_matmul(attrs: BatchMatmulAttrs, tensor_a: TensorType, tensor_b: TensorType) -> TensorType:
-    rules.check_rank(tensor_a, "tensor_a", 3)
-    rules.check_rank(tensor_b, "tensor_b", 3)
-    return _product_type(attrs, tensor_a, tensor_b)
-
-
-@opreg.register_op(
+@opreg.composite(
     "nn.batch_matmul",
     attrs=BatchMatmulAttrs,
-    infer=infer_batch_matmul,
     mirrors=["relay.nn.batch_matmul", "relay.attrs.BatchMatmulAttrs"],
     examples=[Example(TensorType((2, 3, 4), "float32"), TensorType((1, 4, 4), "float32"))],
 )
-def batch_matmul(attrs: BatchMatmulAttrs, tensor_a: np.ndarray, tensor_b: np.ndarray) -> np.ndarray:
+def batch_matmul(attrs: BatchMatmulAttrs, tensor_a: Value, tensor_b: Value) -> Value:
     """Multiply two batches of matrices. A batch of one broadcasts.
 
     The defaults are those of Relay's attrs class. Its Python function set transpose_b.
     """
+    rules.check_rank(tensor_a.type, "tensor_a", 3)
+    rules.check_rank(tensor_b.type, "tensor_b", 3)
     return _product(attrs, tensor_a, tensor_b)
+
+
+set_pattern("broadcast", bias_add)
+set_pattern("out_elementwise_fusable", dense, contrib_dense_pack, matmul, batch_matmul)

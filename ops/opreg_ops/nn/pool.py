@@ -1,15 +1,19 @@
 """Maximum and average pooling over one, two or three spatial axes."""
 
 from collections.abc import Callable
-from typing import ParamSpec
 
 import numpy as np
 
 import opreg
-from opreg import Attrs, Example, Several, TensorType, rules
+import opreg_ops as ops
+from opreg import Attrs, Example, Several, TensorType, Value, rules
 from opreg_ops.helpers import spatial
-from opreg_ops.helpers.spatial import OutLayout, layout_of
-from opreg_ops.helpers.window import Window
+from opreg_ops.helpers.dtypes import lowest
+from opreg_ops.helpers.formulas import from_layout, to_layout, windows_of
+from opreg_ops.helpers.op_types import A, P, UnaryOp
+from opreg_ops.helpers.sliding import cell_counts, finite_if_empty, per_cell, sum_pool
+from opreg_ops.helpers.spatial import OutLayout, layout_of, pool_window, pooled_layout
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels import pool as kernels
 
 __all__ = [
@@ -26,7 +30,6 @@ __all__ = [
     "max_pool3d",
 ]
 
-P = ParamSpec("P")
 
 _POOL_SIZE = "The window's number of taps along each spatial axis."
 _PADDING = "Empty cells added"
@@ -88,63 +91,61 @@ class AvgPool3DAttrs(Pool3DAttrs):
 PoolAttrs = Pool1DAttrs | Pool2DAttrs | Pool3DAttrs
 
 
-def pool_window(attrs: PoolAttrs) -> Window:
-    return Window.of(attrs.pool_size, attrs.strides, attrs.dilation, attrs.padding, attrs.ceil_mode)
-
-
-def infer_pool(attrs: PoolAttrs, data: TensorType) -> TensorType:
+def _infer(attrs: PoolAttrs, data: TensorType) -> TensorType:
     rules.check_dtype(data, "data", "real")
     batch, channels, *sizes = layout_of(attrs.layout).unpack_shape(data.shape)
     shape = (batch, channels, *pool_window(attrs).output_shape(sizes))
-    return TensorType(layout_of(attrs.out_layout or attrs.layout).pack_shape(shape), data.dtype)
+    return TensorType(pooled_layout(attrs).pack_shape(shape), data.dtype)
 
 
-def _max(attrs: PoolAttrs, data: np.ndarray) -> np.ndarray:
+def _max_compute(attrs: PoolAttrs, data: np.ndarray) -> np.ndarray:
     """Take the largest cell of each window. NaN wins, and padding never does.
 
     A window that holds only padding gives the dtype's lowest finite value.
     """
-    window = pool_window(attrs)
-    result = kernels.max_pool(data, window)
-    kernels.fill_empty_windows(result, window, data.shape[2:])
-    return result
+    data, window = layout_of(attrs.layout).unpack(data), pool_window(attrs)
+    maxima = kernels.max_pool(data, window)
+    kernels.fill_empty_windows(maxima, window, data.shape[2:])
+    return pooled_layout(attrs).pack(maxima)
 
 
-def _avg(attrs: PoolAttrs, data: np.ndarray) -> np.ndarray:
+def _max_decomposition(attrs: PoolAttrs, data: Value) -> Value:
+    data, window = from_layout(data, layout_of(attrs.layout)), pool_window(attrs)
+    maxima = ops.max(windows_of(data, window, pad_value=lowest(data.dtype)), axis=window.tap_axes)
+    return to_layout(finite_if_empty(maxima, window, data.shape[2:]), pooled_layout(attrs))
+
+
+def _avg_compute(attrs: PoolAttrs, data: np.ndarray) -> np.ndarray:
     """Take the mean of each window. Integers are summed without overflow, and their mean rounds toward zero.
 
     A window that holds only padding gives 0.
     """
-    return kernels.avg_pool(data, pool_window(attrs), count_padding=attrs.count_include_pad)
+    data, window = layout_of(attrs.layout).unpack(data), pool_window(attrs)
+    return pooled_layout(attrs).pack(kernels.avg_pool(data, window, count_padding=attrs.count_include_pad))
 
 
-_SIBLINGS = {
-    "nn.max_pool2d": {"onnx.max_pool": "has any rank, and can derive its padding and give indices"},
-    "nn.avg_pool2d": {
-        "onnx.average_pool": "counts all of the padding or none, and can derive that padding",
-        "cker.average_pool": "never counts padding, rounds integers to nearest, and clamps",
-        "tidl.pooling": "counts only the top and left padding in an average",
-    },
-}
+def _avg_decomposition(attrs: PoolAttrs, data: Value) -> Value:
+    data, window = from_layout(data, layout_of(attrs.layout)), pool_window(attrs)
+    counts = cell_counts(window, data.shape[2:], begin=attrs.count_include_pad, end=attrs.count_include_pad)
+    means = per_cell(sum_pool(data, window), counts)
+    return to_layout(means.astype(data.dtype), pooled_layout(attrs))
 
 
-def _pool(kind: str, rank: int, schema: Callable[P, Attrs]) -> opreg.Op[P]:
-    name, kernel = f"nn.{kind}_pool{rank}d", {"max": _max, "avg": _avg}[kind]
+_KINDS = {"max": (_max_compute, _max_decomposition), "avg": (_avg_compute, _avg_decomposition)}
+
+
+def _pool(kind: str, rank: int, schema: Callable[P, A]) -> UnaryOp[P, A]:
+    name, (compute, decomposition) = f"nn.{kind}_pool{rank}d", _KINDS[kind]
     classes = [f"relax.attrs.Pool{rank}DAttrs", f"relay.attrs.{kind.title()}Pool{rank}DAttrs"]
-
-    @opreg.register_op(
+    op = opreg.register_op(
         name,
         attrs=schema,
-        infer=infer_pool,
-        doc=kernel.__doc__,
+        infer=_infer,
         mirrors=[f"relax.{name}", f"relay.{name}", *classes],
-        siblings=_SIBLINGS.get(name),
         examples=[Example(TensorType((2, 4, *(6,) * rank), "float32"), pool_size=3, strides=2, padding=1)],
-    )
-    def compute(attrs: PoolAttrs, data: np.ndarray) -> np.ndarray:
-        return layout_of(attrs.out_layout or attrs.layout).pack(kernel(attrs, layout_of(attrs.layout).unpack(data)))
-
-    return compute
+    )(compute)
+    op.register_decomposition(decomposition)
+    return op
 
 
 max_pool1d = _pool("max", 1, Pool1DAttrs)
@@ -153,3 +154,5 @@ max_pool3d = _pool("max", 3, Pool3DAttrs)
 avg_pool1d = _pool("avg", 1, AvgPool1DAttrs)
 avg_pool2d = _pool("avg", 2, Pool2DAttrs)
 avg_pool3d = _pool("avg", 3, AvgPool3DAttrs)
+
+set_pattern("out_elementwise_fusable", max_pool1d, max_pool2d, max_pool3d, avg_pool1d, avg_pool2d, avg_pool3d)

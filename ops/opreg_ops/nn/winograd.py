@@ -8,9 +8,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, Example, OptionalDType, Several, TensorType, rules
 from opreg_ops.helpers import spatial
-from opreg_ops.helpers.spatial import OutLayout, layout_of
-from opreg_ops.kernels import winograd as kernels
-from opreg_ops.nn.conv import (
+from opreg_ops.helpers.convolutions import (
     GROUPS,
     ORIGINAL_LAYOUT,
     channels_field,
@@ -21,6 +19,8 @@ from opreg_ops.nn.conv import (
     result_layout,
     window_of,
 )
+from opreg_ops.helpers.spatial import OutLayout, layout_of
+from opreg_ops.kernels import winograd as kernels
 
 __all__ = [
     "Conv2DWinogradAttrs",

@@ -12,11 +12,11 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
 from opreg_ops.helpers import spatial
+from opreg_ops.helpers.convolutions import GROUPS, KERNEL_LAYOUT, conv_shape, result_layout, window_of
 from opreg_ops.helpers.quantized import check_channels, check_single
 from opreg_ops.kernels.conv import conv
 from opreg_ops.kernels.matmul import matmul
 from opreg_ops.kernels.quantized import per_channel
-from opreg_ops.nn.conv import GROUPS, KERNEL_LAYOUT, conv_shape, result_layout, window_of
 
 __all__ = ["Conv2DAttrs", "DenseAttrs", "DensePackAttrs", "contrib_dense_pack", "conv2d", "dense"]
 
