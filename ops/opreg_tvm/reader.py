@@ -87,6 +87,8 @@ class _Reader:
         self.reserved: list[str] = []
         self.refused = Unsupported()
         self.active: list[Any] = []
+        self.fixed_sizes = False
+        """Whether a variable of the function stands for an integer size of some tensor."""
 
     def graph(self, function: Any) -> opreg.Graph:
         scope: Scope = ChainMap()
@@ -106,7 +108,7 @@ class _Reader:
             if name in outputs or self.named.get(name, value) is not value:
                 name = unused_name(name, {*self.named, *outputs})
             outputs[name] = value
-        return opreg.Graph(self.inputs, outputs)
+        return opreg.Graph(self.inputs, outputs, self.fixed_sizes)
 
     def declare(self, name: str, ty: Any, scope: Scope) -> Any:
         """Make the graph's inputs for one parameter."""
@@ -173,6 +175,7 @@ class _Reader:
         entry = ops.take(vector, np.array(index))
         [size] = entry.type.contents or [None]
         known = isinstance(size, int) or (size is not None and self.dims.keys() >= set(size.names))
+        self.fixed_sizes |= isinstance(size, int) and not vector.is_constant
         return size if known else entry
 
     def bind(self, binding: Any, scope: Scope) -> None:

@@ -176,3 +176,16 @@ def test_calls_that_to_relax_never_writes():
     z = ops.nn.attention_var_len(x, y, y, q, most, k, most, causal_mask="TopLeft")
     outputs = ops.nn.pixel_shuffle(z, upscale_factor=2), ops.dynamic_strided_slice(x, at, at, at)
     assert graph == opreg.Graph(graph.inputs, dict(zip(graph.outputs, outputs)))
+
+
+def test_a_size_that_a_variable_takes_from_a_fixed_shape_cannot_change():
+    module = script("""
+    @R.function
+    def main(x: R.Tensor((4,), "float32")):
+        n = T.int64()
+        y = R.match_cast(x, R.Tensor((n,), "float32"))
+        return R.zeros((n,), "float32")
+    """)
+    graph = check(module, x=floats(4))
+    with pytest.raises(opreg.ShapeError, match="axis 0 is 4, and cannot become 6"):
+        opreg.passes.with_input_types(graph, {"x": opreg.TensorType((6,), "float32")})
