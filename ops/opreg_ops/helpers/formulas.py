@@ -2,8 +2,10 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 import opreg
@@ -17,6 +19,11 @@ T = TypeVar("T")
 
 Size = opreg.DimLike | Value
 """A size, or the int64 scalar that stands for one that only a run knows."""
+
+
+def library_of(x: np.ndarray | Value) -> ModuleType:
+    """Return the module whose `floor`, `where` and the like take this kind of tensor."""
+    return ops if isinstance(x, Value) else np
 
 
 def widen(x: Value) -> Value:

@@ -6,7 +6,6 @@ nearest cell.
 
 import math
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ import opreg
 import opreg_ops as ops
 from opreg import DimLike, Value
 from opreg_ops.helpers.dtypes import float_dtype
-from opreg_ops.helpers.formulas import scalar
+from opreg_ops.helpers.formulas import library_of, scalar
 from opreg_ops.helpers.op_types import Tensor
 
 Method = Literal["nearest", "linear", "cubic"]
@@ -32,11 +31,6 @@ Coordinates = Literal[
 ]
 
 ALIGN_CORNERS = "Whether -1 and 1 are the centres of the end cells, not their outer edges."
-
-
-def library_of(x: np.ndarray | Value) -> ModuleType:
-    """Return the module whose `floor`, `where` and the like take this kind of tensor."""
-    return ops if isinstance(x, Value) else np
 
 
 def operand_for(x: Tensor, number: Any) -> Tensor:

@@ -3,10 +3,17 @@
 import numpy as np
 
 import opreg
-from opreg import Attrs, Example, OptionalDType, Several, TensorType, rules
+import opreg_ops as ops
+from opreg import Attrs, Example, OptionalDType, Several, TensorType, Value, rules
 from opreg_ops.helpers import spatial
 from opreg_ops.helpers.dtypes import cast, lowest
+from opreg_ops.helpers.formulas import (
+    from_layout,
+    to_layout,
+    windows_of,
+)
 from opreg_ops.helpers.spatial import layout_of
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.helpers.window import Window
 
 __all__ = ["Dilation2DAttrs", "dilation2d"]
@@ -55,3 +62,15 @@ def dilation2d(attrs: Dilation2DAttrs, data: np.ndarray, weight: np.ndarray) -> 
     for y, x in np.ndindex(weight.shape[1:]):
         np.maximum(out, patches[..., y, x] + weight[:, y, x, None, None], out=out)
     return layout.pack(out)
+
+
+@dilation2d.register_decomposition
+def _(attrs: Dilation2DAttrs, data: Value, weight: Value) -> Value:
+    layout, dtype = layout_of(attrs.data_layout), data.dtype if attrs.out_dtype is None else attrs.out_dtype
+    taps = from_layout(weight.astype(dtype), layout_of(attrs.kernel_layout, "I"))
+    window = Window.of(taps.shape[1:], attrs.strides, attrs.dilations, attrs.padding)
+    patches = windows_of(from_layout(data.astype(dtype), layout), window)
+    return to_layout(ops.max(patches + taps[:, None, None], axis=(4, 5)), layout)
+
+
+set_pattern("out_elementwise_fusable", dilation2d)

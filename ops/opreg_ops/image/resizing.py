@@ -13,9 +13,10 @@ from opreg_ops.helpers.formulas import (
     entries,
     from_layout,
     indices,
+    library_of,
     to_layout,
 )
-from opreg_ops.helpers.interpolation import Filter, library_of, operand_for, source_positions
+from opreg_ops.helpers.interpolation import Filter, operand_for, source_positions
 from opreg_ops.helpers.op_types import Tensor
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels import resample

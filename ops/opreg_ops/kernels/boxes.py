@@ -1,4 +1,4 @@
-"""Overlap, suppression and decoding of boxes.
+"""Overlap and suppression of boxes.
 
 A box is two opposite corners along the last axis, (x1, y1, x2, y2) or with y first. Where a function takes an
 `extent`, that is added to every side: 1 if both corners are pixels inside the box, as in Faster R-CNN.
@@ -6,25 +6,11 @@ A box is two opposite corners along the last axis, (x1, y1, x2, y2) or with y fi
 
 import numpy as np
 
-from opreg import DimLike, TensorType, rules
-
 
 def ordered_corners(boxes: np.ndarray) -> np.ndarray:
     """Return the same boxes with the lower corner first."""
     first, second = boxes[..., :2], boxes[..., 2:]
     return np.concatenate([np.minimum(first, second), np.maximum(first, second)], axis=-1)
-
-
-def from_centres(centres: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Return the corners of boxes that have these centres and sizes."""
-    return np.concatenate([centres - sizes / 2, centres + sizes / 2], axis=-1)
-
-
-def decode_boxes(anchors: np.ndarray, deltas: np.ndarray, extent: float = 0.0) -> np.ndarray:
-    """Move and scale anchors: two deltas shift the centre, in anchor sizes, and two are logarithms of growth."""
-    sizes = anchors[..., 2:] - anchors[..., :2] + extent
-    centres = (anchors[..., :2] + anchors[..., 2:]) / 2
-    return from_centres(deltas[..., :2] * sizes + centres, np.exp(deltas[..., 2:]) * sizes - extent)
 
 
 def iou(first: np.ndarray, second: np.ndarray, extent: float = 0.0) -> np.ndarray:
@@ -94,16 +80,6 @@ def per_class_nms(
         kept = order[greedy_nms(boxes[image, order], threshold, limit=limit, inclusive=inclusive)]
         found.append(np.stack(np.broadcast_arrays(image, label, kept), axis=1))
     return np.concatenate(found)
-
-
-def check_scored_boxes(boxes: TensorType, scores: TensorType) -> tuple[DimLike, DimLike, DimLike]:
-    """Check the types of the inputs of `per_class_nms`, and return how many images, classes and boxes there are."""
-    rules.check_dtype(boxes, "boxes", "float")
-    rules.check_dtype(scores, "scores", "float")
-    rules.check_shape(boxes, "boxes", ("batch", "n", 4))
-    rules.check_shape(scores, "scores", (boxes.shape[0], "classes", boxes.shape[1]))
-    batch, classes, count = scores.shape
-    return batch, classes, count
 
 
 def soft_nms(

@@ -1,9 +1,9 @@
 """Ops on buffers that keep the latest part of a stream."""
 
-import numpy as np
-
 import opreg
-from opreg import Attrs, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, Value, field, rules
+from opreg_ops.helpers.traits import set_pattern
 
 __all__ = ["FIFOBufferAttrs", "fifo_buffer"]
 
@@ -14,23 +14,21 @@ class FIFOBufferAttrs(Attrs, type_key="relay.attrs.FIFOBufferAttrs"):
     axis: int = field(default=0, doc="The axis that the entries move along.")
 
 
-def infer_fifo_buffer(attrs: FIFOBufferAttrs, data: TensorType, buffer: TensorType) -> TensorType:
-    rules.same_dtype(data=data, buffer=buffer)
-    axis = rules.axis(attrs.axis, buffer.rank)
-    rules.check_shape(data, "data", [*buffer.shape[:axis], "k", *buffer.shape[axis + 1 :]])
-    new, room = data.shape[axis], buffer.shape[axis]
-    rules.require(opreg.prove_le(new, room), f"data has {new} entries, but buffer holds only {room}")
-    return buffer
-
-
-@opreg.register_op(
+@opreg.composite(
     "nn.fifo_buffer",
     attrs=FIFOBufferAttrs,
-    infer=infer_fifo_buffer,
     arguments={"data": "The new entries.", "buffer": "The earlier entries, the oldest first."},
     mirrors=["relay.nn.fifo_buffer", "relay.attrs.FIFOBufferAttrs"],
 )
-def fifo_buffer(attrs: FIFOBufferAttrs, data: np.ndarray, buffer: np.ndarray) -> np.ndarray:
+def fifo_buffer(attrs: FIFOBufferAttrs, data: Value, buffer: Value) -> Value:
     """Return a buffer with new entries at its end, and without as many of its oldest."""
-    _, kept = np.split(buffer, [data.shape[attrs.axis]], attrs.axis)
-    return np.concatenate([kept, data], attrs.axis)
+    rules.same_dtype(data=data.type, buffer=buffer.type)
+    axis = rules.axis(attrs.axis, buffer.ndim)
+    rules.check_shape(data.type, "data", [*buffer.shape[:axis], "k", *buffer.shape[axis + 1 :]])
+    new, room = data.shape[axis], buffer.shape[axis]
+    rules.require(opreg.prove_le(new, room), f"data has {new} entries, but buffer holds only {room}")
+    kept = ops.strided_slice(buffer, axes=[axis], begin=[new], end=[room])
+    return ops.concat([kept, data], axis=axis).reshape(buffer.shape)
+
+
+set_pattern("opaque", fifo_buffer)

@@ -5,28 +5,31 @@ from typing import Literal
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Example, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import widened
+from opreg_ops.helpers.formulas import (
+    along,
+    indices,
+    rounded_once,
+    widen,
+)
+from opreg_ops.helpers.traits import set_pattern
 
 __all__ = ["NLLLossAttrs", "cross_entropy_with_logits", "nll_loss"]
 
 
-def infer_cross_entropy(attrs: Attrs, predictions: TensorType, labels: TensorType) -> TensorType:
-    rules.check_dtype(predictions, "predictions", "float")
-    rules.check_shape(labels, "labels", predictions.shape)
-    return TensorType((), rules.same_dtype(predictions=predictions, labels=labels))
-
-
-@opreg.register_op(
-    "nn.cross_entropy_with_logits", infer=infer_cross_entropy, mirrors=["relax.nn.cross_entropy_with_logits"]
-)
-def cross_entropy_with_logits(attrs: Attrs, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
+@opreg.composite("nn.cross_entropy_with_logits", mirrors=["relax.nn.cross_entropy_with_logits"])
+def cross_entropy_with_logits(attrs: Attrs, predictions: Value, labels: Value) -> Value:
     """Return `-sum(predictions * labels)`, divided by the size of the first axis if there are two or more axes.
 
     Despite the name, no softmax is applied: the predictions are log-probabilities.
     """
-    batch = len(predictions) if predictions.ndim > 1 else 1
-    return np.asarray(-np.sum(widened(predictions) * widened(labels)) / batch).astype(predictions.dtype)
+    rules.check_dtype(predictions.type, "predictions", "float")
+    rules.check_shape(labels.type, "labels", predictions.shape)
+    dtype = rules.same_dtype(predictions=predictions.type, labels=labels.type)
+    total = -ops.sum(widen(predictions) * widen(labels))
+    return (total / predictions.shape[0] if predictions.ndim > 1 else total).astype(dtype)
 
 
 class NLLLossAttrs(Attrs, type_key="relax.attrs.NLLLossAttrs"):
@@ -112,3 +115,18 @@ def nll_loss(
         out[counted] = losses
         return out
     return np.asarray(losses.sum() / (factors.sum() if attrs.reduction == "mean" else 1)).astype(predictions.dtype)
+
+
+@nll_loss.register_decomposition
+@rounded_once
+def _(attrs: NLLLossAttrs, predictions: Value, targets: Value, weights: Value | None = None) -> Value:
+    axis, rank = class_axis(predictions.ndim), predictions.ndim
+    classes = along(indices(predictions.shape[axis]), axis, rank)
+    chosen = (ops.expand_dims(targets.astype("int64"), axis=axis) == classes) & (classes != attrs.ignore_index)
+    factors = opreg.constant(1, predictions.dtype) if weights is None else along(weights, axis, rank)
+    losses = ops.sum(ops.where(chosen, -predictions * factors, 0), axis=axis if attrs.reduction == "none" else None)
+    return losses / ops.sum(ops.where(chosen, factors, 0)) if attrs.reduction == "mean" else losses
+
+
+set_pattern("opaque", cross_entropy_with_logits)
+set_pattern("out_elementwise_fusable", nll_loss)

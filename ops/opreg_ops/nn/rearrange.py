@@ -4,13 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-import numpy as np
-
 import opreg
-from opreg import Attrs, DimLike, Example, TensorType, field, rules
-from opreg_ops.helpers.dtypes import typed_scalar
-from opreg_ops.helpers.padding import padded_shape
-from opreg_ops.kernels.pad import pad
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Example, TensorType, Value, field, rules
+from opreg_ops.helpers.formulas import (
+    from_layout,
+    to_layout,
+)
+from opreg_ops.helpers.traits import set_pattern
 
 # fmt: off
 __all__ = [
@@ -20,16 +21,11 @@ __all__ = [
 # fmt: on
 
 
-def infer_batch_flatten(attrs: Attrs, data: TensorType) -> TensorType:
-    rules.check_rank(data, "data", at_least=1)
-    result = TensorType((data.shape[0], opreg.dim_product(data.shape[1:])), data.dtype)
-    return rules.move_contents(result, np.ravel, data)
-
-
-@opreg.register_op("nn.batch_flatten", infer=infer_batch_flatten, mirrors=["relax.nn.batch_flatten"])
-def batch_flatten(attrs: Attrs, data: np.ndarray) -> np.ndarray:
+@opreg.composite("nn.batch_flatten", mirrors=["relax.nn.batch_flatten"])
+def batch_flatten(attrs: Attrs, data: Value) -> Value:
     """Merge all axes but the first."""
-    return data.reshape(len(data), math.prod(data.shape[1:]))
+    rules.check_rank(data.type, "data", at_least=1)
+    return data.reshape(data.shape[0], opreg.dim_product(data.shape[1:]))
 
 
 def _divided(size: DimLike, block: int, what: str) -> DimLike:
@@ -47,60 +43,36 @@ class SubPixelAttrs(Attrs, type_key="relay.attrs.SubPixelAttrs"):
     )
 
 
-def _spread_shape(shape: Sequence[DimLike], block: int) -> list[DimLike]:
-    *batch, channels, height, width = shape
-    return [*batch, _divided(channels, block**2, "the number of channels"), height * block, width * block]
-
-
-def _spread(data: np.ndarray, block: int, mode: str) -> np.ndarray:
-    *batch, channels, height, width = data.shape
-    count, channels = math.prod(batch), channels // block**2
-    if mode == "DCR":
-        squares = data.reshape(count, block, block, channels, height, width).transpose(0, 3, 4, 1, 5, 2)
-    else:
-        squares = data.reshape(count, channels, block, block, height, width).transpose(0, 1, 4, 2, 5, 3)
-    return squares.reshape(*batch, channels, height * block, width * block)
-
-
-def infer_depth_to_space(attrs: SubPixelAttrs, data: TensorType) -> TensorType:
-    layout = rules.Layout(attrs.layout, "NCHW")
-    return TensorType(layout.pack_shape(_spread_shape(layout.unpack_shape(data.shape), attrs.block_size)), data.dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "nn.depth_to_space",
     attrs=SubPixelAttrs,
-    infer=infer_depth_to_space,
     mirrors=["relay.nn.depth_to_space", "relay.attrs.SubPixelAttrs"],
-    siblings={"tidl.depth_to_space": "always uses the CRD order"},
 )
-def depth_to_space(attrs: SubPixelAttrs, data: np.ndarray) -> np.ndarray:
+def depth_to_space(attrs: SubPixelAttrs, data: Value) -> Value:
     """Spread each pixel's channels over a square of pixels."""
-    layout = rules.Layout(attrs.layout, "NCHW")
-    return layout.pack(_spread(layout.unpack(data), attrs.block_size, attrs.mode))
-
-
-def infer_space_to_depth(attrs: SubPixelAttrs, data: TensorType) -> TensorType:
     layout, block = rules.Layout(attrs.layout, "NCHW"), attrs.block_size
-    count, channels, height, width = layout.unpack_shape(data.shape)
-    shape = count, channels * block**2, _divided(height, block, "the height"), _divided(width, block, "the width")
-    return TensorType(layout.pack_shape(shape), data.dtype)
+    count, depth, height, width = layout.unpack_shape(data.shape)
+    image, channels = from_layout(data, layout), _divided(depth, block**2, "the number of channels")
+    if attrs.mode == "DCR":
+        squares = image.reshape(count, block, block, channels, height, width).transpose(0, 3, 4, 1, 5, 2)
+    else:
+        squares = image.reshape(count, channels, block, block, height, width).transpose(0, 1, 4, 2, 5, 3)
+    return to_layout(squares.reshape(count, channels, height * block, width * block), layout)
 
 
-@opreg.register_op(
+@opreg.composite(
     "nn.space_to_depth",
     attrs=SubPixelAttrs,
-    infer=infer_space_to_depth,
     mirrors=["relay.nn.space_to_depth", "relay.attrs.SubPixelAttrs"],
 )
-def space_to_depth(attrs: SubPixelAttrs, data: np.ndarray) -> np.ndarray:
+def space_to_depth(attrs: SubPixelAttrs, data: Value) -> Value:
     """Gather each square of pixels into the channels of one, which undoes nn.depth_to_space."""
     layout, block = rules.Layout(attrs.layout, "NCHW"), attrs.block_size
-    image = layout.unpack(data)
-    count, channels, height, width = image.shape
-    squares = image.reshape(count, channels, height // block, block, width // block, block)
+    count, channels, height, width = layout.unpack_shape(data.shape)
+    rows, columns = _divided(height, block, "the height"), _divided(width, block, "the width")
+    squares = from_layout(data, layout).reshape(count, channels, rows, block, columns, block)
     ordered = squares.transpose((0, 3, 5, 1, 2, 4) if attrs.mode == "DCR" else (0, 1, 3, 5, 2, 4))
-    return layout.pack(ordered.reshape(count, channels * block**2, height // block, width // block))
+    return to_layout(ordered.reshape(count, channels * block**2, rows, columns), layout)
 
 
 class PixelShuffleAttrs(Attrs, type_key="relax.attrs.PixelShuffleAttrs"):
@@ -109,31 +81,31 @@ class PixelShuffleAttrs(Attrs, type_key="relax.attrs.PixelShuffleAttrs"):
     upscale_factor: int = field(ge=1, doc="How many times the height and the width grow.")
 
 
-def infer_pixel_shuffle(attrs: PixelShuffleAttrs, data: TensorType) -> TensorType:
-    rules.check_rank(data, "data", at_least=3)
-    return TensorType(_spread_shape(data.shape, attrs.upscale_factor), data.dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "nn.pixel_shuffle",
     attrs=PixelShuffleAttrs,
-    infer=infer_pixel_shuffle,
     arguments={"data": "Its last axes are channels, height and width."},
     mirrors=["relax.nn.pixel_shuffle", "relax.attrs.PixelShuffleAttrs"],
 )
-def pixel_shuffle(attrs: PixelShuffleAttrs, data: np.ndarray) -> np.ndarray:
+def pixel_shuffle(attrs: PixelShuffleAttrs, data: Value) -> Value:
     """Spread each run of channels over a square of pixels, as nn.depth_to_space does in mode "CRD"."""
-    return _spread(data, attrs.upscale_factor, "CRD")
+    rules.check_rank(data.type, "data", at_least=3)
+    batch, image = data.shape[:-3], data.shape[-3:]
+    spread = depth_to_space(data.reshape(opreg.dim_product(batch), *image), block_size=attrs.upscale_factor, mode="CRD")
+    return spread.reshape(*batch, *spread.shape[1:])
 
 
 _BLOCK_SHAPE = "The block's size along each axis that follows the batch axis."
 
 
-def _widths(block: Sequence[int], pairs: Sequence[tuple[int, int]], rank: int, sign: int = 1) -> list[tuple[int, int]]:
-    """Return a pair of widths for every axis, from those for the blocked ones."""
-    rules.require(len(pairs) == len(block), f"block_shape has {len(block)} entries, but {len(pairs)} pairs came")
-    rules.require(rank > len(block), f"data needs a batch axis and {len(block)} more, got rank {rank}")
-    return [(0, 0), *((sign * before, sign * after) for before, after in pairs), *[(0, 0)] * (rank - 1 - len(block))]
+def _check_blocks(data: Value, blocks: Sequence[int], pairs: Sequence[tuple[int, int]]) -> None:
+    rules.require(len(pairs) == len(blocks), f"block_shape has {len(blocks)} entries, but {len(pairs)} pairs came")
+    rules.require(data.ndim > len(blocks), f"data needs a batch axis and {len(blocks)} more, got rank {data.ndim}")
+
+
+def _pad_blocked_axes(data: Value, pairs: Sequence[tuple[int, int]], value: float = 0) -> Value:
+    widths = [0, 0, *(width for pair in pairs for width in pair)] + [0, 0] * (data.ndim - 1 - len(pairs))
+    return ops.nn.pad(data, pad_width=widths, pad_value=value)
 
 
 class SpaceToBatchNDAttrs(Attrs, type_key="relay.attrs.SpaceToBatchNDAttrs"):
@@ -144,29 +116,23 @@ class SpaceToBatchNDAttrs(Attrs, type_key="relay.attrs.SpaceToBatchNDAttrs"):
     pad_value: float = field(default=0.0, doc="The value of those cells.")
 
 
-def infer_space_to_batch_nd(attrs: SpaceToBatchNDAttrs, data: TensorType) -> TensorType:
-    shape = padded_shape(data.shape, _widths(attrs.block_shape, attrs.paddings, data.rank), "constant")
-    for axis, block in enumerate(attrs.block_shape, 1):
-        shape[0], shape[axis] = shape[0] * block, _divided(shape[axis], block, f"the padded size of axis {axis}")
-    return TensorType(shape, data.dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "nn.space_to_batch_nd",
     attrs=SpaceToBatchNDAttrs,
-    infer=infer_space_to_batch_nd,
     mirrors=["relay.nn.space_to_batch_nd", "relay.attrs.SpaceToBatchNDAttrs"],
     examples=[Example(TensorType((2, 3, 4, 2), "float32"), block_shape=(2, 3), paddings=((1, 0), (1, 1)))],
 )
-def space_to_batch_nd(attrs: SpaceToBatchNDAttrs, data: np.ndarray) -> np.ndarray:
+def space_to_batch_nd(attrs: SpaceToBatchNDAttrs, data: Value) -> Value:
     """Pad, cut into blocks, and make a batch of the elements at each place in a block."""
     blocks, count = attrs.block_shape, len(attrs.block_shape)
-    value = typed_scalar(attrs.pad_value, data.dtype, "pad_value")
-    padded = pad(data, _widths(blocks, attrs.paddings, data.ndim), value=value)
-    outer, rest = [size // block for size, block in zip(padded.shape[1:], blocks)], data.shape[count + 1 :]
-    cut = padded.reshape(len(data), *(size for pair in zip(outer, blocks) for size in pair), *rest)
-    moved = np.moveaxis(cut, range(2, 2 * count + 1, 2), range(count))
-    return moved.reshape(len(data) * math.prod(blocks), *outer, *rest)
+    _check_blocks(data, blocks, attrs.paddings)
+    padded = _pad_blocked_axes(data, attrs.paddings, attrs.pad_value)
+    batch, rest = data.shape[0], data.shape[count + 1 :]
+    outer = [_divided(padded.shape[at], block, f"the padded size of axis {at}") for at, block in enumerate(blocks, 1)]
+    cut = padded.reshape(batch, *(size for pair in zip(outer, blocks) for size in pair), *rest)
+    within, between = range(2, 2 * count + 1, 2), range(1, 2 * count, 2)
+    moved = cut.transpose(*within, 0, *between, *range(2 * count + 1, cut.ndim))
+    return moved.reshape(batch * math.prod(blocks), *outer, *rest)
 
 
 class BatchToSpaceNDAttrs(Attrs, type_key="relay.attrs.BatchToSpaceNDAttrs"):
@@ -176,25 +142,23 @@ class BatchToSpaceNDAttrs(Attrs, type_key="relay.attrs.BatchToSpaceNDAttrs"):
     crops: tuple[tuple[int, int], ...] = field(ge=0, doc="The cells to drop last, from both ends of each such axis.")
 
 
-def infer_batch_to_space_nd(attrs: BatchToSpaceNDAttrs, data: TensorType) -> TensorType:
-    widths, shape = _widths(attrs.block_shape, attrs.crops, data.rank, -1), list(data.shape)
-    shape[0] = _divided(shape[0], math.prod(attrs.block_shape), "the batch size")
-    for axis, block in enumerate(attrs.block_shape, 1):
-        shape[axis] *= block
-    return TensorType(padded_shape(shape, widths, "constant"), data.dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "nn.batch_to_space_nd",
     attrs=BatchToSpaceNDAttrs,
-    infer=infer_batch_to_space_nd,
     mirrors=["relay.nn.batch_to_space_nd", "relay.attrs.BatchToSpaceNDAttrs"],
     examples=[Example(TensorType((12, 2, 2, 2), "float32"), block_shape=(2, 3), crops=((1, 0), (1, 1)))],
 )
-def batch_to_space_nd(attrs: BatchToSpaceNDAttrs, data: np.ndarray) -> np.ndarray:
+def batch_to_space_nd(attrs: BatchToSpaceNDAttrs, data: Value) -> Value:
     """Interleave batches into blocks and crop, which undoes nn.space_to_batch_nd."""
     blocks, count = attrs.block_shape, len(attrs.block_shape)
-    batch = len(data) // math.prod(blocks)
-    moved = np.moveaxis(data.reshape(*blocks, batch, *data.shape[1:]), range(count), range(2, 2 * count + 1, 2))
+    _check_blocks(data, blocks, attrs.crops)
+    cut = data.reshape(*blocks, _divided(data.shape[0], math.prod(blocks), "the batch size"), *data.shape[1:])
+    pairs = (axis for at in range(count) for axis in (count + 1 + at, at))
+    moved = cut.transpose(count, *pairs, *range(2 * count + 1, cut.ndim))
     grown = [size * block for size, block in zip(data.shape[1:], blocks)]
-    return pad(moved.reshape(batch, *grown, *data.shape[count + 1 :]), _widths(blocks, attrs.crops, data.ndim, -1))
+    whole = moved.reshape(moved.shape[0], *grown, *data.shape[count + 1 :])
+    return _pad_blocked_axes(whole, [(-before, -after) for before, after in attrs.crops])
+
+
+set_pattern("injective", batch_flatten, depth_to_space, space_to_depth, pixel_shuffle)
+set_pattern("injective", space_to_batch_nd, batch_to_space_nd)

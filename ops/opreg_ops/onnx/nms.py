@@ -4,8 +4,9 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Late, TensorType, field
+from opreg_ops.helpers.boxes import check_scored_boxes, from_centres
 from opreg_ops.helpers.dtypes import as_float
-from opreg_ops.kernels.boxes import check_scored_boxes, from_centres, per_class_nms
+from opreg_ops.kernels.boxes import per_class_nms
 
 __all__ = ["NonMaxSuppressionAttrs", "non_max_suppression"]
 

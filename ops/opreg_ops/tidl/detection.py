@@ -7,9 +7,10 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, field, rules
+from opreg_ops.helpers.boxes import decode_boxes
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels import special
-from opreg_ops.kernels.boxes import best_first, decode_boxes, greedy_nms
+from opreg_ops.kernels.boxes import best_first, greedy_nms
 from opreg_ops.tidl.common import Flag, check_sizes, size_field
 
 __all__ = ["CodeType", "DataLayout", "DetectOutputParams", "ScoreConverter", "detect_output"]

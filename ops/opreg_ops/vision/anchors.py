@@ -3,10 +3,17 @@
 import numpy as np
 
 import opreg
-from opreg import Attrs, Pair, Several, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, Pair, Several, TensorType, Value, field, rules
+from opreg_ops.helpers.boxes import decode_boxes, from_centres
 from opreg_ops.helpers.dtypes import as_float
-from opreg_ops.kernels.boxes import best_first, decode_boxes, from_centres, greedy_nms
-from opreg_ops.kernels.special import softmax
+from opreg_ops.helpers.formulas import (
+    indices,
+    scalar,
+    widen,
+)
+from opreg_ops.helpers.traits import set_pattern
+from opreg_ops.kernels.boxes import best_first, greedy_nms
 
 __all__ = [
     "MultiBoxPriorAttrs",
@@ -22,11 +29,6 @@ def _check_filled(**fields: tuple[float, ...]) -> None:
     for name, values in fields.items():
         if not values:
             raise opreg.InvalidValueError(f"{name} needs at least one entry")
-
-
-def _cells(height: int, width: int) -> np.ndarray:
-    """Return the (x, y) of each cell of a feature map, as (height, width, 1, 2)."""
-    return np.stack(np.meshgrid(np.arange(width), np.arange(height)), axis=-1)[:, :, None]
 
 
 class MultiBoxPriorAttrs(Attrs, type_key="relay.attrs.MultiBoxPriorAttrs"):
@@ -46,29 +48,27 @@ class MultiBoxPriorAttrs(Attrs, type_key="relay.attrs.MultiBoxPriorAttrs"):
         _check_filled(sizes=self.sizes, ratios=self.ratios)
 
 
-def infer_multibox_prior(attrs: MultiBoxPriorAttrs, data: TensorType) -> TensorType:
-    rules.check_dtype(data, "data", "float")
-    rules.check_shape(data, "data", ("n", "c", "h", "w"))
-    return TensorType((1, data.shape[2] * data.shape[3] * (len(attrs.sizes) + len(attrs.ratios) - 1), 4), data.dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "vision.multibox_prior",
     attrs=MultiBoxPriorAttrs,
-    infer=infer_multibox_prior,
     arguments={"data": "An NCHW feature map, of which only the height and width matter."},
     mirrors=["relay.vision.multibox_prior", "relay.attrs.MultiBoxPriorAttrs"],
 )
-def multibox_prior(attrs: MultiBoxPriorAttrs, data: np.ndarray) -> np.ndarray:
+def multibox_prior(attrs: MultiBoxPriorAttrs, data: Value) -> Value:
     """Return SSD's anchors for each cell in row-major order, as (x1, y1, x2, y2) in parts of the image."""
+    rules.check_dtype(data.type, "data", "float")
+    rules.check_shape(data.type, "data", ("n", "c", "h", "w"))
     height, width = data.shape[2:]
-    extent = np.array([width, height], float)
-    steps = np.where(np.greater(attrs.steps[::-1], 0), attrs.steps[::-1], 1 / extent)
+    y, x = (
+        (indices(length).astype("float64") + offset) * (step if step > 0 else 1 / scalar(length, "float64"))
+        for length, offset, step in zip((height, width), attrs.offsets, attrs.steps)
+    )
+    centres = ops.stack([ops.broadcast_to(at, shape=(height, width)) for at in (x, y[:, None])], axis=-1)
     roots = np.sqrt([1.0] * len(attrs.sizes) + list(attrs.ratios[1:]))
-    sizes = np.array(attrs.sizes + attrs.sizes[:1] * (len(attrs.ratios) - 1))
-    sides = np.stack([sizes * roots * height / extent[0], sizes / roots], axis=1)
-    anchors = from_centres((_cells(height, width) + attrs.offsets[::-1]) * steps, sides).reshape(1, -1, 4)
-    return (anchors.clip(0, 1) if attrs.clip else anchors).astype(data.dtype)
+    sizes = opreg.constant(attrs.sizes + attrs.sizes[:1] * (len(attrs.ratios) - 1), "float64")
+    sides = ops.stack([sizes * roots * height / width, sizes / roots], axis=1)
+    anchors = from_centres(centres[:, :, None], sides).reshape(1, height * width * len(roots), 4)
+    return (ops.clip(anchors, min=0, max=1) if attrs.clip else anchors).astype(data.dtype)
 
 
 class MultiboxTransformLocAttrs(Attrs, type_key="relax.attrs.MultiboxTransformLocAttrs"):
@@ -81,22 +81,9 @@ class MultiboxTransformLocAttrs(Attrs, type_key="relax.attrs.MultiboxTransformLo
     apply_softmax: bool = field(default=True, doc="Take a softmax over the classes first.")
 
 
-def infer_multibox_transform_loc(
-    attrs: MultiboxTransformLocAttrs, cls_pred: TensorType, loc_pred: TensorType, anchor: TensorType
-) -> tuple[TensorType, TensorType]:
-    rules.check_dtype(cls_pred, "cls_pred", "float")
-    dtype = rules.same_dtype(cls_pred=cls_pred, loc_pred=loc_pred, anchor=anchor)
-    rules.check_shape(cls_pred, "cls_pred", ("batch", "classes", "anchors"))
-    batch, _, count = cls_pred.shape
-    rules.check_shape(loc_pred, "loc_pred", (batch, 4 * count))
-    rules.check_shape(anchor, "anchor", (1, count, 4))
-    return TensorType((batch, count, 4), dtype), cls_pred
-
-
-@opreg.register_op(
+@opreg.composite(
     "vision.multibox_transform_loc",
     attrs=MultiboxTransformLocAttrs,
-    infer=infer_multibox_transform_loc,
     arguments={
         "cls_pred": "Logits or scores, (batch, classes, anchors).",
         "loc_pred": "Offsets of x, y, width and height for each anchor, (batch, 4 * anchors).",
@@ -110,16 +97,23 @@ def infer_multibox_transform_loc(
     examples=[opreg.Example(*(TensorType(shape, "float32") for shape in [(2, 3, 5), (2, 20), (1, 5, 4)]))],
 )
 def multibox_transform_loc(
-    attrs: MultiboxTransformLocAttrs, cls_pred: np.ndarray, loc_pred: np.ndarray, anchor: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+    attrs: MultiboxTransformLocAttrs, cls_pred: Value, loc_pred: Value, anchor: Value
+) -> tuple[Value, Value]:
     """Decode SSD's predictions. Returns boxes as (y1, x1, y2, x2), with y first unlike the anchors, and scores."""
-    offsets = as_float(loc_pred).reshape(len(loc_pred), anchor.shape[1], 4)
-    boxes = decode_boxes(as_float(anchor), offsets * np.array(attrs.variances, offsets.dtype))[..., [1, 0, 3, 2]]
-    scores = softmax(as_float(cls_pred), 1) if attrs.apply_softmax else as_float(cls_pred)
-    scores = np.where(scores < attrs.threshold, 0, scores)
+    rules.check_dtype(cls_pred.type, "cls_pred", "float")
+    dtype = rules.same_dtype(cls_pred=cls_pred.type, loc_pred=loc_pred.type, anchor=anchor.type)
+    rules.check_shape(cls_pred.type, "cls_pred", ("batch", "classes", "anchors"))
+    batch, classes, count = cls_pred.shape
+    rules.check_shape(loc_pred.type, "loc_pred", (batch, 4 * count))
+    rules.check_shape(anchor.type, "anchor", (1, count, 4))
+    offsets = widen(loc_pred).reshape(batch, count, 4)
+    boxes = decode_boxes(widen(anchor).reshape(1, count, 4), offsets * np.array(attrs.variances, offsets.dtype))
+    boxes = ops.take(ops.clip(boxes, min=0, max=1) if attrs.clip else boxes, [1, 0, 3, 2], axis=2)
+    scores = ops.nn.softmax(widen(cls_pred), axis=1) if attrs.apply_softmax else widen(cls_pred)
+    scores = ops.where(scores < attrs.threshold, 0, scores)
     if not attrs.keep_background:
-        scores[:, :1] = 0
-    return (boxes.clip(0, 1) if attrs.clip else boxes).astype(anchor.dtype), scores.astype(anchor.dtype)
+        scores = ops.where(indices(classes)[:, None] == 0, 0, scores)
+    return boxes.astype(dtype), scores.astype(dtype)
 
 
 class ProposalAttrs(Attrs, type_key="relay.attrs.ProposalAttrs"):
@@ -184,7 +178,7 @@ def _anchors(attrs: ProposalAttrs, cells: np.ndarray) -> np.ndarray:
 def proposal(attrs: ProposalAttrs, cls_prob: np.ndarray, bbox_pred: np.ndarray, im_info: np.ndarray) -> np.ndarray:
     """Turn a region proposal network's outputs into rows of image, x1, y1, x2, y2, as the ROI ops take them."""
     height, width = cls_prob.shape[2:]
-    cells = _cells(height, width)
+    cells = np.stack(np.meshgrid(np.arange(width), np.arange(height)), axis=-1)[:, :, None]
     anchors = _anchors(attrs, cells).astype(as_float(im_info).dtype)
     out = np.empty((len(im_info), attrs.rpn_post_nms_top_n, 5), bbox_pred.dtype)
     for image, info in enumerate(as_float(im_info)):
@@ -201,3 +195,6 @@ def proposal(attrs: ProposalAttrs, cls_prob: np.ndarray, bbox_pred: np.ndarray, 
         kept = greedy_nms(boxes, attrs.threshold, limit=attrs.rpn_post_nms_top_n, extent=1)
         out[image, :, 0], out[image, :, 1:] = image, boxes[np.resize(kept, attrs.rpn_post_nms_top_n)]
     return out.reshape(-1, 5)
+
+
+set_pattern("opaque", multibox_prior, multibox_transform_loc, proposal)

@@ -5,8 +5,14 @@ from typing import Literal
 import numpy as np
 
 import opreg
-from opreg import Attrs, Late, TensorType, field, rules
-from opreg_ops.helpers.dtypes import as_float
+import opreg_ops as ops
+from opreg import Attrs, Late, TensorType, Value, field, rules
+from opreg_ops.helpers.boxes import check_scored_boxes
+from opreg_ops.helpers.dtypes import as_float, float_dtype
+from opreg_ops.helpers.formulas import (
+    indices,
+)
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels import boxes as kernel
 from opreg_ops.kernels.index import check_range
 
@@ -38,32 +44,27 @@ class GetValidCountsAttrs(Attrs, type_key="relax.attrs.GetValidCountsAttrs"):
     score_index: int = field(default=1, ge=0, doc=_SCORE_INDEX)
 
 
-def infer_get_valid_counts(attrs: GetValidCountsAttrs, data: TensorType) -> tuple[TensorType, ...]:
-    rules.check_dtype(data, "data", "float", "int")
-    _check_columns(data, id_index=attrs.id_index, score_index=attrs.score_index)
-    return TensorType(data.shape[:1], "int32"), data, TensorType(data.shape[:2], "int32")
-
-
-@opreg.register_op(
+@opreg.composite(
     "vision.get_valid_counts",
     attrs=GetValidCountsAttrs,
-    infer=infer_get_valid_counts,
     arguments={"data": _DETECTIONS},
     mirrors=["relax.vision.get_valid_counts", "relax.attrs.GetValidCountsAttrs", "relay.attrs.GetValidCountsAttrs"],
 )
-def get_valid_counts(attrs: GetValidCountsAttrs, data: np.ndarray) -> tuple[np.ndarray, ...]:
+def get_valid_counts(attrs: GetValidCountsAttrs, data: Value) -> tuple[Value, Value, Value]:
     """Move each image's valid boxes to the front, in order. Returns their count, the boxes and where they were.
 
     The places that are left hold -1.
     """
-    valid = as_float(data[..., attrs.score_index]) > attrs.score_threshold
+    rules.check_dtype(data.type, "data", "float", "int")
+    _check_columns(data.type, id_index=attrs.id_index, score_index=attrs.score_index)
+    valid = ops.take(data, attrs.score_index, axis=2).astype(float_dtype(data.dtype)) > attrs.score_threshold
     if attrs.id_index >= 0:
-        valid &= data[..., attrs.id_index] >= 0
-    count = valid.sum(axis=1, dtype=np.int32)
-    front = np.arange(data.shape[1]) < count[:, None]
-    moved, indices = np.full(data.shape, -1, data.dtype), np.full(valid.shape, -1, np.int32)
-    moved[front], indices[front] = data[valid], valid.nonzero()[1]
-    return count, moved, indices
+        valid = valid & (ops.take(data, attrs.id_index, axis=2) >= 0)
+    count, places = ops.sum(valid.astype("int32"), axis=1), indices(data.shape[1]).astype("int32")
+    order = ops.argsort(ops.where(valid, places, places + data.shape[1]), axis=1)
+    front = places < count[:, None]
+    moved = ops.take(data, order, axis=1, batch_dims=1)
+    return count, ops.where(front[..., None], moved, -1), ops.where(front, order, -1)
 
 
 class NonMaximumSuppressionAttrs(Attrs, type_key="relax.attrs.NonMaximumSuppressionAttrs"):
@@ -136,7 +137,6 @@ def _suppress(attrs: NonMaximumSuppressionAttrs, rows: np.ndarray) -> tuple[np.n
         "relax.attrs.NonMaximumSuppressionAttrs",
         "relay.attrs.NonMaximumSuppressionAttrs",
     ],
-    siblings={"onnx.non_max_suppression": "scores every box for every class; keeps a box whose IoU is the threshold"},
     examples=lambda: [
         opreg.Example(TensorType((2, 5, 6), "float32"), np.array([5, 3], "int32"), TensorType((2, 5), "int32"))
     ],
@@ -179,7 +179,7 @@ def infer_all_class_non_max_suppression(
     iou_threshold: TensorType,
     score_threshold: TensorType,
 ) -> tuple[TensorType, ...]:
-    batch, classes, count = kernel.check_scored_boxes(boxes, scores)
+    batch, classes, count = check_scored_boxes(boxes, scores)
     for name, scalar, kind in (
         ("max_output_boxes_per_class", max_output_boxes_per_class, "integer"),
         ("iou_threshold", iou_threshold, "real"),
@@ -209,7 +209,6 @@ def infer_all_class_non_max_suppression(
         "relax.attrs.AllClassNonMaximumSuppressionAttrs",
         "relay.attrs.AllClassNonMaximumSuppressionAttrs",
     ],
-    siblings={"onnx.non_max_suppression": "keeps a box whose IoU is the threshold, and returns no count"},
     examples=[opreg.Example(TensorType((2, 5, 4), "float32"), TensorType((2, 3, 5), "float32"), 3, 0.25, 0.0)],
 )
 def all_class_non_max_suppression(
@@ -233,3 +232,6 @@ def all_class_non_max_suppression(
     indices, kept_scores = np.zeros((*front.shape, 2), np.int64), np.zeros(front.shape, np.float32)
     indices[front], kept_scores[front] = found[:, 1:], scores[tuple(found.T)]
     return indices, kept_scores, counts
+
+
+set_pattern("opaque", get_valid_counts, non_max_suppression, all_class_non_max_suppression)

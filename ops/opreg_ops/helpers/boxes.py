@@ -1,0 +1,31 @@
+"""Detection boxes, as arrays or graph values. A box is two opposite corners along the last axis."""
+
+from opreg import DimLike, TensorType, rules
+from opreg_ops.helpers.formulas import library_of
+from opreg_ops.helpers.op_types import Tensor
+
+
+def from_centres(centres: Tensor, sizes: Tensor) -> Tensor:
+    """Return the corners of boxes that have these centres and sizes."""
+    corners: Tensor = library_of(centres).concat([centres - sizes / 2, centres + sizes / 2], axis=-1)
+    return corners
+
+
+def decode_boxes(anchors: Tensor, deltas: Tensor, extent: float = 0.0) -> Tensor:
+    """Move and scale anchors: two deltas shift the centre, in anchor sizes, and two are logarithms of growth.
+
+    `extent` is added to every side. It is 1 if both corners are pixels inside the box, as in Faster R-CNN.
+    """
+    sizes = anchors[..., 2:] - anchors[..., :2] + extent
+    centres = (anchors[..., :2] + anchors[..., 2:]) / 2
+    return from_centres(deltas[..., :2] * sizes + centres, library_of(deltas).exp(deltas[..., 2:]) * sizes - extent)
+
+
+def check_scored_boxes(boxes: TensorType, scores: TensorType) -> tuple[DimLike, DimLike, DimLike]:
+    """Check the types of boxes and of their scores, and return how many images, classes and boxes there are."""
+    rules.check_dtype(boxes, "boxes", "float")
+    rules.check_dtype(scores, "scores", "float")
+    rules.check_shape(boxes, "boxes", ("batch", "n", 4))
+    rules.check_shape(scores, "scores", (boxes.shape[0], "classes", boxes.shape[1]))
+    batch, classes, count = scores.shape
+    return batch, classes, count
