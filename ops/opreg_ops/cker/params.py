@@ -68,6 +68,8 @@ def window_of(attrs: PoolParams, sizes: Sequence[DimLike]) -> Window:
 def pooled_type(attrs: PoolParams, data: TensorType, *dtypes: str) -> TensorType:
     """Check NHWC data, and return the type of its pooled form."""
     rules.check_dtype(data, "data", *dtypes)
+    if not data.has_rank:
+        data = TensorType([opreg.unknown_dim() for _ in "nhwc"], data.dtype)
     rules.check_shape(data, "data", ("n", "h", "w", "c"))
     if data.dtype != np.float32:
         limits, low, high = np.iinfo(data.dtype), attrs.quantized_activation_min, attrs.quantized_activation_max

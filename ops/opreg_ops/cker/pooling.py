@@ -45,6 +45,7 @@ def infer_average_pool(attrs: AveragePoolParams, data: TensorType) -> TensorType
     infer=infer_average_pool,
     arguments={"data": "NHWC images of float32, uint8 or int8."},
     mirrors=[*(f"nnfw::cker::AveragePool{bits}" for bits in ("", 16, 32)), *MIRRORS],
+    unknown_rank=True,
     examples=examples("float32", "uint8", "int8"),
 )
 def average_pool(attrs: AveragePoolParams, data: np.ndarray) -> np.ndarray:
@@ -72,7 +73,8 @@ def _padded(x: Value, window: Window, value: float = 0) -> Value:
 
 @average_pool.register_decomposition
 def _average(attrs: AveragePoolParams, data: Value) -> Value:
-    images, sizes = data.transpose(0, 3, 1, 2), data.shape[1:3]
+    images = data.transpose(0, 3, 1, 2)
+    sizes = images.shape[2:]
     window = window_of(attrs, sizes)
     if data.dtype == np.float32:
         # The mean with the padding, over the share of the window that is real.
@@ -94,6 +96,7 @@ def _average(attrs: AveragePoolParams, data: Value) -> Value:
     infer=lambda attrs, data: pooled_type(attrs, data, "float32", "uint8"),
     arguments={"data": "NHWC images of float32 or uint8. cker has no int8 kernel."},
     mirrors=["nnfw::cker::MaxPool", *MIRRORS],
+    unknown_rank=True,
     examples=examples("float32", "uint8"),
 )
 def max_pool(attrs: PoolParams, data: np.ndarray) -> np.ndarray:
@@ -105,8 +108,9 @@ def max_pool(attrs: PoolParams, data: np.ndarray) -> np.ndarray:
 
 @max_pool.register_decomposition
 def _maximum(attrs: PoolParams, data: Value) -> Value:
-    start, window = LOWEST if data.dtype == np.float32 else 0, window_of(attrs, data.shape[1:3])
-    images = _padded(ops.where(data > start, data, start).transpose(0, 3, 1, 2), window, start)
+    images, start = data.transpose(0, 3, 1, 2), LOWEST if data.dtype == np.float32 else 0
+    window = window_of(attrs, images.shape[2:])
+    images = _padded(ops.where(images > start, images, start), window, start)
     maxima = ops.nn.max_pool2d(images, pool_size=window.kernel, strides=(attrs.stride_height, attrs.stride_width))
     return clamp(attrs, maxima).transpose(0, 2, 3, 1)
 

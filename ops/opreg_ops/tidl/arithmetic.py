@@ -102,6 +102,8 @@ class InnerProductParams(Attrs, type_key="tidl.InnerProductParams"):
 
 
 def _swap_last_axes(x: Value) -> Value:
+    if not x.type.has_rank:
+        return ops.einsum([x], subscripts="...ij->...ji")
     return x.transpose(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
 
 
@@ -110,22 +112,29 @@ def _swap_last_axes(x: Value) -> Value:
     attrs=InnerProductParams,
     arguments={"a": "Matrices (..., rows, depth).", "b": "Matrices (..., depth, columns).", "bias": "One row."},
     mirrors=["sTIDL_InnerProductParams_t"],
+    unknown_rank=True,
     examples=[Example(SAMPLE, TensorType((6, 4), "float32"), _VECTOR)],
 )
 def inner_product(attrs: InnerProductParams, a: Value, b: Value, bias: Value | None = None) -> Value:
     """Return `a @ b + bias`, saturated."""
     rules.check_dtype(a.type, "a", "float")
-    rules.check_rank(a.type, "a", at_least=2)
-    rules.check_rank(b.type, "b", at_least=2)
     dtype = rules.same_dtype(a=a.type, b=b.type)
+    for name, matrices in ("a", a), ("b", b):
+        if matrices.type.has_rank:
+            rules.check_rank(matrices.type, name, at_least=2)
     a = _swap_last_axes(a) if attrs.input_a_transpose else a
     b = _swap_last_axes(b) if attrs.input_b_transpose else b
-    depth = rules.same_dim(a.shape[-1], b.shape[-2], "the columns of a and the rows of b")
-    sums = widen(a) @ widen(b)
-    *batch, rows, columns = sums.shape
-    check_sizes(attrs, num_batches=opreg.dim_product(batch), num_in_rows=rows, num_in_cols=depth, num_out_cols=columns)
+    columns = b.shape[-1] if b.type.has_rank else opreg.unknown_dim()
+    if a.type.has_rank and b.type.has_rank:
+        depth = rules.same_dim(a.shape[-1], b.shape[-2], "the columns of a and the rows of b")
+        count = opreg.dim_product(rules.broadcast_shapes(a.shape[:-2], b.shape[:-2]))
+        check_sizes(attrs, num_batches=count, num_in_rows=a.shape[-2], num_in_cols=depth, num_out_cols=columns)
     check_bias("is_bias", attrs.is_bias, a, bias, columns)
-    return saturate(sums if bias is None or attrs.is_bias == 0 else sums + widen(bias), dtype)
+    sums = widen(a) @ widen(b)
+    return saturate(
+        sums if bias is None or attrs.is_bias == 0 else sums + widen(bias).reshape(columns if b.type.has_rank else -1),
+        dtype,
+    )
 
 
 class BiasParams(ChannelParams, type_key="tidl.BiasParams"):

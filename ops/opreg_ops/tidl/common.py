@@ -87,8 +87,9 @@ def run_on_arrays(definition: Callable[..., Value], attrs: Attrs, *arrays: np.nd
 def check_bias(name: str, enabled: Flag | None, data: Value, bias: Value | None, size: DimLike) -> None:
     """Check an optional bias against the flag called `name`."""
     if bias is not None:
-        rules.check_shape(bias.type, "bias", (size,))
         rules.same_dtype(data=data.type, bias=bias.type)
+        if bias.type.has_rank:
+            rules.check_shape(bias.type, "bias", (size,))
     elif enabled:
         raise opreg.ArgumentError(f"{name} is set, but the input bias is missing")
 

@@ -109,7 +109,7 @@ def test_decompositions_on_ties_empty_windows_and_nans(op, dtype, seed):
         data.flat[::7] = rng.choice([np.nan, np.inf, -np.inf], data.flat[::7].size)
         given |= {"float_activation_min": -6} if seed % 2 else {"padding_values": {"height": 4, "width": 1}}
     given |= {"padding": "same"} if seed % 2 else {}
-    x = opreg.input("x", ("n", "h", "w", "c"), dtype)
+    x = opreg.input("x", ("n", "h", "w", "c") if seed < 2 or op is cker.train.max_pool2d else None, dtype)
     [node] = opreg.Graph([x], {"y": vectors.outputs(op(x, **given))[0]}).nodes
     graph = opreg.Graph([x], {f"y{at}": value for at, value in enumerate(opreg.passes.decompose_node(node))})
     for got, wanted in zip(graph.run({"x": data}).values(), vectors.outputs(op(data, **given)), strict=True):

@@ -174,6 +174,23 @@ def test_scatter_elements(number, reduction):
     same(tidl.scatter_elements(X, rows, updates, axis=-1, reduction=number), expected)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        tidl.data,
+        tidl.arg_max,
+        lambda x: tidl.batch_norm(x, floats(4), floats(4)),
+        lambda x: tidl.elt_wise([x, x], elt_wise_type="MAX"),
+        lambda x: tidl.inner_product(x, floats(5, 2), floats(2), input_a_transpose=True),
+    ],
+)
+def test_a_layer_decomposes_without_a_rank(call):
+    x = opreg.input("x", None)
+    graph = opreg.passes.decompose(opreg.Graph([x], {"y": call(x)}), keep=lambda node: "tidl" not in node.op.name)
+    assert not any("tidl" in node.op.name for node in graph.nodes)
+    same(graph.run({"x": X})["y"], call(X))
+
+
 def test_integer_sums_saturate():
     assert tidl.scatter_elements(np.int8([100, 1]), np.int32([0, 0]), np.int8([20, 20]), axis=5).tolist() == [127, 1]
 
