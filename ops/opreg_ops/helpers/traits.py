@@ -15,6 +15,7 @@ F = TypeVar("F", bound=Flops)
 _patterns: dict[AnyOp, Pattern] = {}
 _flops: dict[AnyOp, Flops] = {}
 _spellings: set[AnyOp] = set()
+_interpolating: set[AnyOp] = set()
 
 
 def set_pattern(pattern: Pattern, *ops: AnyOp) -> None:
@@ -25,6 +26,12 @@ def set_pattern(pattern: Pattern, *ops: AnyOp) -> None:
 def set_spelling(*ops: AnyOp) -> None:
     """Say of some ops that their decompositions are the library's spelling of the same thing."""
     _spellings.update(ops)
+
+
+def set_interpolating(*ops: AnyOp) -> None:
+    """Make some ops "injective", as TVM does, though they have arithmetic, which their decompositions count."""
+    set_pattern("injective", *ops)
+    _interpolating.update(ops)
 
 
 def flops_of(*ops: AnyOp) -> Callable[[F], F]:
@@ -43,7 +50,7 @@ def _default_flops(op: AnyOp) -> Flops:
 
 def _count(op: AnyOp, attrs: Attrs, *types: Any) -> DimLike | None:
     pattern = op.get_attr("op_pattern")
-    if pattern == "injective":
+    if pattern == "injective" and op not in _interpolating:
         return 0
     inputs: list[Value] = []
 

@@ -18,7 +18,7 @@ from opreg_ops.helpers.formulas import (
 )
 from opreg_ops.helpers.interpolation import Filter, operand_for, source_positions
 from opreg_ops.helpers.op_types import Tensor
-from opreg_ops.helpers.traits import set_pattern
+from opreg_ops.helpers.traits import set_interpolating
 from opreg_ops.kernels import resample
 
 __all__ = ["Resize1DAttrs", "Resize2DAttrs", "Resize3DAttrs", "resize1d", "resize2d", "resize3d"]
@@ -204,4 +204,4 @@ def resize3d(attrs: Resize3DAttrs, data: np.ndarray) -> np.ndarray:
 resize1d.register_decomposition(_decomposition)
 resize2d.register_decomposition(_decomposition)
 resize3d.register_decomposition(_decomposition)
-set_pattern("injective", resize1d, resize2d, resize3d)
+set_interpolating(resize1d, resize2d, resize3d)

@@ -26,7 +26,7 @@ from opreg_ops.helpers.interpolation import (
     source_positions,
 )
 from opreg_ops.helpers.op_types import Tensor
-from opreg_ops.helpers.traits import set_pattern
+from opreg_ops.helpers.traits import set_interpolating
 from opreg_ops.image.resizing import dtype_to_read, resized_dtype
 from opreg_ops.kernels import points
 from opreg_ops.kernels.roi_inputs import check_batch_indices, check_boxes
@@ -209,4 +209,4 @@ def _(attrs: CropAndResizeAttrs, data: Value, boxes: Value, box_indices: Value) 
     return to_layout(filled.transpose(0, 3, 1, 2), layout)
 
 
-set_pattern("injective", affine_grid, grid_sample, crop_and_resize)
+set_interpolating(affine_grid, grid_sample, crop_and_resize)

@@ -1,4 +1,4 @@
-"""ROI align and ROI max pooling for one window of boxes.
+"""ROI align and ROI max pooling for one thread's part of the boxes.
 
 Both take NCHW data and are fastest when its memory is channels-last (see `roi_inputs`), because a pixel's
 channels are then one contiguous row. Bins that read equally many pixels are pooled together.
@@ -14,7 +14,7 @@ import opreg
 from opreg_ops.helpers.dtypes import as_float
 from opreg_ops.kernels.axes import channels_first, channels_last
 
-# Temporaries of about this size are used again while they are still in the cache.
+# Temporaries of about this size are reused while they are still in the cache.
 _BLOCK_BYTES = 1 << 21
 
 Edges = tuple[np.ndarray, np.ndarray]
@@ -46,27 +46,30 @@ def roi_align(
     columns = _samples(boxes[:, 0], boxes[:, 2], pooled[1], width, samples, min_size)
     pixels = as_float(_pixel_rows(data))
     out = np.zeros((len(boxes), *pooled, channels), data.dtype)
-    for box, i, j, tall, wide in _equal_bins(rows.inside, columns.inside):
-        y, y_weight = rows.taps(box, i, tall)
-        x, x_weight = columns.taps(box, j, wide)
-        y = (batch[box] * height + y) * width
+    # Each round pools the bins (box, i, j) that have `down` by `across` samples inside the image.
+    for box, i, j, down, across in _equal_bins(rows.inside, columns.inside):
+        y, y_weight = rows.taps(box, i, down)
+        x, x_weight = columns.taps(box, j, across)
+        row_starts = (batch[box] * height + y) * width
         total = rows.total[box] * columns.total[box]
         if mode == "avg":
             y_weight /= total
-        line_bytes = wide * (64 if mode == "avg" else 64 + 4 * channels * pixels.itemsize)
-        for bins in _blocks(len(box), tall * line_bytes):
+        # A sample takes 64 bytes of indices and weights and, unless it is summed at once, up to four pixels.
+        line_bytes = across * (64 if mode == "avg" else 64 + 4 * channels * pixels.itemsize)
+        for bins in _blocks(len(box), down * line_bytes):
             parts = (
                 _pool_samples(
                     pixels,
-                    y[lines, None, :, None, bins] + x[:, None, :, bins],
+                    row_starts[lines, None, :, None, bins] + x[:, None, :, bins],
                     y_weight[lines, None, :, None, bins] * x_weight[:, None, :, bins],
                     mode,
                 )
-                for lines in _blocks(tall, line_bytes)
+                for lines in _blocks(down, line_bytes)
             )
             result = reduce(np.add if mode == "avg" else np.maximum, parts)
             if mode != "avg":
-                np.maximum(result, 0, out=result, where=total[bins, None] > tall * wide)
+                # The samples outside the image are 0.
+                np.maximum(result, 0, out=result, where=total[bins, None] > down * across)
             out[box[bins], i[bins], j[bins]] = result
     return channels_first(out)
 
@@ -88,9 +91,9 @@ def roi_max_pool(
     left, right = (np.fmin(np.fmax(edge, 0), width).astype(np.intp) for edge in columns)
     pixels = _pixel_rows(data)
     out = np.zeros((*top.shape, left.shape[1], channels), data.dtype)
-    for box, i, j, tall, wide in _equal_bins(np.maximum(bottom - top, 0), np.maximum(right - left, 0)):
+    for box, i, j, down, across in _equal_bins(np.maximum(bottom - top, 0), np.maximum(right - left, 0)):
         corner = (batch[box] * height + top[box, i]) * width + left[box, j]
-        offsets = (np.arange(tall)[:, None] * width + np.arange(wide)).ravel()
+        offsets = (np.arange(down)[:, None] * width + np.arange(across)).ravel()
         for bins in _blocks(len(box), offsets.size * channels * data.itemsize):
             out[box[bins], i[bins], j[bins]] = maximum(pixels.take(corner[bins, None] + offsets, axis=0))
     return channels_first(out)
@@ -179,17 +182,17 @@ def _pixel_rows(data: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(channels_last(data)).reshape(batch * height * width, channels)
 
 
-def _equal_bins(tall: np.ndarray, wide: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, int, int]]:
+def _equal_bins(down: np.ndarray, across: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, int, int]]:
     """Group the bins that are not empty by their extent. Yields box, row and column numbers, then the extent."""
-    base = int(wide.max(initial=0)) + 1
-    keys = tall[:, :, None] * base + wide[:, None, :]
+    base = int(across.max(initial=0)) + 1
+    keys = down[:, :, None] * base + across[:, None, :]
     order = np.argsort(keys, axis=None, kind="stable")
     box, i, j = np.unravel_index(order, keys.shape)
     extents, starts = np.unique(keys.ravel()[order], return_index=True)
     for key, start, stop in zip(extents.tolist(), starts.tolist(), [*starts[1:].tolist(), order.size]):
-        down, across = divmod(key, base)
-        if down and across:
-            yield box[start:stop], i[start:stop], j[start:stop], down, across
+        extent = divmod(key, base)
+        if all(extent):
+            yield box[start:stop], i[start:stop], j[start:stop], *extent
 
 
 def _blocks(count: int, item_bytes: int) -> list[slice]:

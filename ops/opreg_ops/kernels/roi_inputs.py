@@ -1,4 +1,4 @@
-"""What the ROI ops do before they split into windows of boxes: check the rows, and lay the data out for gathering."""
+"""What the ROI ops do before they share the boxes among threads: check the rows, and lay the data out for gathering."""
 
 import numpy as np
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from opreg_ops.kernels.axes import memory_order
 from opreg_ops.kernels.blockwise import blockwise, rowwise
 from opreg_ops.kernels.elementwise import elementwise, fast_maximum, widening
 
@@ -87,6 +88,13 @@ def _apply(kernel: _Kernel, data: np.ndarray) -> np.ndarray:
     )
 
 
+def _scratch(like: np.ndarray, count: int) -> list[np.ndarray]:
+    """Return arrays with the shape and memory order of one. They are one allocation, which malloc keeps for reuse."""
+    order = memory_order(like)
+    arrays = np.empty((count, *like.transpose(order).shape), like.dtype)
+    return list(arrays.transpose(0, *(1 + order.index(axis) for axis in range(like.ndim))))
+
+
 def _erf(x: np.ndarray, out: np.ndarray) -> None:
     if x.dtype == np.float64:
         import scipy.special
@@ -94,13 +102,13 @@ def _erf(x: np.ndarray, out: np.ndarray) -> None:
         scipy.special.erf(x, out=out)
         return
     x.clip(-5, 5, out=out)
-    out /= _erf_ratio(out)
+    out /= _erf_ratio(out, *_scratch(out, 2))
 
 
-def _erf_ratio(out: np.ndarray) -> np.ndarray:
-    """Turn x, in [-5, 5], into u in place, and return `sqrt(1 + u*u)`."""
-    square = np.square(out)
-    polynomial = square * _ERF[0]
+def _erf_ratio(out: np.ndarray, square: np.ndarray, polynomial: np.ndarray) -> np.ndarray:
+    """Turn x, in [-5, 5], into u in place, and return `sqrt(1 + u*u)`. The other arrays are scratch."""
+    np.square(out, out=square)
+    np.multiply(square, _ERF[0], out=polynomial)
     for coefficient in _ERF[1:-1]:
         polynomial += coefficient
         polynomial *= square
@@ -120,8 +128,9 @@ def _gelu(x: np.ndarray, out: np.ndarray) -> None:
         return
     # GELU is max(x, 0) - |x| * erfc(|x| / sqrt(2)) / 2. With erf = u / root, erfc is 1 / (root * (root + u)),
     # which keeps the digits that 1 - erf would lose in the tails.
-    tail = np.abs(x).clip(0, 7)
-    root = _erf_ratio(np.multiply(tail, math.sqrt(0.5), out=out))
+    tail, square, polynomial = _scratch(out, 3)
+    np.abs(x, out=tail).clip(0, 7, out=tail)
+    root = _erf_ratio(np.multiply(tail, math.sqrt(0.5), out=out), square, polynomial)
     out += root
     out *= root
     tail /= out

@@ -66,7 +66,8 @@ def _(attrs: Attrs, x: Value) -> Value:
 def selu(attrs: Attrs, x: Value) -> Value:
     """Return about 1.0507 times: x if it is positive, or else `1.6733 * (exp(x) - 1)`."""
     rules.check_dtype(x.type, "x", "float")
-    return 1.0507009873554805 * (ops.maximum(x, 0) + 1.6732632423543772 * ops.onnx.expm1(ops.minimum(x, 0)))
+    below: Value = ops.onnx.expm1(ops.minimum(x, 0))
+    return 1.0507009873554805 * (ops.maximum(x, 0) + 1.6732632423543772 * below)
 
 
 def infer_float(attrs: Attrs, data: TensorType) -> TensorType:

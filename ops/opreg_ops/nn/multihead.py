@@ -13,6 +13,7 @@ from opreg_ops.helpers.dtypes import widened
 from opreg_ops.helpers.formulas import (
     indices,
     rounded_once,
+    scalar,
 )
 from opreg_ops.helpers.op_types import Tensor
 from opreg_ops.helpers.traits import set_pattern
@@ -40,7 +41,7 @@ class AttentionAttrs(Attrs, type_key="relax.attrs.AttentionAttrs"):
     )
 
 
-def _hidden(attrs: AttentionAttrs, ahead: Tensor, surplus: Tensor | DimLike) -> Tensor | None:
+def _hidden(attrs: AttentionAttrs, ahead: Tensor, surplus: Tensor) -> Tensor | None:
     """Say which keys are masked, from each key's index less each query's, and from how many more keys there are."""
     reach = None if attrs.window_size is None else min(attrs.window_size, 2**62) - 1
     if attrs.causal_mask is None:
@@ -85,7 +86,7 @@ def _attend(
             scores += bias[tile]
         if attrs.causal_mask or attrs.window_size:
             ahead = np.arange(keys) - np.arange(queries)[tile[3], None]
-            np.copyto(scores, -np.inf, where=_hidden(attrs, ahead, keys - queries))
+            np.copyto(scores, -np.inf, where=_hidden(attrs, ahead, np.array(keys - queries)))
         peak = scores.max(axis=4, keepdims=True)
         blind = peak == -np.inf
         scores -= np.where(blind, 0, peak)
@@ -143,7 +144,7 @@ def attention(
 @rounded_once
 def _(attrs: AttentionAttrs, query: Value, key: Value, value: Value, bias: Value | None = None) -> Value:
     queries, keys = query.shape[1], key.shape[1]
-    hidden = _hidden(attrs, indices(keys) - indices(queries)[:, None], keys - queries)
+    hidden = _hidden(attrs, indices(keys) - indices(queries)[:, None], scalar(keys - queries, "int64"))
     return _formula(attrs, query, key, value, bias, hidden)
 
 
@@ -248,7 +249,11 @@ def _(
     surplus_before = key_starts - query_starts
     surplus = ops.take(surplus_before, sequence + 1) - ops.take(surplus_before, sequence)
     foreign, masked = sequence != key_sequence, _hidden(attrs, key_index - query_index, surplus)
-    return _formula(attrs, queries, keys, values, None, foreign if masked is None else foreign | masked)
+    # Each sequence has the values with zeros for the others', since a weight of 0 would not hide a NaN.
+    sequences = indices(seqstart_q.shape[0] - 1)[:, None]
+    own_values = ops.where((sequences == key_sequence)[..., None, None], values, 0)
+    results = _formula(attrs, queries, keys, own_values, None, foreign if masked is None else foreign | masked)
+    return ops.sum(ops.where((sequences == sequence.T)[..., None, None], results, 0), axis=0, keepdims=True)
 
 
 set_pattern("opaque", attention, attention_bias, attention_var_len)

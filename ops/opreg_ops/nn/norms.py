@@ -257,10 +257,11 @@ def infer_by_channel(
 
 def _grouped(attrs: GroupNormAttrs, data: Tensor) -> tuple[Tensor, list[int]]:
     """Split the channel axis into groups and their channels. Return the data so, and the axes to normalise over."""
-    channel = attrs.channel_axis % data.ndim
-    before, (channels, *after) = data.shape[:channel], data.shape[channel:]
+    channel: int = attrs.channel_axis % data.ndim
+    shape = list(data.shape)
+    shape[channel : channel + 1] = attrs.num_groups, shape[channel] // attrs.num_groups
     axes = [channel + 1, *(axis + (axis > channel) for axis in rules.axes(attrs.axes, data.ndim))]
-    return data.reshape([*before, attrs.num_groups, channels // attrs.num_groups, *after]), axes
+    return data.reshape(shape), axes
 
 
 @opreg.register_op(

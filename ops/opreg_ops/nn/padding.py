@@ -10,7 +10,6 @@ from opreg import Attrs, DimLike, Example, Late, Shape, TensorType, Value, field
 from opreg_ops.helpers.dtypes import typed_scalar
 from opreg_ops.helpers.formulas import (
     entries,
-    indices,
 )
 from opreg_ops.helpers.padding import Mode, pad_axis, pad_with_copies, padded_shape
 from opreg_ops.helpers.traits import set_pattern
@@ -109,11 +108,14 @@ def dilate(attrs: DilateAttrs, data: Value) -> Value:
     """Spread the elements apart, and fill the gaps."""
     rules.check_rank(data.type, f"with {len(attrs.strides)} strides, data", len(attrs.strides))
     typed_scalar(attrs.dilation_value, data.dtype, "dilation_value")
-    for axis, (size, stride) in enumerate(zip(data.shape, attrs.strides)):
-        if stride > 1:
-            cells = indices(opreg.dim_max((size - 1) * stride + 1, 0))
-            filled = pad_axis(data, axis, 0, 1, attrs.dilation_value)
-            data = ops.take(filled, ops.where(cells % stride == 0, cells // stride, size), axis=axis)
+    for axis, (size, stride) in reversed(list(enumerate(zip(data.shape, attrs.strides)))):
+        if stride == 1 or size in (0, 1):
+            continue
+        before, after = data.shape[:axis], data.shape[axis + 1 :]
+        # Each element is followed by a gap, and then the last gap goes.
+        spaced = pad_axis(ops.expand_dims(data, axis=axis + 1), axis + 1, 0, stride - 1, attrs.dilation_value)
+        length = opreg.dim_max((size - 1) * stride + 1, 0)
+        data = pad_axis(spaced.reshape(*before, size * stride, *after), axis, 0, length - size * stride)
     return data
 
 

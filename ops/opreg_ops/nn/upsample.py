@@ -9,7 +9,7 @@ from opreg_ops.helpers.formulas import (
     Size,
     scalar,
 )
-from opreg_ops.helpers.traits import set_pattern, set_spelling
+from opreg_ops.helpers.traits import set_interpolating, set_spelling
 
 __all__ = ["UpSampling3DAttrs", "UpSamplingAttrs", "upsampling", "upsampling3d"]
 
@@ -59,8 +59,9 @@ def _resize_keywords(attrs: UpSamplingAttrs | UpSampling3DAttrs, data: Value, ax
     lengths = rules.Layout(attrs.layout, "NC" + axes).unpack_shape(data.shape)[2:]
     names = [f"scale_{axis}" for axis in axes.lower()]
     sizes = [_scaled(length, getattr(attrs, name), name) for length, name in zip(lengths, names)]
+    late = any(isinstance(size, Value) for size in sizes)
     return {
-        "size": ops.stack(sizes) if any(isinstance(size, Value) for size in sizes) else sizes,
+        "size": ops.stack([scalar(size, "int64") for size in sizes]) if late else sizes,
         "layout": attrs.layout,
         "method": attrs.method.removeprefix("bi").removeprefix("tri"),
         "coordinate_transformation_mode": mode,
@@ -91,5 +92,5 @@ def upsampling3d(attrs: UpSampling3DAttrs, data: Value) -> Value:
     return ops.image.resize3d(data, **_resize_keywords(attrs, data, "DHW", attrs.coordinate_transformation_mode))
 
 
-set_pattern("injective", upsampling, upsampling3d)
+set_interpolating(upsampling, upsampling3d)
 set_spelling(upsampling, upsampling3d)

@@ -150,8 +150,11 @@ def _anchors(attrs: ProposalAttrs, cells: np.ndarray) -> np.ndarray:
     """Return anchors of whole pixels, ends included, for each cell: every scale of one ratio, then of the next."""
     stride, ratios = float(attrs.feature_stride), np.array(attrs.ratios)
     widths = np.floor(np.sqrt(np.floor(stride * stride / ratios)) + 0.5)
-    sides = np.stack([widths, np.floor(widths * ratios + 0.5)], axis=1)[:, None] * np.array(attrs.scales)[:, None]
-    return from_centres(cells * stride + (stride - 1) / 2, sides.reshape(-1, 2) - 1)
+    sides: np.ndarray = (
+        np.stack([widths, np.floor(widths * ratios + 0.5)], axis=1)[:, None] * np.array(attrs.scales)[:, None]
+    )
+    centres: np.ndarray = cells * stride + (stride - 1) / 2
+    return from_centres(centres, sides.reshape(-1, 2) - 1)
 
 
 @opreg.register_op(

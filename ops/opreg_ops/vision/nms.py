@@ -60,9 +60,9 @@ def get_valid_counts(attrs: GetValidCountsAttrs, data: Value) -> tuple[Value, Va
     valid = ops.take(data, attrs.score_index, axis=2).astype(float_dtype(data.dtype)) > attrs.score_threshold
     if attrs.id_index >= 0:
         valid = valid & (ops.take(data, attrs.id_index, axis=2) >= 0)
-    count, places = ops.sum(valid.astype("int32"), axis=1), indices(data.shape[1]).astype("int32")
-    order = ops.argsort(ops.where(valid, places, places + data.shape[1]), axis=1)
-    front = places < count[:, None]
+    count = ops.sum(valid.astype("int32"), axis=1)
+    order = ops.argsort((~valid).astype("uint8"), axis=1)
+    front = indices(data.shape[1]).astype("int32") < count[:, None]
     moved = ops.take(data, order, axis=1, batch_dims=1)
     return count, ops.where(front[..., None], moved, -1), ops.where(front, order, -1)
 

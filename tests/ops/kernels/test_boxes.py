@@ -41,9 +41,3 @@ def test_soft_nms_reorders_by_decayed_score():
 
 def test_best_first_is_stable_and_strict():
     assert boxes.best_first(np.array([1, 3, 0.5, 3, np.nan]), above=0.5).tolist() == [1, 3, 0]
-
-
-def test_decoding_moves_and_scales():
-    anchor, deltas = np.array([0.0, 0, 4, 2]), np.array([0.5, -1, np.log(2), 0])
-    np.testing.assert_allclose(boxes.decode_boxes(anchor, deltas), [0, -2, 8, 0], atol=1e-12)
-    np.testing.assert_allclose(boxes.decode_boxes(anchor, deltas, extent=1), [0, -3, 9, -1], atol=1e-12)

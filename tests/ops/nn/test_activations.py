@@ -8,6 +8,7 @@ import scipy.special
 
 import opreg
 from opreg_ops import nn
+from support.decomposed import decomposed
 
 POINTS = [-1e4, -100, -9.5, -2, -0.375, -1e-3, 0, 1e-3, 0.5, 3, 21, 100, 1e4, math.inf, math.nan]
 TOLERANCES = {"float64": 1e-12, "float32": 2e-6, "float16": 1e-3, "bfloat16": 8e-3}
@@ -38,6 +39,13 @@ def test_activation(op, attrs, formula, dtype):
         got = op(np.tile(x, (copies, 1)), **attrs)[-1].astype("float64")
         np.testing.assert_allclose(got, wanted, rtol=TOLERANCES[dtype], atol=TOLERANCES[dtype] / 10)
     np.testing.assert_allclose(float(op(np.asarray(x[3]), **attrs)), wanted[3], rtol=10 * TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize(("op", "attrs"), [case[:2] for case in CASES])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_decomposition_has_the_kernels_limits(op, attrs, dtype):
+    x = np.array([*POINTS, -math.inf, -3e38, 1e38], dtype)
+    np.testing.assert_allclose(decomposed(op)(x, **attrs), op(x, **attrs), rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("slopes", [[0.25], [0.1, 0.5, 1], [-1, 0, 3], [math.inf, math.nan, 1]])

@@ -8,6 +8,7 @@ import scipy.special
 
 import opreg
 from opreg_ops import nn
+from support.decomposed import decomposed
 
 RNG = np.random.default_rng(0)
 MASKS = [
@@ -42,7 +43,8 @@ def by_loop(query, key, value, bias=0.0, scale=None, causal_mask=None, window_si
 @pytest.mark.parametrize("key_heads", [1, 2, 4])
 def test_masks_and_grouped_heads(attrs, queries, keys, key_heads):
     inputs = tensors(2, queries, keys, key_heads=key_heads)
-    np.testing.assert_allclose(nn.attention(*inputs, **attrs), by_loop(*inputs, **attrs), atol=2e-6)
+    for attend in (nn.attention, decomposed(nn.attention)):
+        np.testing.assert_allclose(attend(*inputs, **attrs), by_loop(*inputs, **attrs), atol=2e-6)
 
 
 @pytest.mark.parametrize("shape", [(2, 4, 3, 5), (1, 4, 1, 5), (2, 1, 3, 5), (5,)])
@@ -77,7 +79,15 @@ def test_var_len(attrs):
     for key_starts, extra in [(starts, ()), (int32(0, 4, 5, 7), (int32(0, 4, 5, 7), int32(4)))]:
         spans = zip(map(slice, starts, starts[1:]), map(slice, key_starts, key_starts[1:]))
         wanted = np.concatenate([by_loop(q[:, a], k[:, b], v[:, b], **attrs) for a, b in spans], 1)
-        np.testing.assert_allclose(nn.attention_var_len(q, k, v, starts, int32(5), *extra, **attrs), wanted, atol=2e-6)
+        for attend in (nn.attention_var_len, decomposed(nn.attention_var_len)):
+            np.testing.assert_allclose(attend(q, k, v, starts, int32(5), *extra, **attrs), wanted, atol=2e-6)
+
+
+def test_a_nan_stays_in_its_sequence():
+    q, k, v = tensors(1, 7, 7)
+    k[:, 0], v[:, 1] = np.nan, np.nan
+    got = decomposed(nn.attention_var_len)(q, k, v, int32(0, 2, 7), int32(5))
+    np.testing.assert_allclose(got[:, 2:], by_loop(q[:, 2:], k[:, 2:], v[:, 2:]), atol=2e-6)
 
 
 def test_bad_inputs():
