@@ -33,11 +33,12 @@ def _dtype(attrs: UniformAttrs) -> np.dtype:
     return np.dtype(np.float32) if attrs.out_dtype is None else attrs.out_dtype
 
 
-def _check(attrs: UniformAttrs, key: Value, **parameters: Value) -> None:
-    check_key(key.type)
-    for name, parameter in parameters.items():
+def _parameters(attrs: UniformAttrs, **given: Value) -> list[Value]:
+    """Check a distribution's parameters, and give them the type of its values."""
+    for name, parameter in given.items():
         rules.check_dtype(parameter.type, name, "real")
         rules.check_broadcasts_to(parameter.shape, attrs.out_shape, name)
+    return [ops.broadcast_to(parameter.astype(_dtype(attrs)), shape=attrs.out_shape) for parameter in given.values()]
 
 
 def _fractions(key: Value, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Value, Value]:
@@ -57,9 +58,9 @@ def _fractions(key: Value, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Val
 )
 def uniform(attrs: UniformAttrs, key: Value, low: Value, high: Value) -> tuple[Value, Value]:
     """Return the next key, and values spread evenly from `low` up to `high`."""
-    _check(attrs, key, low=low, high=high)
+    check_key(key.type)
+    low, high = _parameters(attrs, low=low, high=high)
     key, fractions = _fractions(key, attrs.out_shape, _dtype(attrs))
-    low, high = low.astype(fractions.dtype), high.astype(fractions.dtype)
     return key, fractions * (high - low) + low
 
 
@@ -72,10 +73,11 @@ def uniform(attrs: UniformAttrs, key: Value, low: Value, high: Value) -> tuple[V
 )
 def normal(attrs: UniformAttrs, key: Value, mean: Value, scale: Value) -> tuple[Value, Value]:
     """Return the next key, and normally distributed values from the sine half of the Box-Muller transform."""
-    _check(attrs, key, mean=mean, scale=scale)
+    check_key(key.type)
+    mean, scale = _parameters(attrs, mean=mean, scale=scale)
     key, fractions = _fractions(key, (2, *attrs.out_shape), _dtype(attrs))
     standard = ops.sqrt(-2 * ops.log(1 - fractions[0])) * ops.sin(2 * math.pi * fractions[1])
-    return key, standard * scale.astype(standard.dtype) + mean.astype(standard.dtype)
+    return key, standard * scale + mean
 
 
 class MultinomialAttrs(Attrs, type_key="relay.attrs.MultinomialAttrs"):

@@ -5,7 +5,7 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, DType, Example, Late, OptionalDType, TensorType, Value, field, rules
-from opreg_ops.helpers.formulas import indices, scalar
+from opreg_ops.helpers.formulas import indices
 from opreg_ops.helpers.traits import flops_of, set_pattern
 from opreg_ops.tensor.creation import dtype_or
 from opreg_ops.tensor.phrases import index_grids, no_arithmetic
@@ -47,7 +47,7 @@ def tril(attrs: TriluAttrs, x: np.ndarray) -> np.ndarray:
 
 @tril.register_decomposition
 def _(attrs: TriluAttrs, x: Value) -> Value:
-    return ops.where(_diagonals(*x.shape[-2:]) <= attrs.k, x, scalar(0, x.dtype))
+    return ops.where(_diagonals(*x.shape[-2:]) <= attrs.k, x, np.zeros((), x.dtype))
 
 
 @opreg.register_op("triu", attrs=TriluAttrs, infer=infer_triangle, mirrors=["relax.triu", "relay.attrs.TriluAttrs"])
@@ -58,7 +58,7 @@ def triu(attrs: TriluAttrs, x: np.ndarray) -> np.ndarray:
 
 @triu.register_decomposition
 def _(attrs: TriluAttrs, x: Value) -> Value:
-    return ops.where(_diagonals(*x.shape[-2:]) >= attrs.k, x, scalar(0, x.dtype))
+    return ops.where(_diagonals(*x.shape[-2:]) >= attrs.k, x, np.zeros((), x.dtype))
 
 
 _ONES_AT = "The diagonal of ones: 0 is the main one, and 1 lies above it."
@@ -128,7 +128,7 @@ class MatrixSetDiagAttrs(Attrs, type_key="relay.attrs.MatrixSetDiagAttrs"):
             raise opreg.InvalidValueError(f"k1 cannot exceed k2, got {self.k1} and {self.k2}")
 
 
-def _check_band(attrs: MatrixSetDiagAttrs, data: TensorType, diagonal: TensorType) -> None:
+def infer_matrix_set_diag(attrs: MatrixSetDiagAttrs, data: TensorType, diagonal: TensorType) -> TensorType:
     rules.same_dtype(data=data, diagonal=diagonal)
     rules.check_rank(data, "data", at_least=2)
     *batch, rows, columns = data.shape
@@ -140,18 +140,32 @@ def _check_band(attrs: MatrixSetDiagAttrs, data: TensorType, diagonal: TensorTyp
     longest = opreg.dim_min(rows + min(attrs.k2, 0), columns - max(attrs.k1, 0))
     band = [attrs.k2 - attrs.k1 + 1] if attrs.k1 < attrs.k2 else []
     rules.check_shape(diagonal, "diagonal", [*batch, *band, longest])
+    return data
 
 
-@opreg.composite(
+@opreg.register_op(
     "matrix_set_diag",
     attrs=MatrixSetDiagAttrs,
+    infer=infer_matrix_set_diag,
     arguments={"diagonal": "For each matrix the new diagonal, or a row for each of several, the highest first."},
     mirrors=["relay.matrix_set_diag", "relay.attrs.MatrixSetDiagAttrs"],
     examples=[Example(TensorType((2, 3, 4), "float32"), TensorType((2, 3, 3), "float32"), k1=-1, k2=1)],
 )
-def matrix_set_diag(attrs: MatrixSetDiagAttrs, data: Value, diagonal: Value) -> Value:
+def matrix_set_diag(attrs: MatrixSetDiagAttrs, data: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
     """Replace a band of diagonals in each matrix."""
-    _check_band(attrs, data.type, diagonal.type)
+    numbers = _diagonals_of(data)
+    rows, columns = np.nonzero((attrs.k1 <= numbers) & (numbers <= attrs.k2))
+    k = columns - rows
+    lengths = np.minimum(data.shape[-2] + np.minimum(k, 0), data.shape[-1] - np.maximum(k, 0))
+    right = np.where(k >= 0, attrs.super_diag_right_align, attrs.sub_diag_right_align)
+    places = np.minimum(rows, columns) + right * (diagonal.shape[-1] - lengths)
+    result = data.copy()
+    result[..., rows, columns] = diagonal[..., attrs.k2 - k, places] if attrs.k1 < attrs.k2 else diagonal[..., places]
+    return result
+
+
+@matrix_set_diag.register_decomposition
+def _(attrs: MatrixSetDiagAttrs, data: Value, diagonal: Value) -> Value:
     *batch, rows, columns = data.shape
     longest = diagonal.shape[-1]
     k = _diagonals(rows, columns)

@@ -122,6 +122,23 @@ class FixedPointMultiplyAttrs(Attrs, type_key="relay.attrs.FixedPointMultiplyAtt
     shift: int = field(ge=-63, le=31, doc="The factor's power of two.")
 
 
+def infer_fixed_point_multiply(attrs: FixedPointMultiplyAttrs, data: TensorType) -> TensorType:
+    rules.check_dtype(data, "data", "int32")
+    return data
+
+
+@opreg.register_op(
+    "fixed_point_multiply",
+    attrs=FixedPointMultiplyAttrs,
+    infer=infer_fixed_point_multiply,
+    arguments={"data": "int32 values."},
+    mirrors=["relay.fixed_point_multiply", "relay.attrs.FixedPointMultiplyAttrs"],
+)
+def fixed_point_multiply(attrs: FixedPointMultiplyAttrs, data: np.ndarray) -> np.ndarray:
+    """Return `data * multiplier * 2**(shift - 31)`, with ties rounded up. A result beyond int32 wraps."""
+    return fixed_point_product(data, attrs.multiplier, attrs.shift).astype(np.int32)
+
+
 def _fixed_point_product(data: Value, multiplier: Value, shift: Value) -> Value:
     product = data.astype("int64") * multiplier.astype("int64")
     dropped_bits = 31 - shift.astype("int64")
@@ -130,15 +147,8 @@ def _fixed_point_product(data: Value, multiplier: Value, shift: Value) -> Value:
     return ops.where(dropped_bits > 0, rounded, product).astype("int32")
 
 
-@opreg.composite(
-    "fixed_point_multiply",
-    attrs=FixedPointMultiplyAttrs,
-    arguments={"data": "int32 values."},
-    mirrors=["relay.fixed_point_multiply", "relay.attrs.FixedPointMultiplyAttrs"],
-)
-def fixed_point_multiply(attrs: FixedPointMultiplyAttrs, data: Value) -> Value:
-    """Return `data * multiplier * 2**(shift - 31)`, with ties rounded up. A result beyond int32 wraps."""
-    rules.check_dtype(data.type, "data", "int32")
+@fixed_point_multiply.register_decomposition
+def _(attrs: FixedPointMultiplyAttrs, data: Value) -> Value:
     return _fixed_point_product(data, scalar(attrs.multiplier, "int64"), scalar(attrs.shift, "int64"))
 
 

@@ -81,3 +81,10 @@ def test_key_from_a_seed():
     assert ops.random.threefry_key(2**64 + 7).tolist() == [7, 1, 0, 0, 0, 0, 0, 0, TOP, 0]
     with pytest.raises(opreg.InvalidValueError, match="seed"):
         ops.random.threefry_key(-1)
+
+
+@pytest.mark.parametrize("name", ["random.uniform", "random.normal"])
+def test_symbolic_parameters_leave_the_shape_as_it_is(name):
+    key, first, second = (opreg.TensorType(*given) for given in [((10,), "uint64"), (("a",), "int8"), (("b",), "int8")])
+    _, values = opreg.get_op(name).infer(key, first, second, out_shape=(2, 1))
+    assert values == opreg.TensorType((2, 1), "float32")
