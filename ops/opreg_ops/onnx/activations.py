@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal, ParamSpec
+from typing import Any, Literal
 
 import numpy as np
 
 import opreg
-from opreg import Attrs, TensorType, field, rules
-from opreg_ops.helpers.dtypes import cast, widened
+import opreg_ops as ops
+from opreg import Attrs, TensorType, Value, field, rules
+from opreg_ops.helpers.formulas import rounded_once, widen
+from opreg_ops.helpers.op_types import A, P, UnaryOp
+from opreg_ops.helpers.padding import pad_axis
+from opreg_ops.helpers.traits import set_pattern, set_spelling
 from opreg_ops.kernels.elementwise import elementwise, scale_negatives
 
 # fmt: off
@@ -18,8 +22,6 @@ __all__ = [
     "swish", "thresholded_relu",
 ]
 # fmt: on
-
-P = ParamSpec("P")
 
 
 def _number(default: float, doc: str) -> Any:
@@ -53,11 +55,11 @@ class ShrinkAttrs(Attrs):
     lambd: float = _number(0.5, "Elements of at most this magnitude become 0.")
 
 
-def _activation(
-    name: str, schema: Callable[P, Attrs], doc: str, function: Callable[..., object], dtypes: str = "float"
-) -> "opreg.Op[P]":
+def _activation(name: str, schema: Callable[P, A], doc: str, kernel: Callable[..., object]) -> UnaryOp[P, A]:
+    """Register an op whose kernel writes a block of results, given the attributes as keywords."""
+
     def infer(attrs: Attrs, x: TensorType) -> TensorType:
-        rules.check_dtype(x, "x", dtypes)
+        rules.check_dtype(x, "x", "float")
         return x
 
     mirror = f"onnx.{name.title().replace('_', '').replace('1P', '1p')}"
@@ -65,20 +67,15 @@ def _activation(
     @opreg.register_op(f"onnx.{name}", attrs=schema, infer=infer, doc=doc, mirrors=[mirror], unknown_rank=True)
     def compute(attrs: Attrs, x: np.ndarray) -> np.ndarray:
         values = attrs.field_values()
-        return elementwise(lambda block, out: function(block, out, **values), x)
+        return elementwise(lambda block, out: kernel(block, out, **values), x)
 
     return compute
 
 
-def _elu(x: np.ndarray, out: np.ndarray, alpha: float, gamma: float = 1.0, width: float = 1.0) -> None:
-    np.expm1(np.divide(np.minimum(x, 0, out=out), width, out=out), out=out)
+def _elu(x: np.ndarray, out: np.ndarray, alpha: float) -> None:
+    np.expm1(np.minimum(x, 0, out=out), out=out)
     out *= alpha
     out += np.maximum(x, 0)
-    out *= gamma
-
-
-def _celu(x: np.ndarray, out: np.ndarray, alpha: float) -> None:
-    _elu(x, out, alpha, width=alpha)
 
 
 def _hard_sigmoid(x: np.ndarray, out: np.ndarray, alpha: float, beta: float) -> None:
@@ -94,34 +91,88 @@ def _mish(x: np.ndarray, out: np.ndarray) -> None:
     np.multiply(x, np.tanh(np.log1p(np.exp(x))), out=out)
 
 
-def _shrink(x: np.ndarray, out: np.ndarray, bias: float, lambd: float) -> None:
-    out[...] = cast(np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0)), out.dtype)
-
-
-def _softsign(x: np.ndarray, out: np.ndarray) -> None:
-    np.divide(x, 1 + np.abs(x), out=out)
-
-
 def _swish(x: np.ndarray, out: np.ndarray, alpha: float) -> None:
     np.divide(x, 1 + np.exp(-alpha * x), out=out)
 
 
-def _thresholded(x: np.ndarray, out: np.ndarray, alpha: float) -> None:
-    out[...] = np.where(x > alpha, x, 0)
-
-
-celu = _activation("celu", AlphaAttrs, "Return x if it is positive, or else `alpha * (exp(x / alpha) - 1)`.", _celu)
 elu = _activation("elu", AlphaAttrs, "Return x if it is positive, or else `alpha * (exp(x) - 1)`.", _elu)
 expm1 = _activation("expm1", Attrs, "Return `exp(x) - 1`, accurately near 0.", np.expm1)
 hard_sigmoid = _activation("hard_sigmoid", HardSigmoidAttrs, "Clip `alpha * x + beta` to [0, 1].", _hard_sigmoid)
 hard_swish = _activation("hard_swish", Attrs, "Return `x * clip(x / 6 + 0.5, 0, 1)`.", _hard_swish)
 log1p = _activation("log1p", Attrs, "Return `log(1 + x)`, accurately near 0.", np.log1p)
 mish = _activation("mish", Attrs, "Return `x * tanh(log(1 + exp(x)))`.", _mish)
-selu = _activation("selu", SeluAttrs, "Return gamma times: x if it is positive, or else `alpha * (exp(x) - 1)`.", _elu)
-shrink = _activation("shrink", ShrinkAttrs, "Zero the small elements, and move the others toward 0.", _shrink, "real")
-softsign = _activation("softsign", Attrs, "Return `x / (1 + abs(x))`.", _softsign)
 swish = _activation("swish", AlphaAttrs, "Return `x * sigmoid(alpha * x)`.", _swish)
-thresholded_relu = _activation("thresholded_relu", AlphaAttrs, "Zero the elements not above alpha.", _thresholded)
+
+
+@elu.register_decomposition
+@rounded_once
+def _(attrs: AlphaAttrs, x: Value) -> Value:
+    return ops.maximum(x, 0) + attrs.alpha * expm1(ops.minimum(x, 0))
+
+
+@hard_sigmoid.register_decomposition
+@rounded_once
+def _(attrs: HardSigmoidAttrs, x: Value) -> Value:
+    return ops.clip(attrs.alpha * x + attrs.beta, min=0, max=1)
+
+
+@hard_swish.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x: Value) -> Value:
+    return x * hard_sigmoid(x, alpha=1 / 6, beta=0.5)
+
+
+@mish.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x: Value) -> Value:
+    return x * ops.tanh(ops.nn.softplus(x))
+
+
+@swish.register_decomposition
+@rounded_once
+def _(attrs: AlphaAttrs, x: Value) -> Value:
+    return x * ops.sigmoid(attrs.alpha * x)
+
+
+@opreg.composite("onnx.celu", attrs=AlphaAttrs, mirrors=["onnx.Celu"], unknown_rank=True)
+@rounded_once
+def celu(attrs: AlphaAttrs, x: Value) -> Value:
+    """Return x if it is positive, or else `alpha * (exp(x / alpha) - 1)`."""
+    rules.check_dtype(x.type, "x", "float")
+    return ops.maximum(x, 0) + attrs.alpha * expm1(ops.minimum(x, 0) / attrs.alpha)
+
+
+@opreg.composite("onnx.selu", attrs=SeluAttrs, mirrors=["onnx.Selu"], unknown_rank=True)
+@rounded_once
+def selu(attrs: SeluAttrs, x: Value) -> Value:
+    """Return gamma times: x if it is positive, or else `alpha * (exp(x) - 1)`."""
+    rules.check_dtype(x.type, "x", "float")
+    return attrs.gamma * elu(x, alpha=attrs.alpha)
+
+
+@opreg.composite("onnx.softsign", mirrors=["onnx.Softsign"], unknown_rank=True)
+@rounded_once
+def softsign(attrs: Attrs, x: Value) -> Value:
+    """Return `x / (1 + abs(x))`."""
+    rules.check_dtype(x.type, "x", "float")
+    return x / (1 + abs(x))
+
+
+@opreg.composite("onnx.thresholded_relu", attrs=AlphaAttrs, mirrors=["onnx.ThresholdedRelu"], unknown_rank=True)
+@rounded_once
+def thresholded_relu(attrs: AlphaAttrs, x: Value) -> Value:
+    """Zero the elements not above alpha."""
+    rules.check_dtype(x.type, "x", "float")
+    return ops.where(x > attrs.alpha, x, 0)
+
+
+@opreg.composite("onnx.shrink", attrs=ShrinkAttrs, mirrors=["onnx.Shrink"], unknown_rank=True)
+def shrink(attrs: ShrinkAttrs, x: Value) -> Value:
+    """Zero the small elements, and move the others toward 0."""
+    rules.check_dtype(x.type, "x", "real")
+    real = widen(x) if opreg.dtype_kind(x.dtype) == "float" else x.astype("float64")
+    positive_side = ops.where(real > attrs.lambd, real - attrs.bias, 0)
+    return ops.where(real < -attrs.lambd, real + attrs.bias, positive_side).astype(x.dtype)
 
 
 def infer_prelu(attrs: Attrs, x: TensorType, slope: TensorType) -> TensorType:
@@ -137,25 +188,27 @@ def prelu(attrs: Attrs, x: np.ndarray, slope: np.ndarray) -> np.ndarray:
     return elementwise(scale_negatives, x, slope)
 
 
+@prelu.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x: Value, slope: Value) -> Value:
+    return ops.where(x < 0, x * slope, x).reshape(x.shape)
+
+
 class HardmaxAttrs(Attrs):
     """Attributes of onnx.hardmax."""
 
     axis: int = field(default=-1, doc="The axis along which one element is marked.")
 
 
-def infer_hardmax(attrs: HardmaxAttrs, x: TensorType) -> TensorType:
-    rules.check_dtype(x, "x", "float")
-    rules.axis(attrs.axis, x.rank)
-    return x
-
-
-@opreg.register_op("onnx.hardmax", attrs=HardmaxAttrs, infer=infer_hardmax, mirrors=["onnx.Hardmax"])
-def hardmax(attrs: HardmaxAttrs, x: np.ndarray) -> np.ndarray:
+@opreg.composite("onnx.hardmax", attrs=HardmaxAttrs, mirrors=["onnx.Hardmax"])
+@rounded_once
+def hardmax(attrs: HardmaxAttrs, x: Value) -> Value:
     """Return 1 at the first of the largest elements along an axis, and 0 elsewhere."""
-    result = np.zeros(x.shape, x.dtype)
-    if x.size:
-        np.put_along_axis(result, widened(x).argmax(attrs.axis, keepdims=True), 1, attrs.axis)
-    return result
+    rules.check_dtype(x.type, "x", "float")
+    axis = rules.axis(attrs.axis, x.ndim)
+    # The added cell never wins, but an empty axis would have no argmax.
+    first = ops.argmax(pad_axis(x, axis, 0, 1, -math.inf), axis=axis)
+    return ops.one_hot(first, on_value=1, off_value=0, depth=x.shape[axis], axis=axis, dtype=x.dtype)
 
 
 class BitShiftAttrs(Attrs):
@@ -164,12 +217,17 @@ class BitShiftAttrs(Attrs):
     direction: Literal["LEFT", "RIGHT"] = field(doc="Where the bits move. To the right the sign is kept.")
 
 
-def infer_bit_shift(attrs: BitShiftAttrs, x: TensorType, y: TensorType) -> TensorType:
-    rules.check_dtype(x, "x", "integer")
-    return TensorType(rules.broadcast_shapes(x.shape, y.shape), rules.same_dtype(x=x, y=y))
-
-
-@opreg.register_op("onnx.bit_shift", attrs=BitShiftAttrs, infer=infer_bit_shift, mirrors=["onnx.BitShift"])
-def bit_shift(attrs: BitShiftAttrs, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+@opreg.composite("onnx.bit_shift", attrs=BitShiftAttrs, mirrors=["onnx.BitShift"])
+def bit_shift(attrs: BitShiftAttrs, x: Value, y: Value) -> Value:
     """Shift x by y bits. A negative shift moves every bit out, as one by the dtype's width or more does."""
-    return elementwise(np.left_shift if attrs.direction == "LEFT" else np.right_shift, x, y)
+    rules.check_dtype(x.type, "x", "integer")
+    rules.same_dtype(x=x.type, y=y.type)
+    bits = widen(y) if opreg.dtype_kind(y.dtype) == "uint" else ops.where(y < 0, 64, widen(y))
+    return (widen(x) << bits if attrs.direction == "LEFT" else widen(x) >> bits).astype(x.dtype)
+
+
+set_pattern("elementwise", celu, elu, expm1, hard_sigmoid, hard_swish, log1p, mish, selu, shrink, softsign, swish)
+set_pattern("elementwise", thresholded_relu)
+set_pattern("broadcast", prelu, bit_shift)
+set_pattern("out_elementwise_fusable", hardmax)
+set_spelling(bit_shift)

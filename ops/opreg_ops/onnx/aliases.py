@@ -3,7 +3,8 @@
 import numpy as np
 
 import opreg
-from opreg import Attrs, TensorType
+from opreg import Attrs, TensorType, Value
+from opreg_ops.helpers.traits import set_pattern, set_spelling
 
 __all__ = ["identity"]
 
@@ -16,3 +17,12 @@ def infer_identity(attrs: Attrs, x: TensorType) -> TensorType:
 def identity(attrs: Attrs, x: np.ndarray) -> np.ndarray:
     """Return a tensor as it is."""
     return x
+
+
+@identity.register_decomposition
+def _(attrs: Attrs, x: Value) -> Value:
+    return x
+
+
+set_pattern("injective", identity)
+set_spelling(identity)

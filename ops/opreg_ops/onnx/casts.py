@@ -5,8 +5,11 @@ from typing import Literal
 import numpy as np
 
 import opreg
-from opreg import Attrs, Example, TensorType
+import opreg_ops as ops
+from opreg import Attrs, Example, Sibling, TensorType, Value
 from opreg_ops.helpers import dtypes
+from opreg_ops.helpers.formulas import widen
+from opreg_ops.helpers.traits import set_pattern, set_spelling
 
 __all__ = ["CastAttrs", "cast"]
 
@@ -58,7 +61,6 @@ def infer_cast(attrs: CastAttrs, x: TensorType) -> TensorType:
     attrs=CastAttrs,
     infer=infer_cast,
     mirrors=["onnx.Cast"],
-    siblings={"astype": "lets 8-bit floats overflow to inf or NaN"},
     examples=[Example(TensorType((2, 3), "float32"), to=to) for to in ("float8_e4m3fn", "float8_e8m0fnu", "int4")],
 )
 def cast(attrs: CastAttrs, x: np.ndarray) -> np.ndarray:
@@ -67,3 +69,32 @@ def cast(attrs: CastAttrs, x: np.ndarray) -> np.ndarray:
     ONNX leaves a float outside the range of an integer type undefined; with 2 or 4 bits it gives 0.
     """
     return convert(x, attrs.to, attrs.saturate, attrs.round_mode)
+
+
+@cast.register_decomposition
+def _(attrs: CastAttrs, x: Value) -> Value:
+    if x.dtype == attrs.to:
+        return x
+    if attrs.to.name == "float8_e8m0fnu":
+        size = abs(x.astype("float64"))
+        held = ops.clip(size, min=2.0**-127, max=2.0**127)
+        # A float64 has 52 bits of fraction, from which rounding carries into an exponent with 1023 added.
+        carry = {"up": 2**52 - 1, "nearest": 2**51, "down": 0}[attrs.round_mode]
+        exponent = ((ops.reinterpret(held, dtype="int64") + carry) >> 52) - 1023
+        invalid = ops.isnan(size) if attrs.saturate else held != size
+        return ops.reinterpret(ops.where(invalid, 255, exponent + 127).astype("uint8"), dtype=attrs.to)
+    if attrs.saturate and attrs.to.name.startswith("float8"):
+        low, high = dtypes.finite_range(attrs.to)
+        x = ops.clip(x.astype("float64"), min=low, max=high)
+    elif opreg.dtype_kind(x.dtype) == "float" and attrs.to.name in ("int2", "int4", "uint2", "uint4"):
+        low, high = dtypes.integer_range(attrs.to)
+        x = ops.where((widen(x) >= low) & (widen(x) <= high), widen(x), 0)
+    return x.astype(attrs.to)
+
+
+opreg.register_siblings(
+    Sibling("onnx.cast", "saturates 8-bit floats, and has rounding modes for float8_e8m0fnu"),
+    Sibling("astype", "lets 8-bit floats overflow to inf or NaN"),
+)
+set_pattern("elementwise", cast)
+set_spelling(cast)

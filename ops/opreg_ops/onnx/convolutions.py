@@ -1,15 +1,28 @@
 """ONNX's convolutions: any number of spatial axes, channels first, with a bias."""
 
+from functools import partial
+
 import numpy as np
 
 import opreg
-from opreg import DimLike, Example, TensorType, rules
-from opreg_ops.helpers.dtypes import widened
+import opreg_ops as ops
+from opreg import DimLike, Example, Sibling, TensorType, Value, rules
+from opreg_ops.helpers.dtypes import widened, working_dtype
+from opreg_ops.helpers.formulas import pad_last_axes, widen
+from opreg_ops.helpers.traits import set_pattern, set_spelling
 from opreg_ops.helpers.window import Window
 from opreg_ops.kernels import conv as kernels
 from opreg_ops.kernels.axes import along
 from opreg_ops.kernels.deform import deformable_conv
-from opreg_ops.onnx.sliding import DilatedAttrs, SlidingAttrs, check_length, checked_sizes
+from opreg_ops.onnx.sliding import (
+    DilatedAttrs,
+    SlidingAttrs,
+    check_length,
+    checked_sizes,
+    library_keywords,
+    library_op,
+    with_fixed_padding,
+)
 
 __all__ = ["ConvAttrs", "ConvTransposeAttrs", "DeformConvAttrs", "conv", "conv_transpose", "deform_conv"]
 
@@ -57,13 +70,31 @@ def infer_conv(attrs: ConvAttrs, x: TensorType, w: TensorType, bias: TensorType 
     attrs=ConvAttrs,
     infer=infer_conv,
     mirrors=["onnx.Conv"],
-    siblings={"nn.conv2d": "takes layouts and integers, but no bias, and only explicit padding"},
     arguments={"x": "(batch, channels, *space).", "w": "(filters, channels / group, *kernel).", "bias": "(filters,)."},
     examples=[Example(*floats((2, 4, 6, 5), (6, 2, 3, 2), (6,)), group=2), Example(*floats((1, 2, 7), (3, 2, 3)))],
 )
 def conv(attrs: ConvAttrs, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
     """Convolve over any number of axes, and add a bias in the same pass."""
     return kernels.conv(x, w, attrs.placed(w.shape[2:], x.shape[2:]), groups=attrs.group, bias=bias)
+
+
+def _sum_dtype(x: Value, bias: Value | None) -> np.dtype | None:
+    """Return the `out_dtype` with which narrow floats are rounded once, after the bias is added."""
+    return None if bias is None or x.dtype == working_dtype(x.dtype) else working_dtype(x.dtype)
+
+
+def _add_bias(sums: Value, bias: Value | None) -> Value:
+    return sums if bias is None else ops.nn.bias_add(sums, widen(bias), axis=1).astype(bias.dtype)
+
+
+@conv.register_decomposition
+def _(attrs: ConvAttrs, x: Value, w: Value, bias: Value | None = None) -> Value | None:
+    if x.ndim > 5:
+        return None
+    padded, window = with_fixed_padding(x, attrs.placed(w.shape[2:], x.shape[2:]))
+    convolve = library_op("nn.conv{}d", x)
+    sums = convolve(padded, w, groups=attrs.group, out_dtype=_sum_dtype(x, bias), **library_keywords(window))
+    return _add_bias(sums, bias).reshape(conv_shape(attrs, x.type, w.type, None))
 
 
 class ConvTransposeAttrs(ConvAttrs):
@@ -116,7 +147,6 @@ def infer_conv_transpose(
     attrs=ConvTransposeAttrs,
     infer=infer_conv_transpose,
     mirrors=["onnx.ConvTranspose"],
-    siblings={"nn.conv2d_transpose": "takes layouts and integers, but no bias or output size"},
     arguments={"x": "(batch, channels, *space).", "w": "(channels, filters / group, *kernel).", "bias": "(filters,)."},
     examples=[Example(*floats((2, 4, 3, 5), (4, 3, 3, 2), (6,)), group=2), Example(*floats((1, 2, 4), (2, 3, 3)))],
 )
@@ -126,6 +156,25 @@ def conv_transpose(
     """Spread each cell through a kernel over any number of axes, and add a bias in the same pass."""
     window = _transposed(attrs, w.shape[2:], x.shape[2:])
     return kernels.conv_transpose(x, w, window, window.transposed_shape(x.shape[2:]), groups=attrs.group, bias=bias)
+
+
+@conv_transpose.register_decomposition
+def _(attrs: ConvTransposeAttrs, x: Value, w: Value, bias: Value | None = None) -> Value | None:
+    if x.ndim > 5:
+        return None
+    window = _transposed(attrs, w.shape[2:], x.shape[2:])
+    spread = partial(library_op("nn.conv{}d_transpose", x), x, w, groups=attrs.group, out_dtype=_sum_dtype(x, bias))
+    if rules.known(window.padding) and all(-slide.end < slide.stride for slide in window.slides):
+        cropping = Window(tuple(slide._replace(end=max(slide.end, 0)) for slide in window.slides))
+        gained = [max(-slide.end, 0) for slide in window.slides]
+        return _add_bias(spread(output_padding=gained, **library_keywords(cropping)), bias)
+    # The library's attributes cannot say this padding, so the output is cut from the longest that they give.
+    keywords = library_keywords(window) | {"padding": 0}
+    sums = spread(output_padding=[slide.stride - 1 for slide in window.slides], **keywords)
+    sums = pad_last_axes(sums, [(0, opreg.dim_max(-slide.end, 0)) for slide in window.slides])
+    sizes = window.transposed_shape(x.shape[2:])
+    kept = [slice(slide.begin, slide.begin + size) for slide, size in zip(window.slides, sizes)]
+    return _add_bias(sums[:, :, *kept].reshape(*sums.shape[:2], *sizes), bias)
 
 
 class DeformConvAttrs(DilatedAttrs):
@@ -159,7 +208,6 @@ def infer_deform_conv(
     attrs=DeformConvAttrs,
     infer=infer_deform_conv,
     mirrors=["onnx.DeformConv"],
-    siblings={"nn.deformable_conv2d": "reads 0 at any negative coordinate"},
     arguments={
         "offset": "(batch, offset_group * taps * axes, *output): how far each tap moves along each axis.",
         "mask": "(batch, offset_group * taps, *output): a factor for each tap.",
@@ -180,3 +228,19 @@ def deform_conv(
     if bias is not None:
         out += along(widened(bias), 1, x.ndim)
     return out.astype(x.dtype, copy=False)
+
+
+opreg.register_siblings(
+    Sibling("onnx.conv", "has any rank and a bias, and can derive its padding"),
+    Sibling("nn.conv2d", "takes layouts and integers, but no bias, and only explicit padding"),
+)
+opreg.register_siblings(
+    Sibling("onnx.conv_transpose", "has any rank and a bias, and takes an output size"),
+    Sibling("nn.conv2d_transpose", "takes layouts and integers, but no bias or output size"),
+)
+opreg.register_siblings(
+    Sibling("onnx.deform_conv", "interpolates between -1 and 0 too, and takes a mask and a bias"),
+    Sibling("nn.deformable_conv2d", "reads 0 at any negative coordinate"),
+)
+set_pattern("out_elementwise_fusable", conv, conv_transpose, deform_conv)
+set_spelling(conv, conv_transpose)

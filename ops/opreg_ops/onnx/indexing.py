@@ -6,8 +6,11 @@ from typing import Literal
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, Late, TensorType, field, rules
-from opreg_ops.helpers.dtypes import cast
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Example, Late, Sibling, TensorType, Value, field, rules
+from opreg_ops.helpers import formulas
+from opreg_ops.helpers.formulas import along
+from opreg_ops.helpers.traits import set_pattern, set_spelling
 from opreg_ops.kernels import index, order
 
 # fmt: off
@@ -33,13 +36,20 @@ def infer_top_k(attrs: TopKAttrs, x: TensorType) -> tuple[TensorType, TensorType
     return TensorType(shape, x.dtype), TensorType(shape, "int64")
 
 
-@opreg.register_op(
-    "onnx.top_k", attrs=TopKAttrs, infer=infer_top_k, mirrors=["onnx.TopK"], siblings={"topk": "a k of 0 keeps all"}
-)
+@opreg.register_op("onnx.top_k", attrs=TopKAttrs, infer=infer_top_k, mirrors=["onnx.TopK"])
 def top_k(attrs: TopKAttrs, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the greatest elements along an axis, in order, and their indices. Of equal ones the first wins."""
     found = order.top_indices(x, int(attrs.k), attrs.axis, attrs.largest)
     return np.take_along_axis(x, found, attrs.axis), found
+
+
+@top_k.register_decomposition
+def _(attrs: TopKAttrs, x: Value) -> tuple[Value, ...]:
+    best = ops.topk(x, k=attrs.k, axis=attrs.axis, largest=attrs.largest, dtype="int64")
+    if not isinstance(attrs.k, Value) and opreg.prove_le(1, attrs.k):
+        return tuple(best)
+    # For a k of 0, topk keeps all.
+    return tuple(ops.strided_slice(part, axes=attrs.axis, begin=0, end=attrs.k, assume_inbound=True) for part in best)
 
 
 class CompressAttrs(Attrs):
@@ -69,6 +79,12 @@ def compress(attrs: CompressAttrs, x: np.ndarray, condition: np.ndarray) -> np.n
     return np.compress(condition[: x.size if attrs.axis is None else x.shape[attrs.axis]], x, attrs.axis)
 
 
+@compress.register_decomposition
+def _(attrs: CompressAttrs, x: Value, condition: Value) -> Value:
+    slices, axis = (ops.flatten(x), 0) if attrs.axis is None else (x, attrs.axis)
+    return ops.take(slices, ops.nonzero(condition[: slices.shape[axis]])[0], axis=axis)
+
+
 class OneHotAttrs(Attrs):
     """Attributes of onnx.one_hot."""
 
@@ -77,31 +93,25 @@ class OneHotAttrs(Attrs):
     from_end: bool = field(default=True, doc="A negative index counts from the end, as from opset 11 on.")
 
 
-def infer_one_hot(attrs: OneHotAttrs, indices: TensorType, values: TensorType) -> TensorType:
-    rules.check_dtype(indices, "indices", "real")
-    rules.check_shape(values, "values", [2])
-    depth = attrs.depth
-    size = opreg.unknown_dim() if depth is opreg.UNKNOWN else math.floor(depth) if isinstance(depth, float) else depth
-    shape = list(indices.shape)
-    shape.insert(rules.axis(attrs.axis, indices.rank + 1), size)
-    return TensorType(shape, values.dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "onnx.one_hot",
     attrs=OneHotAttrs,
-    infer=infer_one_hot,
     arguments={"indices": "Floats are rounded toward zero.", "values": "The value elsewhere, and that at the index."},
     mirrors=["onnx.OneHot"],
-    siblings={"one_hot": "takes the two values as attributes, and a negative index marks nothing"},
     examples=[Example(TensorType((2, 3), "int64"), TensorType((2,), "float32"), depth=4)],
 )
-def one_hot(attrs: OneHotAttrs, indices: np.ndarray, values: np.ndarray) -> np.ndarray:
+def one_hot(attrs: OneHotAttrs, indices: Value, values: Value) -> Value:
     """Turn each index into a vector that marks its position. An index out of range marks none."""
-    depth, positions = int(attrs.depth), cast(indices, np.dtype("int64"))[..., None]
-    if attrs.from_end and indices.dtype != np.uint64:
-        positions = np.where(positions < 0, positions + depth, positions)
-    return np.asarray(np.where(np.moveaxis(positions == np.arange(depth), -1, attrs.axis), values[1], values[0]))
+    rules.check_dtype(indices.type, "indices", "real")
+    rules.check_shape(values.type, "values", [2])
+    given, classes = attrs.depth, indices.astype("int64")
+    depth = (
+        given.astype("int64") if isinstance(given, Value) else math.floor(given) if isinstance(given, float) else given
+    )
+    if attrs.from_end and opreg.dtype_kind(indices.dtype) != "uint":
+        classes = ops.where(classes < 0, classes + depth, classes)
+    marks = ops.one_hot(classes, on_value=1, off_value=0, depth=depth, axis=attrs.axis, dtype="uint8")
+    return ops.where(marks == 1, values[1], values[0])
 
 
 class TensorScatterAttrs(Attrs):
@@ -145,3 +155,22 @@ def tensor_scatter(
     positions = (starts[:, None] % max(size, 1) + np.arange(length)) % max(size, 1)
     np.moveaxis(result, attrs.axis, 1)[np.arange(batch)[:, None], positions] = np.moveaxis(update, attrs.axis, 1)
     return result
+
+
+@tensor_scatter.register_decomposition
+def _(attrs: TensorScatterAttrs, past_cache: Value, update: Value, write_indices: Value | None = None) -> Value:
+    positions = along(formulas.indices(update.shape[attrs.axis]), attrs.axis, update.ndim)
+    if write_indices is not None:
+        size = opreg.dim_max(past_cache.shape[attrs.axis], 1)
+        positions = (along(write_indices.astype("int64"), 0, update.ndim) % size + positions) % size
+    return ops.scatter_elements(past_cache, ops.broadcast_to(positions, shape=update.shape), update, axis=attrs.axis)
+
+
+opreg.register_siblings(Sibling("onnx.top_k", "a k of 0 keeps nothing"), Sibling("topk", "a k of 0 keeps all"))
+opreg.register_siblings(
+    Sibling("onnx.one_hot", "takes the two values as a tensor, and a negative index counts from the end"),
+    Sibling("one_hot", "takes the two values as attributes, and a negative index marks nothing"),
+)
+set_pattern("opaque", top_k, compress, tensor_scatter)
+set_pattern("out_elementwise_fusable", one_hot)
+set_spelling(top_k, one_hot)

@@ -5,8 +5,10 @@ import math
 import numpy as np
 
 import opreg
-from opreg import Attrs, Example, TensorType, field, rules
+from opreg import Attrs, Example, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import cast, widened
+from opreg_ops.helpers.formulas import widen
+from opreg_ops.helpers.traits import set_pattern, set_spelling
 from opreg_ops.kernels.matmul import matmul
 
 __all__ = ["GemmAttrs", "det", "gemm"]
@@ -52,6 +54,22 @@ def gemm(attrs: GemmAttrs, a: np.ndarray, b: np.ndarray, c: np.ndarray | None = 
     return cast(result, a.dtype)
 
 
+@gemm.register_decomposition
+def _(attrs: GemmAttrs, a: Value, b: Value, c: Value | None = None) -> Value:
+    def scaled(x: Value, factor: float) -> Value:
+        if factor == 1:
+            return x
+        return (x if x.dtype.kind == "f" else x.astype("float64")) * factor
+
+    left = a.transpose(*range(a.ndim - 2), -1, -2) if attrs.trans_a and a.ndim > 1 else a
+    product = scaled(widen(left) @ widen(b.T if attrs.trans_b else b), attrs.alpha)
+    if c is None or attrs.beta == 0:
+        return product.astype(a.dtype)
+    term = scaled(widen(c), attrs.beta)
+    dtype = np.promote_types(product.dtype, term.dtype)
+    return (product.astype(dtype) + term.astype(dtype)).astype(a.dtype).reshape(product.shape)
+
+
 def infer_det(attrs: Attrs, x: TensorType) -> TensorType:
     rules.check_dtype(x, "x", "float")
     rules.check_rank(x, "x", at_least=2)
@@ -63,3 +81,8 @@ def infer_det(attrs: Attrs, x: TensorType) -> TensorType:
 def det(attrs: Attrs, x: np.ndarray) -> np.ndarray:
     """Return the determinant of each square matrix in the last two axes."""
     return np.asarray(np.linalg.det(x.astype(np.float64))).astype(x.dtype)
+
+
+set_pattern("out_elementwise_fusable", gemm)
+set_pattern("opaque", det)
+set_spelling(gemm)

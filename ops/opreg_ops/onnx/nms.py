@@ -3,9 +3,10 @@
 import numpy as np
 
 import opreg
-from opreg import Attrs, Late, TensorType, field
+from opreg import Attrs, Late, Sibling, TensorType, field
 from opreg_ops.helpers.boxes import check_scored_boxes, from_centres
 from opreg_ops.helpers.dtypes import as_float
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.boxes import per_class_nms
 
 __all__ = ["NonMaxSuppressionAttrs", "non_max_suppression"]
@@ -37,10 +38,6 @@ def infer_non_max_suppression(attrs: NonMaxSuppressionAttrs, boxes: TensorType, 
     infer=infer_non_max_suppression,
     arguments={"boxes": "(batch, boxes, 4).", "scores": "(batch, classes, boxes)."},
     mirrors=["onnx.NonMaxSuppression"],
-    siblings={
-        "vision.all_class_non_max_suppression": "drops a box whose IoU is the threshold, and also returns a count",
-        "vision.non_max_suppression": "gives a box one class and score; drops a box whose IoU is the threshold",
-    },
     examples=[
         opreg.Example(TensorType((2, 5, 4), "float32"), TensorType((2, 3, 5), "float32"), max_output_boxes_per_class=3)
     ],
@@ -59,3 +56,14 @@ def non_max_suppression(attrs: NonMaxSuppressionAttrs, boxes: np.ndarray, scores
         above=attrs.score_threshold,
         inclusive=False,
     )
+
+
+opreg.register_siblings(
+    Sibling("onnx.non_max_suppression", "keeps a box whose IoU is the threshold, and returns no count"),
+    Sibling("vision.all_class_non_max_suppression", "drops a box whose IoU is the threshold, and also returns a count"),
+)
+opreg.register_siblings(
+    Sibling("onnx.non_max_suppression", "scores every box for every class; keeps a box whose IoU is the threshold"),
+    Sibling("vision.non_max_suppression", "gives a box one class and score; drops a box whose IoU is the threshold"),
+)
+set_pattern("opaque", non_max_suppression)

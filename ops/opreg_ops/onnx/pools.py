@@ -6,12 +6,25 @@ from typing import Literal
 import numpy as np
 
 import opreg
-from opreg import DimLike, Example, Late, TensorType, rules
-from opreg_ops.helpers.dtypes import sum_dtype
+import opreg_ops as ops
+from opreg import DimLike, Example, Late, Sibling, TensorType, Value, rules
+from opreg_ops.helpers.dtypes import finite_range, float_dtype, lowest, sum_dtype
+from opreg_ops.helpers.formulas import indices, pad_last_axes, widen, windows_of
+from opreg_ops.helpers.traits import set_pattern, set_spelling
+from opreg_ops.helpers.window import Window
 from opreg_ops.kernels import pool as kernels
 from opreg_ops.kernels.index import check_range
 from opreg_ops.kernels.reduce import reduce
-from opreg_ops.onnx.sliding import DilatedAttrs, SlidingAttrs, StridedAttrs, check_length, checked_sizes
+from opreg_ops.onnx.sliding import (
+    DilatedAttrs,
+    SlidingAttrs,
+    StridedAttrs,
+    check_length,
+    checked_sizes,
+    library_keywords,
+    library_op,
+    with_fixed_padding,
+)
 
 # fmt: off
 __all__ = [
@@ -46,6 +59,22 @@ def infer_pool(attrs: PoolAttrs, x: TensorType) -> TensorType:
     return _pooled(attrs, x)
 
 
+def _library_pool(kind: str, x: Value, window: Window, pad_value: float = 0, **keywords: bool) -> Value:
+    """Call `nn.max_pool2d` or its like. Padding that depends on a dim becomes cells of `pad_value`."""
+    padded, fixed = with_fixed_padding(x, window, pad_value)
+    pool = library_op(f"nn.{kind}_pool{{}}d", x)
+    result: Value = pool(
+        padded, pool_size=fixed.kernel, ceil_mode=fixed.slides[0].ceil_mode, **library_keywords(fixed), **keywords
+    )
+    return result if padded is x else result.reshape(*x.shape[:2], *window.same_shape(x.shape[2:]))
+
+
+def _share_inside(x: Value, window: Window) -> Value:
+    """Return, for each position of a window, the share of its taps that are not in the padding."""
+    ones = ops.ones.node(shape=(1, 1, *x.shape[2:]), dtype=float_dtype(x.dtype))
+    return _library_pool("avg", ones, window, count_include_pad=True)
+
+
 class MaxPoolAttrs(PoolAttrs):
     """Attributes of ONNX's MaxPool."""
 
@@ -65,11 +94,6 @@ def infer_max_pool(attrs: MaxPoolAttrs, x: TensorType) -> TensorType | tuple[Ten
     attrs=MaxPoolAttrs,
     infer=infer_max_pool,
     mirrors=["onnx.MaxPool"],
-    siblings={
-        "nn.max_pool2d": "takes layouts and only explicit padding, and gives no indices",
-        "cker.max_pool": "is NHWC, skips NaN, and clamps",
-        "cker.train.max_pool2d": "leaves the channel out of its indices",
-    },
     examples=_EXAMPLES,
 )
 def max_pool(attrs: MaxPoolAttrs, x: np.ndarray) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
@@ -90,6 +114,33 @@ def max_pool(attrs: MaxPoolAttrs, x: np.ndarray) -> np.ndarray | tuple[np.ndarra
     return maxima, np.where(found, cells + planes * math.prod(sizes), -1)
 
 
+@max_pool.register_decomposition
+def _(attrs: MaxPoolAttrs, x: Value) -> Value | tuple[Value, Value] | None:
+    if x.ndim > 5:
+        return None
+    window = attrs.placed(attrs.kernel_shape, x.shape[2:])
+    maxima = _library_pool("max", x, window, lowest(x.dtype))
+    if not rules.known(window.padding) and max(attrs.dilations or (1,)) > 1:
+        # Dilated taps may all step over the data.
+        maxima = ops.where(_share_inside(x, window) > 0, maxima, finite_range(x.dtype)[0])
+    return (maxima, _first_indices(x, maxima, window, attrs.storage_order)) if attrs.return_indices else maxima
+
+
+def _first_indices(x: Value, maxima: Value, window: Window, storage_order: int) -> Value:
+    """Return where in the flattened x each window's maximum first occurs, or -1 for a window of padding alone."""
+    (batch, channels, *sizes), rank = x.shape, x.ndim - 2
+    count = opreg.dim_product(sizes)
+    values, cells = windows_of(x, window), windows_of(indices(count).reshape(sizes), window, -1)
+    is_maximum = ((values == maxima[..., *[None] * rank]) | (values != values)) & (cells >= 0)
+    first = ops.min(ops.where(is_maximum, cells, count), axis=tuple(range(-rank, 0))).reshape(maxima.shape)
+    cell = first
+    if storage_order:
+        column_major = indices(count).reshape(sizes[::-1]).T.reshape(count)
+        cell = ops.take(pad_last_axes(column_major, [(0, 1)]), first, axis=0)
+    planes = indices(batch * channels).reshape(batch, channels, *[1] * rank)
+    return ops.where(first < count, planes * count + cell, -1)
+
+
 class AveragePoolAttrs(PoolAttrs):
     """Attributes of ONNX's AveragePool."""
 
@@ -101,16 +152,22 @@ class AveragePoolAttrs(PoolAttrs):
     attrs=AveragePoolAttrs,
     infer=infer_pool,
     mirrors=["onnx.AveragePool"],
-    siblings={
-        "nn.avg_pool2d": "counts all of the padding or none, and truncates integers",
-        "cker.average_pool": "never counts padding, rounds integers to nearest, and clamps",
-        "tidl.pooling": "counts only the top and left padding in an average",
-    },
     examples=_EXAMPLES,
 )
 def average_pool(attrs: AveragePoolAttrs, x: np.ndarray) -> np.ndarray:
     """Return each window's mean. What `ceil_mode` lets hang over the padding never counts."""
     return kernels.avg_pool(x, attrs.placed(attrs.kernel_shape, x.shape[2:]), count_padding=attrs.count_include_pad)
+
+
+@average_pool.register_decomposition
+def _(attrs: AveragePoolAttrs, x: Value) -> Value | None:
+    if x.ndim > 5:
+        return None
+    window = attrs.placed(attrs.kernel_shape, x.shape[2:])
+    if rules.known(window.padding) or attrs.count_include_pad:
+        return _library_pool("avg", x, window, count_include_pad=attrs.count_include_pad)
+    means, share = _library_pool("avg", widen(x), window), _share_inside(x, window)
+    return ops.where(share > 0, means / share, 0).astype(x.dtype)
 
 
 class LpPoolAttrs(PoolAttrs):
@@ -123,6 +180,14 @@ class LpPoolAttrs(PoolAttrs):
 def lp_pool(attrs: LpPoolAttrs, x: np.ndarray) -> np.ndarray:
     """Return each window's p-norm."""
     return kernels.lp_pool(x, attrs.placed(attrs.kernel_shape, x.shape[2:]), attrs.p)
+
+
+@lp_pool.register_decomposition
+def _(attrs: LpPoolAttrs, x: Value) -> Value:
+    # The powers overflow float32 long before the norm does.
+    powers = windows_of(abs(x.astype("float64")) ** attrs.p, attrs.placed(attrs.kernel_shape, x.shape[2:]))
+    norms = ops.sum(powers, axis=tuple(range(x.ndim, powers.ndim))) ** (1 / attrs.p)
+    return norms.astype(x.dtype).reshape(infer_pool(attrs, x.type).shape)
 
 
 class GlobalPoolAttrs(opreg.Attrs):
@@ -151,6 +216,12 @@ def global_pool(attrs: GlobalPoolAttrs, x: np.ndarray) -> np.ndarray:
         pool = kernels.adaptive_max_pool if attrs.kind == "max" else kernels.adaptive_avg_pool
         return pool(x, (1,) * (x.ndim - 2))
     return reduce(attrs.kind, x, tuple(range(2, x.ndim)))
+
+
+@global_pool.register_decomposition
+def _(attrs: GlobalPoolAttrs, x: Value) -> Value:
+    combine = ops.max if attrs.kind == "max" else ops.mean
+    return combine(x, axis=tuple(range(2, x.ndim)), keepdims=True)
 
 
 class MaxUnpoolAttrs(StridedAttrs):
@@ -192,6 +263,13 @@ def max_unpool(attrs: MaxUnpoolAttrs, x: np.ndarray, indices: np.ndarray) -> np.
     return out
 
 
+@max_unpool.register_decomposition
+def _(attrs: MaxUnpoolAttrs, x: Value, places: Value) -> Value:
+    shape = attrs.output_shape if isinstance(attrs.output_shape, Value) else _unpooled_shape(attrs, x.shape)
+    zeros = ops.zeros.node(shape=shape, dtype=x.dtype)
+    return ops.scatter_elements(ops.flatten(zeros), ops.flatten(places), ops.flatten(x), axis=0).reshape(zeros.shape)
+
+
 class Col2ImAttrs(DilatedAttrs):
     """Attributes of ONNX's Col2Im."""
 
@@ -228,3 +306,30 @@ def col2im(attrs: Col2ImAttrs, x: np.ndarray) -> np.ndarray:
         block = np.moveaxis(blocks[tap], (-2, -1), (0, 1))
         out[:, :, *cells] += block[:, :, *outputs].astype(out.dtype, copy=False)
     return out.astype(x.dtype, copy=False)
+
+
+@col2im.register_decomposition
+def _(attrs: Col2ImAttrs, x: Value) -> Value:
+    sizes, window = tuple(attrs.image_shape), attrs.window(tuple(attrs.block_shape))
+    count, taps = opreg.dim_product(sizes), opreg.dim_product(window.kernel)
+    planes = x.shape[0], x.shape[1] // taps
+    # Cell 0 takes what falls in the padding.
+    cells = windows_of(1 + indices(count).reshape(sizes), window).reshape(x.shape[2], taps).T
+    terms = x.astype(sum_dtype(x.dtype)).reshape(*planes, taps * x.shape[2])
+    places = ops.broadcast_to(ops.flatten(cells), shape=terms.shape)
+    zeros = ops.zeros.node(shape=(*planes, 1 + count), dtype=terms.dtype)
+    sums = ops.scatter_elements(zeros, places, terms, axis=2, reduction="add")
+    return sums[:, :, 1:].reshape(*planes, *sizes).astype(x.dtype)
+
+
+opreg.register_siblings(
+    Sibling("onnx.max_pool", "has any rank, and can derive its padding and give indices"),
+    Sibling("nn.max_pool2d", "takes layouts and only explicit padding, and gives no indices"),
+)
+opreg.register_siblings(
+    Sibling("onnx.average_pool", "counts all of the padding or none, and can derive that padding"),
+    Sibling("nn.avg_pool2d", "counts all of the padding or none, and truncates integers"),
+)
+set_pattern("out_elementwise_fusable", max_pool, average_pool, lp_pool, global_pool)
+set_pattern("opaque", max_unpool, col2im)
+set_spelling(max_pool, average_pool, global_pool)

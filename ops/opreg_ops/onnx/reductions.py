@@ -1,13 +1,17 @@
 """ONNX's reductions, in which an empty list of axes may stand for all of them."""
 
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 import opreg
-from opreg import Attrs, Late, Several, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, Late, Several, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import cast, widened
+from opreg_ops.helpers.formulas import widen
 from opreg_ops.helpers.shapes import reduced_type
+from opreg_ops.helpers.traits import set_pattern, set_spelling
 from opreg_ops.kernels import reduce as kernel
 
 __all__ = ["AccumulateAttrs", "ReduceAttrs", "accumulate", "reduce"]
@@ -74,6 +78,26 @@ def reduce(attrs: ReduceAttrs, data: np.ndarray) -> np.ndarray:
     return result if attrs.keepdims else result.squeeze(axes)
 
 
+@reduce.register_decomposition
+def _(attrs: ReduceAttrs, data: Value) -> Value | None:
+    if isinstance(attrs.axes, Value) and not rules.known(attrs.axes.shape):
+        # The list may turn out empty.
+        return None
+    axis = attrs.axes if isinstance(attrs.axes, Value) else _axes(attrs)
+    if attrs.kind in ("sum", "mean", "prod", "max", "min"):
+        result: Value = opreg.get_op(attrs.kind)(data, axis=axis, keepdims=attrs.keepdims)
+        return result
+    total, x = partial(ops.sum, axis=axis, keepdims=attrs.keepdims), widen(data)
+    if attrs.kind in ("l1", "sum_square"):
+        return total(abs(x) if attrs.kind == "l1" else x * x).astype(data.dtype)
+    x = x if x.dtype.kind == "f" else x.astype("float64")
+    if attrs.kind in ("l2", "log_sum"):
+        return (ops.sqrt(total(x * x)) if attrs.kind == "l2" else ops.log(total(x))).astype(data.dtype)
+    peak = ops.max(x, axis=axis, keepdims=True)
+    shift = ops.where(ops.isfinite(peak), peak, 0)
+    return (ops.log(total(ops.exp(x - shift))) + total(shift)).astype(data.dtype)
+
+
 class AccumulateAttrs(Attrs):
     """Attributes of onnx.accumulate."""
 
@@ -102,3 +126,19 @@ def accumulate(attrs: AccumulateAttrs, x: np.ndarray) -> np.ndarray:
     combine = {"sum": np.add, "prod": np.multiply, "log_sum_exp": np.logaddexp}[attrs.kind]
     data = np.flip(x.astype(np.float64) if attrs.kind == "log_sum_exp" else x, flipped)
     return np.flip(kernel.scan(combine, data, attrs.axis, attrs.exclusive), flipped).astype(x.dtype, copy=False)
+
+
+@accumulate.register_decomposition
+def _(attrs: AccumulateAttrs, x: Value) -> Value | None:
+    if attrs.kind == "log_sum_exp":
+        return None
+    scan = partial(ops.cumsum if attrs.kind == "sum" else ops.cumprod, axis=attrs.axis, exclusive=attrs.exclusive)
+    if not attrs.reverse:
+        return scan(x)
+    flip = partial(ops.flip, axis=int(attrs.axis))
+    return flip(scan(flip(x)))
+
+
+set_pattern("reduce", reduce)
+set_pattern("opaque", accumulate)
+set_spelling(reduce, accumulate)

@@ -3,14 +3,30 @@
 import itertools
 import operator
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, Late, OptionalSeveral, Several, Shape, TensorType, field, rules
+import opreg_ops as ops
+from opreg import (
+    Attrs,
+    DimLike,
+    Example,
+    Late,
+    OptionalSeveral,
+    Several,
+    Shape,
+    Sibling,
+    TensorType,
+    Value,
+    field,
+    rules,
+)
 from opreg_ops.helpers.dtypes import typed_scalar
+from opreg_ops.helpers.formulas import Size, entries, scalar
 from opreg_ops.helpers.padding import padded_shape
+from opreg_ops.helpers.traits import set_pattern, set_spelling
 from opreg_ops.kernels import pad as padding
 
 # fmt: off
@@ -19,6 +35,12 @@ __all__ = [
     "split", "squeeze",
 ]
 # fmt: on
+
+
+def _late_sizes(sizes: Sequence[Size]) -> Sequence[DimLike] | Value:
+    """Return sizes as a late field takes them: in one vector if any is a graph value."""
+    dims = [size for size in sizes if not isinstance(size, Value)]
+    return dims if len(dims) == len(sizes) else ops.stack([scalar(size, "int64") for size in sizes])
 
 
 class FlattenAttrs(Attrs):
@@ -39,6 +61,11 @@ def flatten(attrs: FlattenAttrs, x: np.ndarray) -> np.ndarray:
     return x.reshape([int(opreg.dim_product(part)) for part in (x.shape[: attrs.axis], x.shape[attrs.axis :])])
 
 
+@flatten.register_decomposition
+def _(attrs: FlattenAttrs, x: Value) -> Value:
+    return x.reshape(opreg.dim_product(x.shape[: attrs.axis]), opreg.dim_product(x.shape[attrs.axis :]))
+
+
 class ExpandAttrs(Attrs):
     """Attributes of onnx.expand."""
 
@@ -56,15 +83,25 @@ def expand(attrs: ExpandAttrs, x: np.ndarray) -> np.ndarray:
     return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(map(int, attrs.shape))))
 
 
+@expand.register_decomposition
+def _(attrs: ExpandAttrs, x: Value) -> Value:
+    if not isinstance(attrs.shape, Value):
+        return ops.broadcast_to(x, shape=rules.broadcast_shapes(x.shape, attrs.shape))
+    shape = entries(attrs.shape, "int64")
+    pairs = itertools.zip_longest(x.shape[::-1], shape[::-1], fillvalue=1)
+    sizes = [ops.where(scalar(new, "int64") == 1, scalar(old, "int64"), new) for old, new in pairs]
+    return ops.broadcast_to(x, shape=_late_sizes(sizes[::-1]))
+
+
 class SqueezeAttrs(Attrs):
     """Attributes of onnx.squeeze."""
 
     axes: Late[Several[int]] = field(default=(), doc="The axes to drop. () drops every axis of size 1.")
 
 
-def infer_squeeze(attrs: SqueezeAttrs, data: TensorType) -> Any:
-    plain = opreg.get_op("squeeze")
-    return plain.rule(plain.attrs.partly_checked({}, {"axis": attrs.axes or None}), data)
+def infer_squeeze(attrs: SqueezeAttrs, data: TensorType) -> TensorType:
+    result: TensorType = ops.squeeze.rule(ops.SqueezeAttrs.partly_checked({}, {"axis": attrs.axes or None}), data)
+    return result
 
 
 @opreg.register_op(
@@ -72,12 +109,19 @@ def infer_squeeze(attrs: SqueezeAttrs, data: TensorType) -> Any:
     attrs=SqueezeAttrs,
     infer=infer_squeeze,
     mirrors=["onnx.Squeeze"],
-    siblings={"squeeze": "drops nothing for an empty list of axes"},
     examples=[Example(TensorType((1, 3, 1), "float32"), axes=axes) for axes in ((), (-1,))],
 )
 def squeeze(attrs: SqueezeAttrs, data: np.ndarray) -> np.ndarray:
     """Drop axes of size 1."""
     return data.squeeze(attrs.axes or None)
+
+
+@squeeze.register_decomposition
+def _(attrs: SqueezeAttrs, data: Value) -> Value | None:
+    if not isinstance(attrs.axes, Value):
+        return ops.squeeze(data, axis=attrs.axes or None)
+    # A list of unknown length may turn out empty.
+    return ops.squeeze(data, axis=attrs.axes) if rules.known(attrs.axes.shape) else None
 
 
 class SliceAttrs(Attrs):
@@ -89,23 +133,22 @@ class SliceAttrs(Attrs):
     steps: Late[OptionalSeveral[DimLike]] = field(default=None, doc="The step on each. None steps by 1.")
 
 
-def _as_strided(attrs: SliceAttrs, shape: tuple[DimLike, ...]) -> Any:
-    from opreg_ops.tensor.slicing import StridedSliceAttrs
-
+def _as_strided(attrs: SliceAttrs, shape: tuple[DimLike, ...]) -> "ops.StridedSliceAttrs":
     axes = tuple(range(len(attrs.starts))) if attrs.axes is None else attrs.axes
-    for name, entries in (("ends", attrs.ends), ("axes", axes), ("steps", attrs.steps)):
-        if entries is not None and len(entries) != len(attrs.starts):
-            raise opreg.InvalidValueError(f"{name} needs {len(attrs.starts)} entries, like starts, got {len(entries)}")
+    for name, given in (("ends", attrs.ends), ("axes", axes), ("steps", attrs.steps)):
+        if given is not None and len(given) != len(attrs.starts):
+            raise opreg.InvalidValueError(f"{name} needs {len(attrs.starts)} entries, like starts, got {len(given)}")
     starts = list(attrs.starts)
     for at, step in enumerate(attrs.steps or ()):
         if not (opreg.prove_le(0, step) or opreg.prove_le(-1, starts[at])) and rules.known(axes):
             starts[at] = opreg.dim_max(starts[at], -shape[rules.axis(axes[at], len(shape), "axes")])
     views = {"axes": axes, "begin": tuple(starts), "end": attrs.ends, "strides": attrs.steps}
-    return StridedSliceAttrs.partly_checked({}, views)
+    return ops.StridedSliceAttrs.partly_checked({}, views)
 
 
-def infer_slice(attrs: SliceAttrs, data: TensorType) -> Any:
-    return opreg.get_op("strided_slice").rule(_as_strided(attrs, data.shape), data)
+def infer_slice(attrs: SliceAttrs, data: TensorType) -> TensorType:
+    result: TensorType = ops.strided_slice.rule(_as_strided(attrs, data.shape), data)
+    return result
 
 
 @opreg.register_op(
@@ -113,12 +156,24 @@ def infer_slice(attrs: SliceAttrs, data: TensorType) -> Any:
     attrs=SliceAttrs,
     infer=infer_slice,
     mirrors=["onnx.Slice"],
-    siblings={"strided_slice": "going backwards from before the first element gives nothing, as in Python"},
     examples=[Example(TensorType((4, 5), "int64"), starts=(-9, 1), ends=(-9, 3), axes=(1, 0), steps=(-2, 1))],
 )
-def slice_(attrs: SliceAttrs, data: np.ndarray) -> Any:
+def slice_(attrs: SliceAttrs, data: np.ndarray) -> np.ndarray:
     """Slice some axes as Python does, except that a start is clamped to the first element when going backwards."""
-    return opreg.get_op("strided_slice").compute(_as_strided(attrs, data.shape), data)
+    result: np.ndarray = ops.strided_slice.compute(_as_strided(attrs, data.shape), data)
+    return result
+
+
+@slice_.register_decomposition
+def _(attrs: SliceAttrs, data: Value) -> Value:
+    if not any(isinstance(given, Value) for given in attrs.field_values().values()):
+        return ops.strided_slice(data, **_as_strided(attrs, data.shape).field_values())
+    axes = tuple(range(len(entries(attrs.starts, "int64")))) if attrs.axes is None else attrs.axes
+    starts: Sequence[DimLike] | Value = attrs.starts
+    if isinstance(attrs.steps, Value) or not all(opreg.prove_le(0, step) for step in attrs.steps or ()):
+        sizes = [ops.take(ops.shape_of(data), scalar(axis, "int64") % data.ndim) for axis in entries(axes, "int64")]
+        starts = _late_sizes([ops.maximum(start, -size) for start, size in zip(entries(starts, "int64"), sizes)])
+    return ops.strided_slice(data, axes=axes, begin=starts, end=attrs.ends, strides=attrs.steps)
 
 
 class PadAttrs(Attrs):
@@ -131,6 +186,14 @@ class PadAttrs(Attrs):
         default="constant",
         doc="What new cells hold: constant_value, a mirror image about the edge cell, the edge cell, or the other end.",
     )
+
+
+_MODES: dict[str, Literal["constant", "reflect", "replicate", "circular"]] = {
+    "constant": "constant",
+    "reflect": "reflect",
+    "edge": "replicate",
+    "wrap": "circular",
+}
 
 
 def _widths(attrs: PadAttrs, rank: int) -> list[tuple[DimLike, DimLike]]:
@@ -160,12 +223,19 @@ def infer_pad(attrs: PadAttrs, data: TensorType) -> TensorType:
     attrs=PadAttrs,
     infer=infer_pad,
     mirrors=["onnx.Pad"],
-    siblings={"nn.pad": "lists the widths axis by axis, and for every axis"},
     examples=[Example(TensorType((3, 4), "int64"), pads=(1, -1, 0, 2))],
 )
 def pad(attrs: PadAttrs, data: np.ndarray) -> np.ndarray:
     """Add cells at the ends of some axes, after any cropping."""
     return _padded(attrs, data, data.dtype)
+
+
+@pad.register_decomposition
+def _(attrs: PadAttrs, data: Value) -> Value:
+    axes, pads = rules.axes(attrs.axes, data.ndim, "axes"), entries(attrs.pads, "int64")
+    given = dict(zip(axes, zip(pads, pads[len(axes) :])))
+    widths = [width for axis in range(data.ndim) for width in given.get(axis, (0, 0))]
+    return ops.nn.pad(data, pad_width=_late_sizes(widths), pad_value=attrs.constant_value, pad_mode=_MODES[attrs.mode])
 
 
 class SplitAttrs(Attrs):
@@ -212,9 +282,40 @@ def infer_split(attrs: SplitAttrs, x: TensorType) -> tuple[TensorType, ...]:
     attrs=SplitAttrs,
     infer=infer_split,
     mirrors=["onnx.Split"],
-    siblings={"split": "takes the positions to cut at, or a number of parts"},
     examples=[Example(TensorType((2, 5), "int64"), split=(2, 0, 3), axis=-1)],
 )
 def split(attrs: SplitAttrs, x: np.ndarray) -> tuple[np.ndarray, ...]:
     """Cut a tensor into parts of given sizes, or into a number of parts."""
     return tuple(x[part] for part in _parts(_part_sizes(attrs, x.shape[attrs.axis]), attrs.axis % x.ndim))
+
+
+@split.register_decomposition
+def _(attrs: SplitAttrs, x: Value) -> tuple[Value, ...]:
+    axis = rules.axis(attrs.axis, x.ndim)
+    if isinstance(attrs.split, Value):
+        sizes = attrs.split.astype("int64").reshape(attrs.num_outputs or int(attrs.split.shape[0]))
+        return ops.split(x, indices_or_sections=ops.cumsum(sizes, axis=0)[:-1], axis=axis)
+    sizes = _part_sizes(attrs, x.shape[axis])
+    parts = ops.split(x, indices_or_sections=tuple(itertools.accumulate(sizes[:-1])), axis=axis)
+    return tuple(part.reshape(*x.shape[:axis], size, *x.shape[axis + 1 :]) for part, size in zip(parts, sizes))
+
+
+opreg.register_siblings(
+    Sibling("onnx.squeeze", "drops every axis of size 1 for an empty list of axes"),
+    Sibling("squeeze", "drops nothing for an empty list of axes"),
+)
+opreg.register_siblings(
+    Sibling("onnx.slice", "going backwards, a start before the first element is clamped to that element"),
+    Sibling("strided_slice", "going backwards from before the first element gives nothing, as in Python"),
+)
+opreg.register_siblings(
+    Sibling("onnx.pad", "lists all the widths before and then all those after, for some axes"),
+    Sibling("nn.pad", "lists the widths axis by axis, and for every axis"),
+)
+opreg.register_siblings(
+    Sibling("onnx.split", "takes the sizes of the parts"),
+    Sibling("split", "takes the positions to cut at, or a number of parts"),
+)
+set_pattern("broadcast", expand)
+set_pattern("injective", flatten, squeeze, slice_, pad, split)
+set_spelling(flatten, expand, squeeze, slice_, pad, split)
