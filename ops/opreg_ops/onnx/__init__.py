@@ -1,7 +1,11 @@
-"""The ONNX operators whose conventions no other op has."""
+"""ONNX's operators, where the library has none with the same inputs and conventions.
+
+Many are ONNX's spelling of library ops, such as `onnx.conv` of `nn.conv2d` and `nn.bias_add`. `passes.canonicalize`
+puts those in their place.
+"""
 
 from opreg_ops.helpers.exports import hide_modules
-from opreg_ops.onnx import counterparts, shapes
+from opreg_ops.onnx import shapes
 from opreg_ops.onnx.activations import *
 from opreg_ops.onnx.aliases import *
 from opreg_ops.onnx.casts import *

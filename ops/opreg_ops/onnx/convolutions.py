@@ -1,5 +1,6 @@
 """ONNX's convolutions: any number of spatial axes, channels first, with a bias."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -7,8 +8,9 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import DimLike, Example, Sibling, TensorType, Value, rules
-from opreg_ops.helpers.dtypes import widened, working_dtype
-from opreg_ops.helpers.formulas import pad_last_axes, widen
+from opreg_ops.helpers import sliding
+from opreg_ops.helpers.dtypes import widened
+from opreg_ops.helpers.formulas import widen
 from opreg_ops.helpers.traits import set_pattern, set_spelling
 from opreg_ops.helpers.window import Window
 from opreg_ops.kernels import conv as kernels
@@ -19,9 +21,6 @@ from opreg_ops.onnx.sliding import (
     SlidingAttrs,
     check_length,
     checked_sizes,
-    library_keywords,
-    library_op,
-    with_fixed_padding,
 )
 
 __all__ = ["ConvAttrs", "ConvTransposeAttrs", "DeformConvAttrs", "conv", "conv_transpose", "deform_conv"]
@@ -78,23 +77,19 @@ def conv(attrs: ConvAttrs, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None
     return kernels.conv(x, w, attrs.placed(w.shape[2:], x.shape[2:]), groups=attrs.group, bias=bias)
 
 
-def _sum_dtype(x: Value, bias: Value | None) -> np.dtype | None:
-    """Return the `out_dtype` with which narrow floats are rounded once, after the bias is added."""
-    return None if bias is None or x.dtype == working_dtype(x.dtype) else working_dtype(x.dtype)
-
-
-def _add_bias(sums: Value, bias: Value | None) -> Value:
-    return sums if bias is None else ops.nn.bias_add(sums, widen(bias), axis=1).astype(bias.dtype)
+def _plus_bias(convolve: Callable[[Value, Value], Value], x: Value, w: Value, bias: Value | None) -> Value:
+    """Convolve and add any bias, rounding narrow floats once."""
+    if bias is None:
+        return convolve(x, w)
+    return ops.nn.bias_add(convolve(widen(x), widen(w)), widen(bias), axis=1).astype(x.dtype)
 
 
 @conv.register_decomposition
-def _(attrs: ConvAttrs, x: Value, w: Value, bias: Value | None = None) -> Value | None:
-    if x.ndim > 5:
-        return None
-    padded, window = with_fixed_padding(x, attrs.placed(w.shape[2:], x.shape[2:]))
-    convolve = library_op("nn.conv{}d", x)
-    sums = convolve(padded, w, groups=attrs.group, out_dtype=_sum_dtype(x, bias), **library_keywords(window))
-    return _add_bias(sums, bias).reshape(conv_shape(attrs, x.type, w.type, None))
+def _(attrs: ConvAttrs, x: Value, w: Value, bias: Value | None = None) -> Value:
+    window = attrs.placed(w.shape[2:], x.shape[2:])
+    result = _plus_bias(partial(sliding.convolve, window=window, groups=attrs.group), x, w, bias)
+    # After SAME padding the sizes have a plainer form than the library's rule can find.
+    return result.reshape(conv_shape(attrs, x.type, w.type, None))
 
 
 class ConvTransposeAttrs(ConvAttrs):
@@ -159,22 +154,9 @@ def conv_transpose(
 
 
 @conv_transpose.register_decomposition
-def _(attrs: ConvTransposeAttrs, x: Value, w: Value, bias: Value | None = None) -> Value | None:
-    if x.ndim > 5:
-        return None
+def _(attrs: ConvTransposeAttrs, x: Value, w: Value, bias: Value | None = None) -> Value:
     window = _transposed(attrs, w.shape[2:], x.shape[2:])
-    spread = partial(library_op("nn.conv{}d_transpose", x), x, w, groups=attrs.group, out_dtype=_sum_dtype(x, bias))
-    if rules.known(window.padding) and all(-slide.end < slide.stride for slide in window.slides):
-        cropping = Window(tuple(slide._replace(end=max(slide.end, 0)) for slide in window.slides))
-        gained = [max(-slide.end, 0) for slide in window.slides]
-        return _add_bias(spread(output_padding=gained, **library_keywords(cropping)), bias)
-    # The library's attributes cannot say this padding, so the output is cut from the longest that they give.
-    keywords = library_keywords(window) | {"padding": 0}
-    sums = spread(output_padding=[slide.stride - 1 for slide in window.slides], **keywords)
-    sums = pad_last_axes(sums, [(0, opreg.dim_max(-slide.end, 0)) for slide in window.slides])
-    sizes = window.transposed_shape(x.shape[2:])
-    kept = [slice(slide.begin, slide.begin + size) for slide, size in zip(window.slides, sizes)]
-    return _add_bias(sums[:, :, *kept].reshape(*sums.shape[:2], *sizes), bias)
+    return _plus_bias(partial(sliding.convolve_transposed, window=window, groups=attrs.group), x, w, bias)
 
 
 class DeformConvAttrs(DilatedAttrs):

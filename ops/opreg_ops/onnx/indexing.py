@@ -104,13 +104,12 @@ def one_hot(attrs: OneHotAttrs, indices: Value, values: Value) -> Value:
     """Turn each index into a vector that marks its position. An index out of range marks none."""
     rules.check_dtype(indices.type, "indices", "real")
     rules.check_shape(values.type, "values", [2])
-    given, classes = attrs.depth, indices.astype("int64")
-    depth = (
-        given.astype("int64") if isinstance(given, Value) else math.floor(given) if isinstance(given, float) else given
-    )
+    classes = indices.astype("int64")
+    depth = math.floor(attrs.depth) if isinstance(attrs.depth, float) else attrs.depth
+    size = depth.astype("int64") if isinstance(depth, Value) else depth
     if attrs.from_end and opreg.dtype_kind(indices.dtype) != "uint":
-        classes = ops.where(classes < 0, classes + depth, classes)
-    marks = ops.one_hot(classes, on_value=1, off_value=0, depth=depth, axis=attrs.axis, dtype="uint8")
+        classes = ops.where(classes < 0, classes + size, classes)
+    marks = ops.one_hot(classes, on_value=1, off_value=0, depth=size, axis=attrs.axis, dtype="uint8")
     return ops.where(marks == 1, values[1], values[0])
 
 

@@ -1,6 +1,7 @@
 """ONNX's pools over any number of spatial axes, and the ops that spread windows back out."""
 
 import math
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import DimLike, Example, Late, Sibling, TensorType, Value, rules
-from opreg_ops.helpers.dtypes import finite_range, float_dtype, lowest, sum_dtype
+from opreg_ops.helpers import sliding
+from opreg_ops.helpers.dtypes import lowest, sum_dtype
 from opreg_ops.helpers.formulas import indices, pad_last_axes, widen, windows_of
 from opreg_ops.helpers.traits import set_pattern, set_spelling
 from opreg_ops.helpers.window import Window
@@ -21,9 +23,6 @@ from opreg_ops.onnx.sliding import (
     StridedAttrs,
     check_length,
     checked_sizes,
-    library_keywords,
-    library_op,
-    with_fixed_padding,
 )
 
 # fmt: off
@@ -59,20 +58,11 @@ def infer_pool(attrs: PoolAttrs, x: TensorType) -> TensorType:
     return _pooled(attrs, x)
 
 
-def _library_pool(kind: str, x: Value, window: Window, pad_value: float = 0, **keywords: bool) -> Value:
-    """Call `nn.max_pool2d` or its like. Padding that depends on a dim becomes cells of `pad_value`."""
-    padded, fixed = with_fixed_padding(x, window, pad_value)
-    pool = library_op(f"nn.{kind}_pool{{}}d", x)
-    result: Value = pool(
-        padded, pool_size=fixed.kernel, ceil_mode=fixed.slides[0].ceil_mode, **library_keywords(fixed), **keywords
-    )
-    return result if padded is x else result.reshape(*x.shape[:2], *window.same_shape(x.shape[2:]))
-
-
-def _share_inside(x: Value, window: Window) -> Value:
-    """Return, for each position of a window, the share of its taps that are not in the padding."""
-    ones = ops.ones.node(shape=(1, 1, *x.shape[2:]), dtype=float_dtype(x.dtype))
-    return _library_pool("avg", ones, window, count_include_pad=True)
+def _pad_then_pool(pool: Callable[[Value, Window], Value], x: Value, window: Window, pad_value: float) -> Value:
+    """Pool with SAME padding that depends on a dim, which no attribute of the library's pools can hold."""
+    padded = pad_last_axes(x, [(slide.begin, slide.end) for slide in window.slides], pad_value)
+    unpadded_window = Window.of(window.kernel, window.strides, window.dilation)
+    return pool(padded, unpadded_window).reshape(*x.shape[:2], *window.same_shape(x.shape[2:]))
 
 
 class MaxPoolAttrs(PoolAttrs):
@@ -115,30 +105,24 @@ def max_pool(attrs: MaxPoolAttrs, x: np.ndarray) -> np.ndarray | tuple[np.ndarra
 
 
 @max_pool.register_decomposition
-def _(attrs: MaxPoolAttrs, x: Value) -> Value | tuple[Value, Value] | None:
-    if x.ndim > 5:
-        return None
-    window = attrs.placed(attrs.kernel_shape, x.shape[2:])
-    maxima = _library_pool("max", x, window, lowest(x.dtype))
-    if not rules.known(window.padding) and max(attrs.dilations or (1,)) > 1:
-        # Dilated taps may all step over the data.
-        maxima = ops.where(_share_inside(x, window) > 0, maxima, finite_range(x.dtype)[0])
-    return (maxima, _first_indices(x, maxima, window, attrs.storage_order)) if attrs.return_indices else maxima
-
-
-def _first_indices(x: Value, maxima: Value, window: Window, storage_order: int) -> Value:
-    """Return where in the flattened x each window's maximum first occurs, or -1 for a window of padding alone."""
-    (batch, channels, *sizes), rank = x.shape, x.ndim - 2
-    count = opreg.dim_product(sizes)
-    values, cells = windows_of(x, window), windows_of(indices(count).reshape(sizes), window, -1)
-    is_maximum = ((values == maxima[..., *[None] * rank]) | (values != values)) & (cells >= 0)
-    first = ops.min(ops.where(is_maximum, cells, count), axis=tuple(range(-rank, 0))).reshape(maxima.shape)
-    cell = first
-    if storage_order:
-        column_major = indices(count).reshape(sizes[::-1]).T.reshape(count)
-        cell = ops.take(pad_last_axes(column_major, [(0, 1)]), first, axis=0)
-    planes = indices(batch * channels).reshape(batch, channels, *[1] * rank)
-    return ops.where(first < count, planes * count + cell, -1)
+def _(attrs: MaxPoolAttrs, x: Value) -> Value | tuple[Value, Value]:
+    batch, channels, *sizes = x.shape
+    window = attrs.placed(attrs.kernel_shape, sizes)
+    if rules.known(window.padding):
+        maxima = sliding.max_pool(x, window)
+    else:
+        maxima = _pad_then_pool(sliding.max_pool, x, window, lowest(x.dtype))
+        if max(window.dilation) > 1:
+            maxima = sliding.finite_if_empty(maxima, window, sizes).reshape(maxima.shape)
+    if not attrs.return_indices:
+        return maxima
+    first, count = sliding.argmax_pool(x, window).reshape(maxima.shape), opreg.dim_product(sizes)
+    cells = first
+    if attrs.storage_order:
+        column_major = ops.flatten(indices(count).reshape(sizes[::-1]).T)
+        cells = ops.take(pad_last_axes(column_major, [(0, 1)]), first, axis=0)
+    planes = indices(batch * channels).reshape(batch, channels, *[1] * len(sizes))
+    return maxima, ops.where(first < count, planes * count + cells, -1)
 
 
 class AveragePoolAttrs(PoolAttrs):
@@ -160,14 +144,15 @@ def average_pool(attrs: AveragePoolAttrs, x: np.ndarray) -> np.ndarray:
 
 
 @average_pool.register_decomposition
-def _(attrs: AveragePoolAttrs, x: Value) -> Value | None:
-    if x.ndim > 5:
-        return None
+def _(attrs: AveragePoolAttrs, x: Value) -> Value:
     window = attrs.placed(attrs.kernel_shape, x.shape[2:])
-    if rules.known(window.padding) or attrs.count_include_pad:
-        return _library_pool("avg", x, window, count_include_pad=attrs.count_include_pad)
-    means, share = _library_pool("avg", widen(x), window), _share_inside(x, window)
-    return ops.where(share > 0, means / share, 0).astype(x.dtype)
+    if rules.known(window.padding):
+        return sliding.avg_pool(x, window, attrs.count_include_pad)
+    means = _pad_then_pool(sliding.avg_pool, widen(x), window, 0)
+    if not attrs.count_include_pad:
+        counts = sliding.cell_counts(window, x.shape[2:]).reshape(means.shape[2:])
+        means = sliding.per_cell(means * math.prod(window.kernel), counts)
+    return means.astype(x.dtype)
 
 
 class LpPoolAttrs(PoolAttrs):
@@ -185,8 +170,8 @@ def lp_pool(attrs: LpPoolAttrs, x: np.ndarray) -> np.ndarray:
 @lp_pool.register_decomposition
 def _(attrs: LpPoolAttrs, x: Value) -> Value:
     # The powers overflow float32 long before the norm does.
-    powers = windows_of(abs(x.astype("float64")) ** attrs.p, attrs.placed(attrs.kernel_shape, x.shape[2:]))
-    norms = ops.sum(powers, axis=tuple(range(x.ndim, powers.ndim))) ** (1 / attrs.p)
+    powers = abs(x.astype("float64")) ** attrs.p
+    norms = sliding.sum_pool(powers, attrs.placed(attrs.kernel_shape, x.shape[2:])) ** (1 / attrs.p)
     return norms.astype(x.dtype).reshape(infer_pool(attrs, x.type).shape)
 
 

@@ -7,14 +7,18 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Late, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Example, Late, Sibling, TensorType, Value, field, rules
+from opreg_ops.helpers import sampling
 from opreg_ops.helpers.dtypes import cast, float_dtype
+from opreg_ops.helpers.formulas import Size, at_least, entries, indices, scalar
 from opreg_ops.helpers.interpolation import (
     Coordinates,
     Filter,
     Method,
     source_positions,
 )
+from opreg_ops.helpers.traits import set_pattern, set_spelling
 from opreg_ops.kernels import resample
 
 __all__ = ["ResizeAttrs", "resize"]
@@ -47,11 +51,33 @@ class ResizeAttrs(Attrs):
         doc="How nearest picks a cell. simple is the rule before opset 11: ceil where an axis shrinks, else floor.",
     )
 
+    @property
+    def filter(self) -> Filter:
+        """How a value is read between cells."""
+        return Filter(
+            self.mode,
+            "floor" if self.nearest_mode == "simple" else self.nearest_mode,
+            slack=1e-6 if self.nearest_mode.startswith("round") else 0,
+            cubic_alpha=self.cubic_coeff_a,
+            exclude_outside=self.exclude_outside == 1,
+        )
+
+    @property
+    def fill(self) -> float | None:
+        """What lies outside the input, unless the end cells repeat."""
+        return self.extrapolation_value if self.coordinate_transformation_mode == "tf_crop_and_resize" else None
+
 
 class _Target(NamedTuple):
     size: DimLike
     scale: float | None
     """None if only a run can tell."""
+
+
+def _as_fraction(scale: float) -> Fraction | None:
+    """Return the plain fraction that a float32 scale acts as, since the product's rounding makes up what it lacks."""
+    ratio = Fraction(scale).limit_denominator(1024)
+    return ratio if float(np.float32(ratio)) == scale and scale >= ratio * (1 - 2**-25) else None
 
 
 def _by_scale(length: DimLike, scale: float) -> _Target:
@@ -61,9 +87,7 @@ def _by_scale(length: DimLike, scale: float) -> _Target:
     if not 1e-38 < scale < 1e38:
         raise opreg.InvalidValueError(f"scales needs values that a float32 can hold, got {scale}")
     scale = float(np.float32(scale))
-    ratio = Fraction(scale).limit_denominator(1024)
-    # A scale this near a plain fraction acts as that fraction: the product's rounding makes up what it lacks.
-    if float(np.float32(ratio)) == scale and scale >= ratio * (1 - 2**-25):
+    if ratio := _as_fraction(scale):
         return _Target(length * ratio.numerator // ratio.denominator, scale)
     if not rules.known(length):
         return _Target(opreg.unknown_dim(), scale)
@@ -101,15 +125,11 @@ def infer_resize(attrs: ResizeAttrs, data: TensorType) -> TensorType:
     return TensorType([targets[axis].size if axis in targets else n for axis, n in enumerate(data.shape)], data.dtype)
 
 
-_TVM = "takes a size and a layout, has no antialiasing, and drops the fraction of integer results"
-
-
 @opreg.register_op(
     "onnx.resize",
     attrs=ResizeAttrs,
     infer=infer_resize,
     mirrors=["onnx.Resize", "onnx.Upsample"],
-    siblings={"image.resize1d": _TVM, "image.resize2d": _TVM, "image.resize3d": _TVM},
     examples=[
         opreg.Example(TensorType((1, 2, 3, 4), "float32"), scales=(1, 1, 2, 0.6)),
         opreg.Example(TensorType((2, 7, 5), "uint8"), sizes=(3, 4), axes=(-1, 1), mode="cubic", antialias=1),
@@ -136,12 +156,133 @@ def resize(attrs: ResizeAttrs, data: np.ndarray) -> np.ndarray:
         shrinks = scale is not None and 0 < scale < 1
         positions[axis] = np.ceil(position) if nearest and shrinks and attrs.nearest_mode == "simple" else position
         stretch[axis] = 1 / scale if scale and shrinks and attrs.antialias else 1.0
-    how = Filter(
-        attrs.mode,
-        "floor" if attrs.nearest_mode == "simple" else attrs.nearest_mode,
-        slack=1e-6 if attrs.nearest_mode.startswith("round") else 0,
-        cubic_alpha=attrs.cubic_coeff_a,
-        exclude_outside=attrs.exclude_outside == 1,
-    )
-    out = resample.resize(data, positions, how, stretch=stretch, fill=attrs.extrapolation_value if cropping else None)
+    out = resample.resize(data, positions, attrs.filter, stretch=stretch, fill=attrs.fill)
     return cast(out if nearest or opreg.dtype_kind(data.dtype) == "float" else np.rint(out), data.dtype)
+
+
+_METHODS = {"nearest": "nearest_neighbor", "linear": "linear", "cubic": "cubic"}
+
+
+@resize.register_decomposition
+def _(attrs: ResizeAttrs, data: Value) -> Value | None:
+    if (size := _image_size(attrs, data)) is not None:
+        image: Value = opreg.get_op(f"image.resize{len(size)}d")(data, size=size, **_image_keywords(attrs))
+        return image
+    if (targets := _graph_targets(attrs, data.shape)) is None:
+        return None
+    mode, nearest = attrs.coordinate_transformation_mode, attrs.mode == "nearest"
+    roi = entries(attrs.roi, "float64") if attrs.fill is not None and attrs.roi is not None else []
+    region = roi or [0.0] * len(targets) + [1.0] * len(targets)
+    positions, stretch = {}, {}
+    for (axis, (new_size, scale)), start, end in zip(targets.items(), region, region[len(targets) :]):
+        length, factor = data.shape[axis], scalar(scale, "float64")
+        if not roi and not isinstance(new_size, Value) and new_size == length and factor.data == 1:
+            continue
+        cells = indices(new_size).astype("float32" if nearest else float_dtype(data.dtype))
+        position = source_positions(mode, cells, length, scale=factor, region=(start, end))
+        if mode == "tf_half_pixel_for_nn":
+            position = ops.where(factor == 1, cells, position)
+        if nearest and attrs.nearest_mode == "simple":
+            position = ops.where(factor < 1, ops.ceil(position), position)
+        if attrs.antialias and not nearest:
+            stretch[axis] = 1 / float(scale) if 0 < scale < 1 else 1.0
+        positions[axis] = position
+    out = sampling.resize(data, positions, attrs.filter, stretch=stretch, fill=attrs.fill)
+    return (out if nearest or opreg.dtype_kind(data.dtype) == "float" else ops.round(out)).astype(data.dtype)
+
+
+def _graph_targets(attrs: ResizeAttrs, shape: tuple[DimLike, ...]) -> dict[int, tuple[Size, float | Value]] | None:
+    """Return `_targets` with graph values for what only a run can tell, or None if that is a bound on the sizes."""
+    axes = rules.axes(attrs.axes, len(shape), "axes")
+    scales, sizes = (
+        entries(() if given is None else given, dtype)
+        for given, dtype in ((attrs.scales, "float32"), (attrs.sizes, "int64"))
+    )
+    targets: dict[int, tuple[Size, float | Value]] = {}
+    for axis, scale in zip(axes, scales):
+        factor = scale.astype("float64") if isinstance(scale, Value) else float(np.float32(scale))
+        if isinstance(factor, float) and (rules.known(shape[axis]) or _as_fraction(factor)):
+            targets[axis] = _by_scale(shape[axis], factor).size, factor
+        else:
+            targets[axis] = (scalar(shape[axis], "float64") * factor).astype("float32").astype("int64"), factor
+    for axis, size in zip(axes, sizes):
+        if isinstance(size, int) and isinstance(shape[axis], int) and attrs.keep_aspect_ratio_policy == "stretch":
+            targets[axis] = size, size / max(int(shape[axis]), 1)
+        elif attrs.keep_aspect_ratio_policy != "stretch":
+            known = {axis: (size, scale) for axis, (size, scale) in _targets(attrs, shape).items() if scale is not None}
+            return dict(known) or None
+        elif not isinstance(size, Value) and size == shape[axis]:
+            targets[axis] = size, 1.0
+        else:
+            targets[axis] = size, scalar(size, "float64") / scalar(at_least(shape[axis], 1), "float64")
+    return targets
+
+
+def _image_size(attrs: ResizeAttrs, data: Value) -> list[DimLike] | None:
+    """Return the size with which `image.resize2d`, or its like, gives the same result, if there is one."""
+    mode = attrs.coordinate_transformation_mode
+    if (
+        isinstance(attrs.scales, Value)
+        or isinstance(attrs.sizes, Value)
+        or attrs.antialias
+        or attrs.keep_aspect_ratio_policy != "stretch"
+        or mode not in ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
+    ):
+        return None
+    targets = _targets(attrs, data.shape)
+    shape = infer_resize(attrs, data.type).shape
+    # Those ops take each scale from the sizes.
+    ratios = {axis: Fraction(scale) for axis, (_, scale) in targets.items() if attrs.scales and scale}
+    exact = all(shape[axis] * ratio.denominator == data.shape[axis] * ratio.numerator for axis, ratio in ratios.items())
+    if not exact or not 3 <= data.ndim <= 5 or shape[:2] != data.shape[:2]:
+        return None
+    if attrs.mode != "nearest":
+        return list(shape[2:]) if opreg.dtype_kind(data.dtype) == "float" else None
+    # They also round a position differently, which cannot pick another cell for these factors.
+    factors = range(1, 65) if mode == "asymmetric" else (1,) if mode == "align_corners" else (1, 2, 4, 8, 16, 32, 64)
+    alike = all(any(new == factor * old for factor in factors) for new, old in zip(shape, data.shape))
+    return list(shape[2:]) if alike and data.dtype.kind != "c" else None
+
+
+def _image_keywords(attrs: ResizeAttrs) -> dict[str, object]:
+    return {
+        "method": _METHODS[attrs.mode],
+        "coordinate_transformation_mode": attrs.coordinate_transformation_mode,
+        "rounding_method": attrs.filter.rounding,
+        "cubic_alpha": attrs.cubic_coeff_a,
+        "cubic_exclude": attrs.exclude_outside,
+    }
+
+
+def _as_image_call(attrs: ResizeAttrs, data: np.ndarray) -> Example | None:
+    shape = infer_resize(attrs, TensorType.of(data)).shape
+    return Example(data, size=shape[2:], roi=None, **_image_keywords(attrs)) if shape[:2] == data.shape[:2] else None
+
+
+def _from_image_call(attrs: "ops.image.Resize2DAttrs", data: np.ndarray) -> Example | None:
+    if len(attrs.layout) != len(attrs.axes):
+        return None
+    return Example(
+        data,
+        sizes=attrs.size,
+        axes=[attrs.layout.index(axis) for axis in attrs.axes[2:]],
+        mode=attrs.filter.method,
+        nearest_mode={"": "floor", "round": "round_prefer_floor"}.get(attrs.rounding_method, attrs.rounding_method),
+        cubic_coeff_a=attrs.cubic_alpha,
+        exclude_outside=attrs.cubic_exclude,
+    )
+
+
+for _name in ("image.resize1d", "image.resize2d", "image.resize3d"):
+    opreg.register_siblings(
+        Sibling(
+            "onnx.resize", "takes scales and any axes, can antialias, and rounds integer results", _from_image_call
+        ),
+        Sibling(
+            _name,
+            "takes a size and a layout, has no antialiasing, and drops the fraction of integer results",
+            _as_image_call,
+        ),
+    )
+set_pattern("injective", resize)
+set_spelling(resize)

@@ -5,7 +5,11 @@ from typing import Literal
 import numpy as np
 
 import opreg
-from opreg import Attrs, Pair, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, Example, Pair, Sibling, TensorType, Value, field, rules
+from opreg_ops.helpers import sampling
+from opreg_ops.helpers.dtypes import float_dtype
+from opreg_ops.helpers.traits import set_pattern, set_spelling
 from opreg_ops.kernels import roi
 from opreg_ops.kernels.axes import stored_channels_last
 from opreg_ops.kernels.elementwise import round_half_away
@@ -66,10 +70,6 @@ def _prepare(attrs: Attrs, data: np.ndarray, rois: np.ndarray, batch_indices: np
         "batch_indices": "The image of each box.",
     },
     mirrors=["onnx.RoiAlign"],
-    siblings={
-        "vision.roi_align": "never shifts boxes by half a pixel; its max is that of the interpolated samples",
-        "acl.roi_align": "no half-pixel shift; moves a bin that starts outside the image to its edge",
-    },
     examples=[opreg.Example(TensorType((2, 3, 5, 6), "float32"), TensorType((3, 4), "float32"), [1, 0, 1])],
 )
 def roi_align(attrs: RoiAlignAttrs, data: np.ndarray, rois: np.ndarray, batch_indices: np.ndarray) -> np.ndarray:
@@ -87,6 +87,31 @@ def roi_align(attrs: RoiAlignAttrs, data: np.ndarray, rois: np.ndarray, batch_in
         min_size=None if shifted else 1,
         mode="avg" if attrs.mode == "avg" else "max_corner",
     )
+
+
+@roi_align.register_decomposition
+def _(attrs: RoiAlignAttrs, data: Value, rois: Value, batch_indices: Value) -> Value:
+    shifted = attrs.coordinate_transformation_mode == "half_pixel"
+    boxes = rois.astype(float_dtype(rois.dtype)) * attrs.spatial_scale - 0.5 * shifted
+    size, samples = (attrs.output_height, attrs.output_width), attrs.sampling_ratio
+    if attrs.mode == "max":
+        images, least = batch_indices.astype("int64"), None if shifted else 1
+        return sampling.roi_align(data, images, boxes, size, samples=samples, min_size=least, mode="max_corner")
+    rows = ops.concat([batch_indices.astype(boxes.dtype)[:, None], boxes], axis=1)
+    return ops.vision.roi_align(data, rows, pooled_size=size, spatial_scale=1, sample_ratio=samples, aligned=shifted)
+
+
+def _as_vision_call(attrs: RoiAlignAttrs, data: np.ndarray, rois: np.ndarray, batch_indices: np.ndarray) -> Example:
+    rows = np.column_stack([batch_indices.astype(rois.dtype), rois])
+    return Example(data, rows, pooled_size=(attrs.output_height, attrs.output_width), sample_ratio=attrs.sampling_ratio)
+
+
+def _from_vision_call(attrs: "ops.vision.ROIAlignAttrs", data: np.ndarray, rois: np.ndarray) -> Example | None:
+    if attrs.layout != "NCHW":
+        return None
+    height, width = attrs.pooled_size
+    boxes, images, samples = rois[:, 1:].astype(data.dtype), rois[:, 0].astype("int64"), max(attrs.sample_ratio, 0)
+    return Example(data, boxes, images, output_height=height, output_width=width, sampling_ratio=samples)
 
 
 class MaxRoiPoolAttrs(Attrs):
@@ -116,11 +141,6 @@ def infer_max_roi_pool(attrs: MaxRoiPoolAttrs, data: TensorType, rois: TensorTyp
     ),
     arguments={"data": "The feature maps, NCHW.", "rois": ROIS},
     mirrors=["onnx.MaxRoiPool"],
-    siblings={
-        "tidl.roi_pooling": "resizes a crop bilinearly, and takes no maximum",
-        "vision.roi_pool": "rounds a corner at a negative half up, not away from zero",
-        "acl.roi_pool": "leaves out the far corner, and its bins never overlap",
-    },
 )
 def max_roi_pool(attrs: MaxRoiPoolAttrs, data: np.ndarray, rois: np.ndarray) -> np.ndarray:
     """Round each box to whole pixels, cut it into bins, and take the maximum of each bin, as Caffe and torchvision do.
@@ -130,3 +150,39 @@ def max_roi_pool(attrs: MaxRoiPoolAttrs, data: np.ndarray, rois: np.ndarray) -> 
     corners = round_half_away(scaled(rois[:, 1:], attrs.spatial_scale))
     rows, columns = roi.overlapping_bins(corners, attrs.pooled_shape)
     return roi.roi_max_pool(data, rois[:, 0].astype(np.intp), rows, columns)
+
+
+@max_roi_pool.register_decomposition
+def _(attrs: MaxRoiPoolAttrs, data: Value, rois: Value) -> Value:
+    rois = rois.astype(float_dtype(rois.dtype))
+    corners = rois[:, 1:] * attrs.spatial_scale
+    whole = ops.trunc(corners)
+    rounded = ops.where(abs(corners - whole) >= 0.5, whole + ops.sign(corners), whole)
+    rows = ops.concat([rois[:, :1], rounded], axis=1)
+    return ops.vision.roi_pool(data, rows, pooled_size=attrs.pooled_shape, spatial_scale=1)
+
+
+opreg.register_siblings(
+    Sibling(
+        "onnx.roi_align", "half-pixel shift; its max is that of the weighted corners of the samples", _from_vision_call
+    ),
+    Sibling(
+        "vision.roi_align",
+        "never shifts boxes by half a pixel; its max is that of the interpolated samples",
+        _as_vision_call,
+    ),
+)
+opreg.register_siblings(
+    Sibling(
+        "onnx.max_roi_pool",
+        "rounds a corner at a negative half away from zero, not up",
+        lambda attrs, *inputs: Example(*inputs, pooled_shape=attrs.pooled_size),
+    ),
+    Sibling(
+        "vision.roi_pool",
+        "rounds a corner at a negative half up, not away from zero",
+        lambda attrs, *inputs: Example(*inputs, pooled_size=attrs.pooled_shape),
+    ),
+)
+set_pattern("out_elementwise_fusable", roi_align, max_roi_pool)
+set_spelling(roi_align, max_roi_pool)

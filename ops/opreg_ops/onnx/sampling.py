@@ -3,7 +3,9 @@
 import numpy as np
 
 import opreg
-from opreg import Attrs, Late, Shape, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, Example, Late, Shape, Sibling, TensorType, Value, field, rules
+from opreg_ops.helpers import sampling
 from opreg_ops.helpers.interpolation import (
     ALIGN_CORNERS,
     Filter,
@@ -11,6 +13,8 @@ from opreg_ops.helpers.interpolation import (
     Padding,
     grid_positions,
 )
+from opreg_ops.helpers.op_types import Tensor
+from opreg_ops.helpers.traits import set_pattern, set_spelling
 from opreg_ops.kernels import points
 
 __all__ = ["AffineGridAttrs", "GridSampleAttrs", "affine_grid", "grid_sample"]
@@ -38,7 +42,6 @@ def infer_grid_sample(attrs: GridSampleAttrs, data: TensorType, grid: TensorType
     infer=infer_grid_sample,
     arguments={"data": "(batch, channels, *space).", "grid": "Points from -1 to 1, with (x, y, ...) on the last axis."},
     mirrors=["onnx.GridSample"],
-    siblings={"image.grid_sample": "has the coordinates on axis 1 of the grid"},
     examples=[opreg.Example(TensorType((2, 3, 4, 5), "float32"), TensorType((2, 3, 4, 2), "float32"))],
 )
 def grid_sample(attrs: GridSampleAttrs, data: np.ndarray, grid: np.ndarray) -> np.ndarray:
@@ -46,6 +49,38 @@ def grid_sample(attrs: GridSampleAttrs, data: np.ndarray, grid: np.ndarray) -> n
     aligned = attrs.align_corners == 1
     positions = grid_positions(np.moveaxis(grid, -1, 0), data.shape[2:], aligned)
     return points.sample_grid(data, positions, Filter(attrs.mode), attrs.padding_mode, aligned)
+
+
+_METHODS = {"nearest": "nearest", "linear": "bilinear", "cubic": "bicubic"}
+
+
+@grid_sample.register_decomposition
+def _(attrs: GridSampleAttrs, data: Value, grid: Value) -> Value:
+    # image.grid_sample mirrors before it rounds, which decides ties.
+    ties_differ = attrs.mode == "nearest" and attrs.padding_mode == "reflection"
+    if data.ndim in (4, 5) and data.dtype.kind != "c" and not ties_differ:
+        call = _as_image_call(attrs, data, grid)
+        result: Value = ops.image.grid_sample(*call.inputs, **call.attrs)
+        return result
+    aligned = attrs.align_corners == 1
+    positions = grid_positions(grid.transpose(-1, *range(grid.ndim - 1)), data.shape[2:], aligned)
+    return sampling.sample_grid(data, positions, Filter(attrs.mode), attrs.padding_mode, aligned)
+
+
+def _as_image_call(attrs: GridSampleAttrs, data: Tensor, grid: Tensor) -> Example:
+    return Example(
+        data,
+        grid.transpose(0, -1, *range(1, grid.ndim - 1)),
+        method=_METHODS[attrs.mode],
+        layout="NCDHW" if data.ndim == 5 else "NCHW",
+        padding_mode=attrs.padding_mode,
+        align_corners=attrs.align_corners == 1,
+    )
+
+
+def _from_image_call(attrs: "ops.image.GridSampleAttrs", data: np.ndarray, grid: np.ndarray) -> Example:
+    mode = attrs.method.removeprefix("bi")
+    return Example(data, np.moveaxis(grid, 1, -1), mode=mode, align_corners=int(attrs.align_corners))
 
 
 class AffineGridAttrs(Attrs):
@@ -71,9 +106,26 @@ def infer_affine_grid(attrs: AffineGridAttrs, theta: TensorType) -> TensorType:
     infer=infer_affine_grid,
     arguments={"theta": "Affine matrices, (n, 2, 3) or (n, 3, 4)."},
     mirrors=["onnx.AffineGrid"],
-    siblings={"image.affine_grid": "puts the coordinates on axis 1, and aligns corners by default"},
     examples=[opreg.Example(TensorType((2, 2, 3), "float32"), size=(2, 1, 3, 4))],
 )
 def affine_grid(attrs: AffineGridAttrs, theta: np.ndarray) -> np.ndarray:
     """Map a regular grid from -1 to 1 through each matrix, for grid_sample. The result's last axis is (x, y, z)."""
     return points.affine_grid(theta, [int(n) for n in attrs.size[2:]], attrs.align_corners == 1)
+
+
+@affine_grid.register_decomposition
+def _(attrs: AffineGridAttrs, theta: Value) -> Value:
+    grid = ops.image.affine_grid(theta, size=attrs.size[2:], align_corners=attrs.align_corners == 1)
+    return grid.transpose(0, *range(2, grid.ndim), 1)
+
+
+opreg.register_siblings(
+    Sibling("onnx.grid_sample", "has the coordinates on the grid's last axis, as PyTorch does", _from_image_call),
+    Sibling("image.grid_sample", "has the coordinates on axis 1 of the grid", _as_image_call),
+)
+opreg.register_siblings(
+    Sibling("onnx.affine_grid", "puts the coordinates last, and does not align corners by default"),
+    Sibling("image.affine_grid", "puts the coordinates on axis 1, and aligns corners by default"),
+)
+set_pattern("injective", grid_sample, affine_grid)
+set_spelling(grid_sample, affine_grid)

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 import opreg
-from opreg import Attrs, DimLike, Value, rules
-from opreg_ops.helpers.formulas import pad_last_axes
+from opreg import Attrs, DimLike, rules
 from opreg_ops.helpers.window import Window
 
 Sizes = Sequence[DimLike]
@@ -68,28 +67,6 @@ class SlidingAttrs(DilatedAttrs):
         """Return the number of window positions along each axis."""
         window = self.window(kernel)
         return window.same_shape(sizes) if self.same else window.output_shape(sizes)
-
-
-def library_op(name: str, x: Value) -> opreg.AnyOp:
-    """Return the op, of a family such as "nn.conv{}d", that takes x's number of spatial axes, which is 1 to 3."""
-    return opreg.get_op(name.format(x.ndim - 2))
-
-
-def library_keywords(window: Window) -> dict[str, tuple[int, ...]]:
-    """Return a window as the library's convolutions and pools take it."""
-    return {
-        "strides": tuple(slide.stride for slide in window.slides),
-        "dilation": tuple(slide.dilation for slide in window.slides),
-        "padding": window.padding,
-    }
-
-
-def with_fixed_padding(x: Value, window: Window, value: float = 0) -> tuple[Value, Window]:
-    """Return x and a window whose padding is plain numbers. Padding that depends on a dim is added to x."""
-    if rules.known(window.padding):
-        return x, window
-    padded = pad_last_axes(x, [(slide.begin, slide.end) for slide in window.slides], value)
-    return padded, Window(tuple(slide._replace(begin=0, end=0) for slide in window.slides))
 
 
 def check_length(name: str, values: Sizes | None, count: int) -> None:
