@@ -32,6 +32,9 @@ def decompose_node(node: Node) -> tuple[Value, ...] | None:
         return None
     except OpregError as error:
         raise error.at(f"the decomposition of {op.name}") from error.__cause__
+    for value in set(results or ()).difference(node.operands):
+        if value.producer is not None:
+            value.forget_name()  # It is to take the name of the output that it stands for.
     return results
 
 

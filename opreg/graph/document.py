@@ -16,7 +16,7 @@ from opreg.graph.nodes import add_node, fresh_dims
 from opreg.graph.values import Node, Value, checked_name, constant, graph_input
 from opreg.registry.catalog import get_op, package_of
 from opreg.registry.inference import as_tuple
-from opreg.registry.late import as_tuples, map_dims
+from opreg.registry.late import map_dims
 from opreg.registry.op import AnyOp
 from opreg.registry.signature import map_tensors
 from opreg.shapes.algebra import substitute_dim
@@ -144,7 +144,7 @@ class _Reader:
         given: dict[str, Any] = op.attrs.decode_fields(entry["attrs"])
         if self.dims:
             given = {
-                name: map_dims(lambda dim: substitute_dim(dim, self.dims), as_tuples(v)) for name, v in given.items()
+                name: map_dims(lambda dim: substitute_dim(dim, self.dims), _tuples(v)) for name, v in given.items()
             }
         if entry["late"] or self.dims:
             return given | {field: self.names[name] for field, name in entry["late"].items()}
@@ -156,7 +156,7 @@ class _Reader:
         label = checked_name(names[0] if names else None)
         with located(f'{op.name} (node "{label}")'):
             given = self.attributes(op, entry)
-        inputs = map_tensors(self.names.__getitem__, map(as_tuples, entry["inputs"]))
+        inputs = map_tensors(self.names.__getitem__, map(_tuples, entry["inputs"]))
         outputs = as_tuple(add_node(op, inputs, given, label))
         if len(outputs) != len(names):
             raise FormatError(f'{op.name} (node "{label}") has {len(outputs)} outputs, but {len(names)} are named')
@@ -174,3 +174,7 @@ class _Reader:
         self.dims |= {
             name: dim for name, dim in fresh_dims(entry["dims"], outputs).items() if getattr(dim, "name", 0) != name
         }
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if type(value) is list else value

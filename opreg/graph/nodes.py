@@ -12,7 +12,7 @@ import numpy as np
 from opreg.attrs.base import Attrs
 from opreg.base.errors import ArgumentError, DTypeError, NotLateError, OpregError
 from opreg.base.frozen import freeze
-from opreg.graph.values import Node, Value, WeakScalar, constant
+from opreg.graph.values import Node, Value, WeakScalar, constant, new_node
 from opreg.registry import late as lates
 from opreg.registry.catalog import get_op
 from opreg.registry.inference import as_tuple, infer_types
@@ -70,7 +70,7 @@ def remake(
     pairs = zip(node.operands, [*flatten(inputs), *late.values()])
     if not (changes or renames or node.fresh) and all(a.type is b.type and a.data is b.data for a, b in pairs):
         results = [(value.type, value.data) for value in node.outputs]
-        return Node(node.op, node.attrs, inputs, _frozen(late), results, node.single, _NONE, label, next(_serials))
+        return new_node(node.op, node.attrs, inputs, _frozen(late), results, node.single, _NONE, label, next(_serials))
     given = node.fixed_attrs | dict(changes)
     if renames:
         given = {name: lates.map_dims(lambda dim: substitute_dim(dim, dims), value) for name, value in given.items()}
@@ -151,19 +151,23 @@ def _attrs_and_edges(op: AnyOp, given: Mapping[str, Any]) -> tuple[Attrs, Mappin
 
 
 def _make(op: AnyOp, attrs: Attrs, inputs: Arguments[Value], late: Mapping[str, Value], label: str | None) -> Node:
-    inferred = infer_types(op, attrs, map_tensors(_type_of, inputs))
+    input_types = map_tensors(_type_of, inputs)
+    inferred = infer_types(op, attrs, input_types)
     types: Sequence[TensorType] = as_tuple(inferred)
     serial, fresh = next(_serials), _NONE
-    if any(type(dim) is not int and _needs_name(dim) for output in types for dim in output.shape or ()):
-        types, fresh = _with_named_dims(types, label or f"{op.name.rpartition('.')[2]}.{serial}")
+    for output in types:
+        # Many ops hand back their first input's type, whose dims have their names.
+        if not (input_types and output is input_types[0]) and any(map(_needs_name, output.shape or ())):
+            types, fresh = _with_named_dims(types, label or f"{op.name.rpartition('.')[2]}.{serial}")
+            break
     results: _Results = [(output, None if output.contents is None else _from_contents(output)) for output in types]
     if not inputs or type(inputs[0]) is not Value or inputs[0].data is not None:
         results = _folded(op, attrs, inputs, late, results)
-    return Node(op, attrs, inputs, late, results, type(inferred) is not tuple, fresh, label, serial)
+    return new_node(op, attrs, inputs, late, results, type(inferred) is not tuple, fresh, label, serial)
 
 
 def _needs_name(dim: DimLike) -> bool:
-    return isinstance(dim, Dim) and (dim.size > _MOST_SIZE or dim.depth > _MOST_DEPTH or is_unknown(dim))
+    return type(dim) is Dim and (dim.size > _MOST_SIZE or dim.depth > _MOST_DEPTH or is_unknown(dim))
 
 
 def _with_named_dims(types: Sequence[TensorType], label: str) -> tuple[list[TensorType], Mapping[str, Any]]:

@@ -1,12 +1,13 @@
 """The tensors of a graph, and the nodes that make them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 from typing_extensions import TypeVar
 
+from opreg.attrs.base import Attrs
 from opreg.base.errors import ArgumentError, FrozenError, OpregError, UndecidedError, brief
 from opreg.base.frozen import freeze
 from opreg.graph.indexing import Index, indexed
@@ -114,6 +115,9 @@ class Value(Operand):
         self._name = checked_name(name)
         return self
 
+    def forget_name(self) -> None:
+        self._name = None
+
     def astype(self, dtype: DTypeLike) -> "Value":
         """Return it in a dtype. That is the value itself if it has the dtype."""
         return self if as_dtype(dtype) == self.dtype else _apply("astype", self, dtype=dtype)
@@ -213,10 +217,16 @@ def plain(value: Value) -> Value:
     return value.value if isinstance(value, WeakScalar) else value
 
 
-class Node(Generic[A]):
-    """One use of an op. It is frozen. `op.matches(node)` tells a type checker the class of its attrs."""
+class _OpenNode:
+    """A node while its fields are filled in, which is several times quicker than getting past a frozen one's guard."""
 
     __slots__ = ("attrs", "fresh", "inputs", "label", "late", "op", "operands", "outputs", "serial", "single")
+
+
+class Node(_OpenNode, Generic[A]):
+    """One use of an op. It is frozen. `op.matches(node)` tells a type checker the class of its attrs."""
+
+    __slots__ = ()
 
     op: AnyOp
     """The op that it calls."""
@@ -238,30 +248,6 @@ class Node(Generic[A]):
     """The name that those dims are named after."""
     serial: int
     """Rises in the order in which nodes are made, which is the order in which a graph runs them."""
-
-    def __init__(
-        self,
-        op: AnyOp,
-        attrs: A,
-        inputs: Arguments[Value],
-        late: Mapping[str, Value],
-        results: Iterable[tuple[TensorType, np.ndarray | None]],
-        single: bool,
-        fresh: Mapping[str, tuple[int, int]],
-        label: str | None,
-        serial: int,
-    ) -> None:
-        fill = object.__setattr__
-        fill(self, "op", op)
-        fill(self, "attrs", attrs)
-        fill(self, "inputs", inputs)
-        fill(self, "late", late)
-        fill(self, "operands", (*flatten(inputs), *late.values()))
-        fill(self, "outputs", tuple([Value(given, self, data, None) for given, data in results]))
-        fill(self, "single", single)
-        fill(self, "fresh", fresh)
-        fill(self, "label", label)
-        fill(self, "serial", serial)
 
     @property
     def attr_dims(self) -> tuple[str, ...]:
@@ -302,6 +288,27 @@ class Node(Generic[A]):
 
     def __repr__(self) -> str:
         return f"<node {self.op.name}: {', '.join(str(output.type) for output in self.outputs)}>"
+
+
+def new_node(
+    op: AnyOp,
+    attrs: Attrs,
+    inputs: Arguments[Value],
+    late: Mapping[str, Value],
+    results: Iterable[tuple[TensorType, np.ndarray | None]],
+    single: bool,
+    fresh: Mapping[str, tuple[int, int]],
+    label: str | None,
+    serial: int,
+) -> Node:
+    """Make a node, and an output for each type and data in `results`."""
+    node = cast(Node, _OpenNode())
+    node.op, node.attrs, node.inputs, node.late = op, attrs, inputs, late
+    node.operands = (*flatten(inputs), *late.values())
+    node.outputs = tuple([Value(given, node, data, None) for given, data in results])
+    node.single, node.fresh, node.label, node.serial = single, fresh, label, serial
+    node.__class__ = Node
+    return node
 
 
 def checked_name(name: object) -> str:

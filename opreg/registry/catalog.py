@@ -13,7 +13,7 @@ from opreg.attrs.base import Attrs, classes
 from opreg.base import tables
 from opreg.base.errors import ArgumentError, NotFoundError, RegistrationError, brief, located, suggest
 from opreg.registry import plugins
-from opreg.registry.op import AnyOp, Example, Op, namespace_of
+from opreg.registry.op import AnyOp, Example, Op, forget_definitions, namespace_of
 from opreg.registry.signature import check_takes, read_inputs
 from opreg.runtime.configured import Split
 
@@ -78,7 +78,10 @@ class Registration(Generic[P, A]):
         # The owner of the namespace goes first, so that a clash is this op's error and does not break that plugin.
         if not any(plugin.owns(origin) for plugin in plugins.discover() if plugin.namespace == op.namespace):
             plugins.load_namespace(op.namespace)
+        replaces = _ops.get(op.name) is not None
         _ops.add(op.name, op, origin, f"the op {op.name}")
+        if replaces:
+            forget_definitions(op.name)
         return op
 
     def _make(self, function: Callable[..., Any]) -> AnyOp:

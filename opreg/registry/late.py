@@ -164,11 +164,6 @@ def dim_names(value: Any) -> list[str]:
     return [name for entry in entries if type(entry) is not int for name in dim_names(entry)]
 
 
-def as_tuples(value: Any) -> Any:
-    """Return an attribute's value with tuples for its lists."""
-    return tuple(map(as_tuples, value)) if type(value) is list else value
-
-
 def subgraphs_in(value: Any) -> list[Any]:
     """List the graphs in an attribute's value."""
     if is_subgraph(value):

@@ -163,8 +163,11 @@ class Op(Calls[P, Function, Results], Generic[P, A, Function, Results]):
                 type(argument) in (list, tuple) and any(isinstance(entry, Operand) for entry in argument)
             ):
                 return Operand.add_node(self, tensors, given)
-        if not self.inputs and late.dim_names(tuple(map(late.as_tuples, given.values()))):
-            return Operand.add_node(self, tensors, given)
+        if not self.inputs:
+            with located(self.name):
+                symbolic = late.dim_names(self.make_attrs(given))
+            if symbolic:
+                return Operand.add_node(self, tensors, given)
         configured, arrays = self._configure(tensors, given)
         return configured.run(*arrays)
 
@@ -286,6 +289,12 @@ class Op(Calls[P, Function, Results], Generic[P, A, Function, Results]):
 
 AnyOp: TypeAlias = Op[..., Any, Any, Any]
 """An op of any attributes, inputs and outputs."""
+
+
+def forget_definitions(name: str) -> None:
+    """Drop what defined an earlier op of a name, such as one from the last run of a notebook cell."""
+    for table in (_decompositions, _gradients):
+        table.keep_only({key: entry for key, entry in table.entries.items() if key != name})
 
 
 def _as_type(tensor: Any) -> TensorType:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeAlias, TypeVar
 
 from opreg.attrs.base import Attrs
+from opreg.attrs.dict_attrs import DictAttrs
 from opreg.base.errors import ArgumentError, OpregError, suggest
 
 T = TypeVar("T")
@@ -77,7 +78,8 @@ def call_signature(inputs: Sequence[Input], schema: type[Attrs]) -> inspect.Sign
         )
         for given in inputs
     ]
-    return inspect.Signature([*tensors, *keywords.values()])
+    any_others = [inspect.Parameter("attrs", inspect.Parameter.VAR_KEYWORD)] if issubclass(schema, DictAttrs) else []
+    return inspect.Signature([*tensors, *keywords.values(), *any_others])
 
 
 def _parameters(function: Callable[..., Any], role: str) -> list[inspect.Parameter]:

@@ -196,13 +196,14 @@ def _owns_memory(owner: object) -> bool:
     return isinstance(owner, np.ndarray) and owner.flags.owndata
 
 
-_OWN, _OWN_VIEW = _references([np.empty(1)], 0), _references([np.empty(1)[:]], 0)
+# The counts for a new array and for a view of one are measured, since they differ between versions of Python.
+_UNSHARED = _references([np.empty(1)], 0), _references([np.empty(1)[:]], 0)
 
 
 def _unshared(results: list[np.ndarray]) -> list[np.ndarray]:
     """Copy the results that something else still holds and could write to, such as a compute's scratch buffer."""
     for index in range(len(results)):
-        if results[index].flags.writeable and _references(results, index) not in (_OWN, _OWN_VIEW):
+        if _references(results, index) not in _UNSHARED and results[index].flags.writeable:
             results[index] = results[index].copy("K")
     return results
 

@@ -123,3 +123,18 @@ def test_errors_name_the_composite(conv_relu):
         conv_relu.register_decomposition(lambda attrs, data, weight: data)
     with pytest.raises(opreg.ArgumentError, match="no option 'infer'"):
         opreg.composite("acme.other", infer=None)
+
+
+def test_decomposing_keeps_the_graphs_names_over_the_functions():
+    named = opreg.composite("acme.named")(lambda attrs, data: (ops.sin(data).named("inner") + 1).named("outer"))
+    x = opreg.input("x", (2,))
+    plain = passes.decompose(Graph([x], {"y": named(named(x).named("first"))}))
+    assert [plain.name_of(node) for node in plain.nodes] == ["inner", "first", "inner_1", "y"]
+
+
+def test_a_cell_that_runs_again_leaves_no_old_decomposition():
+    cell = "op = opreg.register_op('acme.twice', infer=lambda attrs, x: x)(lambda attrs, x: x + x)\n"
+    decomposition, names = "op.register_decomposition(lambda attrs, x: x + x)", {"opreg": opreg, "__name__": "cell"}
+    for code, primitive in [(cell + decomposition, False), (cell + decomposition, False), (cell, True)]:
+        exec(code, names)
+        assert names["op"].is_primitive == primitive

@@ -90,3 +90,8 @@ def test_nodes_and_values_are_frozen():
             setattr(holder, name, None)
     with pytest.raises(TypeError):
         y.producer.late["shape"] = y
+
+
+def test_an_op_without_tensors_makes_a_node_for_a_symbolic_size():
+    assert result(lambda x: ops.arange(start=0, end=x.shape[0]), B).tolist() == [0, 1, 2]
+    assert result(lambda x: ops.ones(shape=["n3", 1], dtype="int8"), B).tolist() == [[1], [1], [1]]
