@@ -5,14 +5,17 @@ from typing import Any
 import numpy as np
 
 import opreg
-from opreg import Attrs, Example, TensorType, rules
+from opreg import Attrs, Example, Sibling, TensorType, Value, rules
 from opreg_ops.helpers.products import product_shape
+from opreg_ops.helpers.quantized import on_channels
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.blockwise import blockwise
 from opreg_ops.kernels.conv import conv
 from opreg_ops.kernels.matmul import matmul
 from opreg_ops.kernels.quantized import per_channel
 from opreg_ops.onnx.convolutions import ConvAttrs, conv_shape
-from opreg_ops.onnx.quantization import storing
+from opreg_ops.onnx.quantization import stored, storing
+from opreg_ops.onnx.sliding import library_keywords, library_op, with_fixed_padding
 
 __all__ = ["conv_integer", "matmul_integer", "qlinear_conv", "qlinear_matmul"]
 
@@ -50,6 +53,18 @@ def _along(given: np.ndarray | None, after: int, dtype: type = np.float32) -> np
     if given is None:
         return np.zeros((), dtype)
     return (given if given.ndim > 1 else per_channel(given, after + 1, 0)).astype(dtype)
+
+
+def _on_axis(given: Value, axis: int | None, rank: int, dtype: str = "float32") -> Value:
+    """Return a scale or zero point that passed `_check_operand` as `dtype`, to broadcast against data of this rank."""
+    if axis is None or rank < 2:
+        return given.astype(dtype).reshape(())
+    return given.astype(dtype) if given.ndim > 1 else on_channels(given.astype(dtype), axis, rank)
+
+
+def _centered(data: Value, zero_point: Value | None, axis: int | None, dtype: str = "int32") -> Value:
+    wide = data.astype(dtype)
+    return wide if zero_point is None else wide - _on_axis(zero_point, axis, data.ndim, dtype)
 
 
 def _requantized(sums: np.ndarray, factor: np.ndarray, zero_point: np.ndarray) -> np.ndarray:
@@ -132,6 +147,11 @@ def matmul_integer(
     return _matrix_sums(a, a_zero_point, b, b_zero_point, np.int32)
 
 
+@matmul_integer.register_decomposition
+def _(attrs: Attrs, a: Value, b: Value, a_zero_point: Value | None = None, b_zero_point: Value | None = None) -> Value:
+    return _centered(a, a_zero_point, -2) @ _centered(b, b_zero_point, -1)
+
+
 def infer_qlinear_matmul(
     attrs: Attrs,
     a: TensorType,
@@ -174,6 +194,24 @@ def qlinear_matmul(
     return _requantized(_matrix_sums(a, a_zero_point, b, b_zero_point, np.int64), factor, y_zero_point)
 
 
+@qlinear_matmul.register_decomposition
+def _(
+    attrs: Attrs,
+    a: Value,
+    a_scale: Value,
+    a_zero_point: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero_point: Value,
+    y_scale: Value,
+    y_zero_point: Value,
+) -> Value:
+    exact, rank = "int64" if a.dtype.name in _BYTES and b.dtype.name in _BYTES else "float64", min(a.ndim, b.ndim)
+    sums = _centered(a, a_zero_point, -2, exact) @ _centered(b, b_zero_point, -1, exact)
+    factor = _on_axis(a_scale, -2, rank) * _on_axis(b_scale, -1, rank) / _on_axis(y_scale, None, rank)
+    return stored(sums.astype("float32") * factor, _on_axis(y_zero_point, None, rank), y_zero_point.dtype)
+
+
 def infer_conv_integer(
     attrs: ConvAttrs,
     x: TensorType,
@@ -191,7 +229,6 @@ def infer_conv_integer(
     attrs=ConvAttrs,
     infer=infer_conv_integer,
     mirrors=["onnx.ConvInteger"],
-    siblings={"qnn.conv2d": "takes layouts, wider integers and scales"},
     arguments={"x_zero_point": "One element, which also pads x.", "w_zero_point": "One, or one for each filter."},
     examples=_example((2, 3, 4, 5), (4, 3, 2, 2), 4, scaled=False),
 )
@@ -204,6 +241,18 @@ def conv_integer(
 ) -> np.ndarray:
     """Convolve `x - x_zero_point` with `w - w_zero_point`, in int32."""
     return _conv_sums(attrs, x, x_zero_point, w, w_zero_point)
+
+
+@conv_integer.register_decomposition
+def _(
+    attrs: ConvAttrs, x: Value, w: Value, x_zero_point: Value | None = None, w_zero_point: Value | None = None
+) -> Value | None:
+    if x.ndim > 5:
+        return None
+    data, window = with_fixed_padding(_centered(x, x_zero_point, None), attrs.placed(w.shape[2:], x.shape[2:]))
+    convolve = library_op("nn.conv{}d", x)
+    sums: Value = convolve(data, _centered(w, w_zero_point, 0), groups=attrs.group, **library_keywords(window))
+    return sums.reshape(conv_shape(attrs, x.type, w.type, None))
 
 
 def infer_qlinear_conv(
@@ -253,3 +302,30 @@ def qlinear_conv(
         sums += _along(bias, x.ndim - 2, np.int32)
     factor = _along(x_scale, 0) * _along(w_scale, x.ndim - 2) / _along(y_scale, 0)
     return _requantized(sums, factor, y_zero_point)
+
+
+@qlinear_conv.register_decomposition
+def _(
+    attrs: ConvAttrs,
+    x: Value,
+    x_scale: Value,
+    x_zero_point: Value,
+    w: Value,
+    w_scale: Value,
+    w_zero_point: Value,
+    y_scale: Value,
+    y_zero_point: Value,
+    bias: Value | None = None,
+) -> Value:
+    sums, rank = conv_integer(x, w, x_zero_point, w_zero_point, **attrs.field_values()), x.ndim
+    if bias is not None:
+        sums = sums + on_channels(bias, 1, rank)
+    factor = _on_axis(x_scale, None, rank) * _on_axis(w_scale, 1, rank) / _on_axis(y_scale, None, rank)
+    return stored(sums.astype("float32") * factor, _on_axis(y_zero_point, None, rank), y_zero_point.dtype)
+
+
+opreg.register_siblings(
+    Sibling("onnx.conv_integer", "has any rank with the channels first, and no scales"),
+    Sibling("qnn.conv2d", "takes layouts, wider integers and scales"),
+)
+set_pattern("out_elementwise_fusable", matmul_integer, qlinear_matmul, conv_integer, qlinear_conv)

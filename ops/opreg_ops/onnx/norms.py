@@ -5,8 +5,11 @@ import math
 import numpy as np
 
 import opreg
-from opreg import Attrs, Example, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, Example, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import working_dtype
+from opreg_ops.helpers.formulas import widen
+from opreg_ops.helpers.traits import set_pattern, set_spelling
 from opreg_ops.kernels.norm import normalize
 from opreg_ops.kernels.reduce import reduce
 from opreg_ops.onnx.convolutions import floats
@@ -46,10 +49,25 @@ def _checked_axis(attrs: NormalizationAttrs, x: TensorType, **parameters: Tensor
     return rules.axis(attrs.axis, x.rank)
 
 
-def _operand(attrs: NormalizationAttrs, x: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Return x as the kernel needs it for a result of this dtype. The kernel widens a narrow float by itself."""
-    wide = np.result_type(statistics_dtype(attrs, x.dtype), working_dtype(dtype))
-    return x if x.dtype == dtype and wide == working_dtype(dtype) else x.astype(wide, copy=False)
+def _trailing_axes(attrs: NormalizationAttrs, rank: int) -> tuple[int, ...]:
+    return tuple(range(attrs.axis % rank, rank))
+
+
+def _operand_dtype(attrs: NormalizationAttrs, given: np.dtype, result: np.dtype) -> np.dtype:
+    """Return the dtype that x takes before it is normalised. The library's norms widen a narrow float by themselves."""
+    wide = np.result_type(statistics_dtype(attrs, given), working_dtype(result))
+    return given if given == result and wide == working_dtype(result) else wide
+
+
+def _fits_axes(parameter: Value, axes: tuple[int, ...]) -> bool:
+    """Say whether a parameter varies along the normalised axes alone, as those of the library's norms do."""
+    return all(size == 1 for size in parameter.shape[: -len(axes)])
+
+
+def _as_weight(parameter: Value, x: Value, axes: tuple[int, ...]) -> Value:
+    """Give a parameter that fits the normalised axes their sizes, and the dtype of x."""
+    weight, sizes = parameter.reshape(parameter.shape[-len(axes) :]).astype(x.dtype), x.shape[axes[0] :]
+    return weight if weight.shape == sizes else ops.broadcast_to(weight, shape=sizes)
 
 
 def infer_layer_normalization(
@@ -75,14 +93,32 @@ def layer_normalization(
     attrs: LayerNormalizationAttrs, x: np.ndarray, scale: np.ndarray, bias: np.ndarray | None = None
 ) -> np.ndarray | tuple[np.ndarray, ...]:
     """Return `(x - mean) / sqrt(variance + epsilon) * scale + bias`, rounded once. Scale and bias broadcast to x."""
-    axes = tuple(range(attrs.axis % x.ndim, x.ndim))
-    y = normalize(_operand(attrs, x, x.dtype), axes, attrs.epsilon, scale, bias).astype(x.dtype, copy=False)
+    axes, data = _trailing_axes(attrs, x.ndim), x.astype(_operand_dtype(attrs, x.dtype, x.dtype), copy=False)
+    y = normalize(data, axes, attrs.epsilon, scale, bias).astype(x.dtype, copy=False)
     if not attrs.return_statistics:
         return y
     wide = x.astype(statistics_dtype(attrs, x.dtype), copy=False)
     mean = reduce("mean", wide, axes)
     inverse = 1 / np.sqrt(reduce("mean", np.square(wide - mean), axes) + attrs.epsilon)
     return y, mean.astype(attrs.stash_type), inverse.astype(attrs.stash_type)
+
+
+@layer_normalization.register_decomposition
+def _(attrs: LayerNormalizationAttrs, x: Value, scale: Value, bias: Value | None = None) -> Value | tuple[Value, ...]:
+    axes, wide = _trailing_axes(attrs, x.ndim), x.astype(statistics_dtype(attrs, x.dtype))
+    mean = ops.mean(wide, axis=axes, keepdims=True)
+    inverse = 1 / ops.sqrt(ops.variance(wide, axis=axes, keepdims=True) + attrs.epsilon)
+    if _fits_axes(scale, axes) and (bias is None or _fits_axes(bias, axes)):
+        data = x.astype(_operand_dtype(attrs, x.dtype, x.dtype))
+        gamma = _as_weight(scale, data, axes)
+        beta = gamma if bias is None else _as_weight(bias, data, axes)
+        y = ops.nn.layer_norm(data, gamma, beta, axes=axes, epsilon=attrs.epsilon, center=bias is not None)
+    else:
+        y = (wide - mean) * inverse * scale.astype(wide.dtype)
+        y = y if bias is None else y + bias.astype(wide.dtype)
+    if not attrs.return_statistics:
+        return y.astype(x.dtype)
+    return y.astype(x.dtype), mean.astype(attrs.stash_type), inverse.astype(attrs.stash_type)
 
 
 def infer_rms_normalization(attrs: NormalizationAttrs, x: TensorType, scale: TensorType) -> TensorType:
@@ -99,6 +135,21 @@ def infer_rms_normalization(attrs: NormalizationAttrs, x: TensorType, scale: Ten
 )
 def rms_normalization(attrs: NormalizationAttrs, x: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """Return `x / sqrt(mean(x**2) + epsilon) * scale`, rounded once, in the dtype of scale, which broadcasts to x."""
-    axes = tuple(range(attrs.axis % x.ndim, x.ndim))
-    y = normalize(_operand(attrs, x, scale.dtype), axes, attrs.epsilon, scale, centered=False)
+    data = x.astype(_operand_dtype(attrs, x.dtype, scale.dtype), copy=False)
+    y = normalize(data, _trailing_axes(attrs, x.ndim), attrs.epsilon, scale, centered=False)
     return y.astype(scale.dtype, copy=False)
+
+
+@rms_normalization.register_decomposition
+def _(attrs: NormalizationAttrs, x: Value, scale: Value) -> Value:
+    axes, data = _trailing_axes(attrs, x.ndim), x.astype(_operand_dtype(attrs, x.dtype, scale.dtype))
+    if _fits_axes(scale, axes):
+        y = ops.nn.rms_norm(data, _as_weight(scale, data, axes), axes=axes, epsilon=attrs.epsilon)
+    else:
+        wide = widen(data)
+        y = wide / ops.sqrt(ops.mean(wide * wide, axis=axes, keepdims=True) + attrs.epsilon) * scale.astype(wide.dtype)
+    return y.astype(scale.dtype)
+
+
+set_pattern("opaque", layer_normalization, rms_normalization)
+set_spelling(layer_normalization, rms_normalization)

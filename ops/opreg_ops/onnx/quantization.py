@@ -5,8 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 import opreg
-from opreg import Attrs, Example, TensorType, rules
+import opreg_ops as ops
+from opreg import Attrs, Example, Sibling, TensorType, Value, rules
 from opreg_ops.helpers.dtypes import finite_range, float_dtype
+from opreg_ops.helpers.formulas import along, indices, pad_last_axes
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.blockwise import blockwise
 from opreg_ops.kernels.quantized import per_channel
 from opreg_ops.onnx.casts import convert
@@ -46,17 +49,37 @@ def _spread(attrs: ScalingAttrs, given: np.ndarray, shape: tuple[int, ...]) -> n
     return per_channel(given, len(shape), attrs.axis)
 
 
+def _per_element(attrs: ScalingAttrs, given: Value, x: Value) -> Value:
+    """Do what `_spread` does, for a parameter whose size, and so whether it has one element, may be symbolic."""
+    can_vary = given.ndim == (x.ndim if attrs.block_size else 1) and -x.ndim <= attrs.axis < x.ndim
+    if not can_vary or given.type.size == 1:
+        return given.reshape(())
+    if not attrs.block_size:
+        return along(given, attrs.axis, x.ndim)
+    blocks = indices(x.shape[attrs.axis]) // attrs.block_size
+    return ops.take(given, ops.minimum(blocks, given.shape[attrs.axis] - 1), axis=attrs.axis)
+
+
+def stored(steps: Value, zero_point: Value | None, dtype: np.dtype, saturate: bool = True) -> Value:
+    """Round steps of the scale, add a zero point of their dtype, and return them, saturated, as `dtype`."""
+    if opreg.dtype_kind(dtype) == "float":
+        # Subtracting the negated zero point keeps the sign of a zero.
+        return ops.onnx.cast(steps if zero_point is None else steps - (0 - zero_point), to=dtype, saturate=saturate)
+    low, high = finite_range(dtype)
+    rounded = ops.round(steps) if zero_point is None else ops.round(steps) + zero_point
+    # NaN has no integer, and becomes the lowest, as in onnxruntime.
+    return ops.clip(ops.where(ops.isnan(rounded), low, rounded), min=low, max=high).astype(dtype)
+
+
 def storing(dtype: np.dtype, saturate: bool = True) -> Callable[[np.ndarray, np.ndarray, np.ndarray], None]:
-    """Return a function that rounds steps of the scale, adds a zero point and writes them, saturated, as `dtype`."""
+    """Return a function that writes what `stored` gives, for a tile of an array."""
     integers, (low, high) = opreg.dtype_kind(dtype) != "float", finite_range(dtype)
 
     def store(steps: np.ndarray, zero_point: np.ndarray, out: np.ndarray) -> None:
         if integers:
             rounded = np.asarray(np.rint(steps) + zero_point)
-            # NaN has no integer; fmax makes it the lowest, as onnxruntime does.
             out[...] = np.fmax(rounded, low, out=rounded).clip(None, high, out=rounded)
         else:
-            # Subtracting the negated zero point keeps the sign of a zero.
             out[...] = convert(np.asarray(steps - (0 - zero_point)), dtype, saturate)
 
     return store
@@ -87,7 +110,12 @@ class QuantizeLinearAttrs(ScalingAttrs):
     )
 
 
-def _quantized_dtype(attrs: QuantizeLinearAttrs, zero_point: TensorType | np.ndarray | None) -> np.dtype:
+def _precision(attrs: QuantizeLinearAttrs, scale: np.dtype) -> np.dtype:
+    implied = scale if scale.itemsize > 1 and scale.kind != "i" else float_dtype(scale)
+    return implied if attrs.precision is None else attrs.precision
+
+
+def _quantized_dtype(attrs: QuantizeLinearAttrs, zero_point: TensorType | Value | np.ndarray | None) -> np.dtype:
     implied = np.dtype("uint8") if zero_point is None else zero_point.dtype
     return implied if attrs.output_dtype is None else attrs.output_dtype
 
@@ -118,10 +146,6 @@ def _examples(x: str) -> list[Example]:
     attrs=QuantizeLinearAttrs,
     infer=infer_quantize,
     mirrors=["onnx.QuantizeLinear"],
-    siblings={
-        "quantize": "has no blocks, and takes a zero point of any dtype",
-        "tidl.data_convert": "multiplies by its scale, and rounds ties away from zero",
-    },
     examples=_examples("float32"),
 )
 def quantize_linear(
@@ -131,9 +155,7 @@ def quantize_linear(
 
     Ties go to even before the zero point is added.
     """
-    dtype, precision = _quantized_dtype(attrs, zero_point), attrs.precision
-    if precision is None:
-        precision = scale.dtype if scale.itemsize > 1 and scale.dtype.kind != "i" else float_dtype(scale.dtype)
+    dtype, precision = _quantized_dtype(attrs, zero_point), _precision(attrs, scale.dtype)
     store, wide = storing(dtype, attrs.saturate), float_dtype(precision)
 
     def quantize(x: np.ndarray, scale: np.ndarray, zero_point: np.ndarray, out: np.ndarray) -> None:
@@ -141,6 +163,14 @@ def quantize_linear(
 
     scales = convert(_spread(attrs, scale, x.shape), precision)
     return blockwise(quantize, x, scales, _zeros(attrs, zero_point, x.shape, wide), dtype=dtype)
+
+
+@quantize_linear.register_decomposition
+def _(attrs: QuantizeLinearAttrs, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
+    precision = _precision(attrs, scale.dtype)
+    steps = (x.astype(precision) / _per_element(attrs, scale.astype(precision), x)).astype(float_dtype(precision))
+    offset = None if zero_point is None else _per_element(attrs, zero_point.astype(steps.dtype), x)
+    return stored(steps, offset, _quantized_dtype(attrs, zero_point), attrs.saturate)
 
 
 class DequantizeLinearAttrs(ScalingAttrs):
@@ -169,7 +199,6 @@ def infer_dequantize(
     attrs=DequantizeLinearAttrs,
     infer=infer_dequantize,
     mirrors=["onnx.DequantizeLinear"],
-    siblings={"dequantize": "has no blocks, and saturates a float16 result"},
     examples=_examples("int8"),
 )
 def dequantize_linear(
@@ -185,6 +214,15 @@ def dequantize_linear(
     return blockwise(dequantize, x, *operands, dtype=scale.dtype if attrs.output_dtype is None else attrs.output_dtype)
 
 
+@dequantize_linear.register_decomposition
+def _(attrs: DequantizeLinearAttrs, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
+    steps, wide = x.astype(float_dtype(x.dtype)), float_dtype(scale.dtype)
+    if zero_point is not None:
+        steps = steps - _per_element(attrs, zero_point.astype(steps.dtype), x)
+    y = steps.astype(wide) * _per_element(attrs, scale.astype(wide), x)
+    return y.astype(scale.dtype if attrs.output_dtype is None else attrs.output_dtype)
+
+
 def infer_dynamic_quantize(attrs: Attrs, x: TensorType) -> tuple[TensorType, ...]:
     rules.check_dtype(x, "x", "float32")
     return TensorType(x.shape, "uint8"), TensorType((), "float32"), TensorType((), "uint8")
@@ -197,3 +235,24 @@ def dynamic_quantize_linear(attrs: Attrs, x: np.ndarray) -> tuple[np.ndarray, ..
     scale = np.asarray((high - low) / 255 if low != high else 1, np.float32)
     zero_point = quantize_linear.compute(QuantizeLinearAttrs(), np.asarray(-low), scale)
     return quantize_linear.compute(QuantizeLinearAttrs(), x, scale, zero_point), scale, zero_point
+
+
+@dynamic_quantize_linear.register_decomposition
+def _(attrs: Attrs, x: Value) -> tuple[Value, ...]:
+    with_zero = pad_last_axes(x.reshape(opreg.dim_product(x.shape)), [(0, 1)])
+    low, high = ops.min(with_zero), ops.max(with_zero)
+    scale = ops.where(low == high, 1, (high - low) / 255)
+    zero_point = quantize_linear(-low, scale)
+    return quantize_linear(x, scale, zero_point), scale, zero_point
+
+
+opreg.register_siblings(
+    Sibling("onnx.quantize_linear", "has blocks and narrower types, and takes its dtype from the zero point"),
+    Sibling("quantize", "has no blocks, and takes a zero point of any dtype"),
+)
+opreg.register_siblings(
+    Sibling("onnx.dequantize_linear", "has blocks, and gives the scale's dtype"),
+    Sibling("dequantize", "has no blocks, and saturates a float16 result"),
+)
+set_pattern("broadcast", quantize_linear, dequantize_linear)
+set_pattern("opaque", dynamic_quantize_linear)
