@@ -11,8 +11,7 @@ from opreg import Graph, TensorType, Value
 from opreg_onnx import register_adapter
 from opreg_onnx.protos import declared_sizes
 from opreg_onnx.scope import Subgraph
-from opreg_ops.helpers.subgraphs import CANNOT_RUN, DeclaredShapes, Types, settle
-from opreg_ops.onnx.control import slice_types
+from opreg_ops.helpers.subgraphs import CANNOT_RUN, DeclaredShapes, Types, settle, slice_types
 
 
 def _branch(branch: Subgraph) -> Graph:

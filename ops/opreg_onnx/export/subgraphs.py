@@ -9,8 +9,7 @@ from onnx import helper
 from opreg import Graph, TensorType
 from opreg_onnx.export.builder import Builder, Tensor, code_of
 from opreg_onnx.export.writer import Call, converts, value_info, write_nodes
-from opreg_ops.helpers.subgraphs import CANNOT_RUN, DeclaredShapes, Types, fitted, output_types
-from opreg_ops.onnx.control import slice_types
+from opreg_ops.helpers.subgraphs import CANNOT_RUN, DeclaredShapes, Types, fitted, output_types, slice_types
 
 
 def _finished(

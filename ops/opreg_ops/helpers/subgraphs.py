@@ -150,6 +150,18 @@ def repeated_types(body: Graph, before: Types, carried: Types, after: Types, ski
     return _outward(final), _outward(results)
 
 
+def slice_types(sequences: Types, axes: Sequence[int]) -> tuple[DimLike, list[TensorType]]:
+    """Return the length that some sequences share, and the types of their slices."""
+    length: DimLike = opreg.unknown_dim()
+    slices = []
+    for sequence, axis in zip(sequences, axes):
+        shape = list(sequence.shape or ())
+        if sequence.has_rank:
+            length = rules.same_dim(length, shape.pop(rules.axis(axis, len(shape))), "the lengths of the sequences")
+        slices.append(TensorType(shape if sequence.has_rank else None, sequence.dtype))
+    return length, slices
+
+
 def stacked_type(tensor: TensorType, length: DimLike, axis: int) -> TensorType:
     """Return the type of `length` such tensors on a new axis."""
     if not tensor.has_rank:

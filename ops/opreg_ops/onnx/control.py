@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 import opreg
+import opreg_ops as ops
 from opreg import Attrs, DimLike, Example, Graph, TensorType, field, rules
 from opreg_ops.helpers import subgraphs
-from opreg_ops.helpers.subgraphs import CANNOT_RUN, DeclaredShapes, Types
+from opreg_ops.helpers.subgraphs import CANNOT_RUN, DeclaredShapes, Types, slice_types
+from opreg_ops.helpers.traits import set_pattern
 
 __all__ = ["IfAttrs", "LoopAttrs", "ScanAttrs", "if_else", "loop", "scan"]
 
@@ -56,7 +58,7 @@ def infer_if(attrs: IfAttrs, condition: TensorType, then_inputs: Types, else_inp
 
 def _if_example(taken: bool = True, rows: int = 3) -> Example:
     x, data = opreg.input("x", ("n", 2)), TensorType((rows, 2), "float32")
-    branches = {"then_branch": Graph([x], [-x]), "else_branch": Graph([x], [opreg.get_op("concat")([x, x])])}
+    branches = {"then_branch": Graph([x], [-x]), "else_branch": Graph([x], [ops.concat([x, x])])}
     return Example(np.array(taken), [data], [data], **branches)
 
 
@@ -126,8 +128,8 @@ def infer_loop(
     most = None if count is None else _single(count, "count", "int")
     first = 1 if condition is None else _single(condition, "condition", "bool")
     final, results = subgraphs.repeated_types(attrs.body, _counters(attrs.body), carried, captured, skip=1)
-    again = _single(results[0], "the body's first output", "bool")
-    counted = most is not None and first == 1 and again == 1
+    goes_on = _single(results[0], "the body's first output", "bool")
+    counted = most is not None and first == 1 and goes_on == 1
     trips = opreg.dim_max(most, 0) if counted and most is not None else opreg.unknown_dim()
     entries = subgraphs.as_declared(results[1 + len(carried) :], attrs.declared_shapes, trips)
     return (*final, *(subgraphs.stacked_type(tensor, trips, 0) for tensor in entries))
@@ -135,7 +137,7 @@ def infer_loop(
 
 def _loop_examples() -> list[Example]:
     inputs = [opreg.input("i", (), "int64"), opreg.input("go", (), "bool"), x := opreg.input("x", ("n",))]
-    body = Graph(inputs, {"again": inputs[1], "next": x + x, "seen": x})
+    body = Graph(inputs, {"goes_on": inputs[1], "next": x + x, "seen": x})
     return [Example([TensorType((3,), "float32")], [], np.array(count), body=body) for count in (0, 2)]
 
 
@@ -203,21 +205,10 @@ def _placements(attrs: ScanAttrs, side: str, count: int) -> list[tuple[int, int]
     return [(axis, -1 if backwards else 1) for axis, backwards in zip(*given.values())]
 
 
-def slice_types(sequences: Types, axes: Sequence[int]) -> tuple[DimLike, list[TensorType]]:
-    """Return the length that some sequences share, and the types of their slices."""
-    length: DimLike = opreg.unknown_dim()
-    slices = []
-    for sequence, axis in zip(sequences, axes):
-        shape = list(sequence.shape or ())
-        if sequence.has_rank:
-            length = rules.same_dim(length, shape.pop(rules.axis(axis, len(shape))), "the lengths of the sequences")
-        slices.append(TensorType(shape if sequence.has_rank else None, sequence.dtype))
-    return length, slices
-
-
 def infer_scan(attrs: ScanAttrs, states: Types, sequences: Types, captured: Types) -> tuple[TensorType, ...]:
     rules.require(len(sequences) > 0, "sequences needs at least one tensor")
-    length, slices = slice_types(sequences, [axis for axis, _ in _placements(attrs, "input", len(sequences))])
+    axes = [axis for axis, _ in _placements(attrs, "input", len(sequences))]
+    length, slices = slice_types(sequences, axes)
     final, results = subgraphs.repeated_types(attrs.body, [], states, [*slices, *captured], skip=0)
     entries = subgraphs.as_declared(results[len(states) :], attrs.declared_shapes, length)
     stacked = zip(entries, _placements(attrs, "output", len(entries)))
@@ -257,3 +248,6 @@ def scan(attrs: ScanAttrs, states: Arrays, sequences: Arrays, captured: Arrays) 
     stacked = stacks.arrays([*map(TensorType.of, states), *slices, *map(TensorType.of, captured)])
     placed = zip(stacked, _placements(attrs, "output", len(stacked)))
     return (*states, *(np.moveaxis(array[::step], 0, axis) for array, (axis, step) in placed))
+
+
+set_pattern("opaque", if_else, loop, scan)

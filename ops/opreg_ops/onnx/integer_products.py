@@ -8,6 +8,7 @@ import opreg
 from opreg import Attrs, Example, Sibling, TensorType, Value, rules
 from opreg_ops.helpers.products import product_shape
 from opreg_ops.helpers.quantized import on_channels
+from opreg_ops.helpers.sliding import convolve
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.blockwise import blockwise
 from opreg_ops.kernels.conv import conv
@@ -15,7 +16,6 @@ from opreg_ops.kernels.matmul import matmul
 from opreg_ops.kernels.quantized import per_channel
 from opreg_ops.onnx.convolutions import ConvAttrs, conv_shape
 from opreg_ops.onnx.quantization import stored, storing
-from opreg_ops.onnx.sliding import library_keywords, library_op, with_fixed_padding
 
 __all__ = ["conv_integer", "matmul_integer", "qlinear_conv", "qlinear_matmul"]
 
@@ -246,12 +246,9 @@ def conv_integer(
 @conv_integer.register_decomposition
 def _(
     attrs: ConvAttrs, x: Value, w: Value, x_zero_point: Value | None = None, w_zero_point: Value | None = None
-) -> Value | None:
-    if x.ndim > 5:
-        return None
-    data, window = with_fixed_padding(_centered(x, x_zero_point, None), attrs.placed(w.shape[2:], x.shape[2:]))
-    convolve = library_op("nn.conv{}d", x)
-    sums: Value = convolve(data, _centered(w, w_zero_point, 0), groups=attrs.group, **library_keywords(window))
+) -> Value:
+    window = attrs.placed(w.shape[2:], x.shape[2:])
+    sums = convolve(_centered(x, x_zero_point, None), _centered(w, w_zero_point, 0), window, attrs.group)
     return sums.reshape(conv_shape(attrs, x.type, w.type, None))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, TensorType, rules
+from opreg_ops.helpers.traits import set_pattern
 
 __all__ = ["DequantizePackedAttrs", "dequantize_packed"]
 
@@ -153,3 +154,6 @@ def dequantize_packed(attrs: DequantizePackedAttrs, x: np.ndarray) -> np.ndarray
     _, size, decode = _FORMATS[attrs.format]
     values = decode(np.ascontiguousarray(x).reshape(-1, size)) if x.size else x
     return values.reshape(attrs.shape).astype(attrs.output_dtype, copy=False)
+
+
+set_pattern("opaque", dequantize_packed)

@@ -10,9 +10,12 @@ import secrets
 import numpy as np
 
 import opreg
-from opreg import Attrs, Example, Late, Shape, TensorType, rules
+import opreg_ops as ops
+from opreg import Attrs, Example, Late, Shape, Sibling, TensorType, Value, rules
 from opreg_ops.helpers.dtypes import widened
+from opreg_ops.helpers.formulas import widen
 from opreg_ops.helpers.subgraphs import iterations
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.order import insertion_points
 
 # fmt: off
@@ -79,7 +82,6 @@ class RandomNormalAttrs(DrawAttrs):
     attrs=RandomNormalAttrs,
     infer=infer_draw,
     mirrors=["onnx.RandomNormal", "onnx.RandomNormalLike"],
-    siblings={"random.normal": "draws from a Threefry key, and returns the next key"},
     arguments=_ARGUMENTS,
     stateful=True,
     examples=[Example(_SEED, shape=(2, 3))],
@@ -102,7 +104,6 @@ class RandomUniformAttrs(DrawAttrs):
     attrs=RandomUniformAttrs,
     infer=infer_draw,
     mirrors=["onnx.RandomUniform", "onnx.RandomUniformLike"],
-    siblings={"random.uniform": "draws from a Threefry key, and returns the next key"},
     arguments=_ARGUMENTS,
     stateful=True,
     examples=[Example(_SEED, shape=(2, 3))],
@@ -136,7 +137,6 @@ def infer_multinomial(attrs: MultinomialAttrs, logits: TensorType, seed: TensorT
     attrs=MultinomialAttrs,
     infer=infer_multinomial,
     mirrors=["onnx.Multinomial"],
-    siblings={"random.multinomial": "takes weights and a Threefry key"},
     arguments=_ARGUMENTS | {"logits": "(batch, classes): logarithms of probabilities, which need not add up to 1."},
     stateful=True,
     examples=[Example(TensorType((2, 3), "float32"), _SEED, sample_size=4)],
@@ -173,7 +173,6 @@ def infer_dropout(attrs: DropoutAttrs, x: TensorType, seed: TensorType) -> tuple
     attrs=DropoutAttrs,
     infer=infer_dropout,
     mirrors=["onnx.Dropout"],
-    siblings={"nn.dropout": "never drops anything"},
     arguments=_ARGUMENTS,
     stateful=True,
     examples=[Example(TensorType((2, 3), "float32"), _SEED, training_mode=True)],
@@ -184,3 +183,25 @@ def dropout(attrs: DropoutAttrs, x: np.ndarray, seed: np.ndarray) -> tuple[np.nd
         return x, np.ones(x.shape, bool)
     kept = np.asarray(_generator(seed).random_sample(x.shape) >= attrs.ratio)
     return np.asarray(widened(x) * kept / (1 - attrs.ratio)).astype(x.dtype), kept
+
+
+@dropout.register_decomposition
+def _(attrs: DropoutAttrs, x: Value, seed: Value) -> tuple[Value, Value]:
+    if not attrs.training_mode:
+        return x, ops.ones_like(x, dtype="bool")
+    kept = random_uniform(seed, shape=x.shape, dtype="float64") >= attrs.ratio
+    wide = widen(x)
+    return (wide * kept.astype(wide.dtype) / (1 - attrs.ratio)).astype(x.dtype), kept
+
+
+_SEEDED, _KEYED = "draws from a seed with NumPy's generator", "draws from a Threefry key, and returns the next key"
+opreg.register_siblings(Sibling("onnx.random_normal", _SEEDED), Sibling("random.normal", _KEYED))
+opreg.register_siblings(Sibling("onnx.random_uniform", _SEEDED), Sibling("random.uniform", _KEYED))
+opreg.register_siblings(
+    Sibling("onnx.multinomial", "takes logits and a seed"),
+    Sibling("random.multinomial", "takes weights and a Threefry key"),
+)
+opreg.register_siblings(
+    Sibling("onnx.dropout", "can drop elements, and gives a bool mask"), Sibling("nn.dropout", "never drops anything")
+)
+set_pattern("opaque", fresh_seed, random_normal, random_uniform, multinomial, dropout)

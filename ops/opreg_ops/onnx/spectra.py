@@ -3,8 +3,11 @@
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, Late, TensorType, rules
-from opreg_ops.helpers.dtypes import cast, widened
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Example, Late, Sibling, TensorType, Value, rules
+from opreg_ops.helpers.dtypes import widened
+from opreg_ops.helpers.formulas import indices, rounded_once, scalar
+from opreg_ops.helpers.traits import set_pattern
 
 __all__ = ["DFTAttrs", "MelWeightMatrixAttrs", "STFTAttrs", "dft", "mel_weight_matrix", "stft"]
 
@@ -63,7 +66,6 @@ def infer_dft(attrs: DFTAttrs, x: TensorType) -> TensorType:
     attrs=DFTAttrs,
     infer=infer_dft,
     mirrors=["onnx.DFT"],
-    siblings={"dft": "takes real and imaginary parts as two tensors"},
     examples=[Example(TensorType((2, 6, parts), "float32")) for parts in (1, 2)],
 )
 def dft(attrs: DFTAttrs, x: np.ndarray) -> np.ndarray:
@@ -104,7 +106,6 @@ def infer_stft(attrs: STFTAttrs, signal: TensorType, window: TensorType | None =
     attrs=STFTAttrs,
     infer=infer_stft,
     mirrors=["onnx.STFT"],
-    siblings={"stft": "puts frequencies before frames, and can pad a short window"},
     arguments={"signal": "(batch, samples, 1 or 2).", "window": "A factor for each sample of a frame."},
     examples=[Example(TensorType((2, 9, 1), "float32"), TensorType((4,), "float32"), frame_step=2)],
 )
@@ -115,6 +116,16 @@ def stft(attrs: STFTAttrs, signal: np.ndarray, window: np.ndarray | None = None)
     if window is not None:
         frames = frames * widened(window)
     return _parts(np.fft.rfft(frames) if attrs.onesided else np.fft.fft(frames), signal.dtype)
+
+
+@stft.register_decomposition
+@rounded_once
+def _(attrs: STFTAttrs, signal: Value, window: Value | None = None) -> Value:
+    given = signal.shape[1] if attrs.frame_length is None else attrs.frame_length
+    length = given if window is None else window.shape[0]
+    starts = indices((signal.shape[1] - length) // attrs.frame_step + 1) * attrs.frame_step
+    frames = ops.take(signal, starts[:, None] + indices(length), axis=1)
+    return dft(frames if window is None else frames * window[:, None], axis=2, onesided=attrs.onesided)
 
 
 class MelWeightMatrixAttrs(Attrs):
@@ -128,22 +139,27 @@ class MelWeightMatrixAttrs(Attrs):
     dtype: opreg.DType = opreg.field(default="float32", doc="The result's dtype.")
 
 
-def infer_mel_weight_matrix(attrs: MelWeightMatrixAttrs) -> TensorType:
-    return TensorType((attrs.dft_length // 2 + 1, attrs.num_mel_bins), attrs.dtype)
-
-
-@opreg.register_op(
-    "onnx.mel_weight_matrix",
-    attrs=MelWeightMatrixAttrs,
-    infer=infer_mel_weight_matrix,
-    mirrors=["onnx.MelWeightMatrix"],
-)
-def mel_weight_matrix(attrs: MelWeightMatrixAttrs) -> np.ndarray:
+@opreg.composite("onnx.mel_weight_matrix", attrs=MelWeightMatrixAttrs, mirrors=["onnx.MelWeightMatrix"])
+def mel_weight_matrix(attrs: MelWeightMatrixAttrs) -> Value:
     """Return triangular filters, evenly spaced in mels, as (frequency bins, filters). Corners fall on whole bins."""
-    length, edges = int(attrs.dft_length), np.array([attrs.lower_edge_hertz, attrs.upper_edge_hertz])
-    low, high = np.log1p(edges / 700)
-    mels = np.linspace(low, high, int(attrs.num_mel_bins) + 2, endpoint=False)
-    corners = (length + 1) * 700 * np.expm1(mels) // attrs.sample_rate
-    left, peak, right, bins = corners[:-2], corners[1:-1], corners[2:], np.arange(length // 2 + 1)[:, None]
-    slopes = np.where(bins < peak, (bins - left) / (peak - left), (right - bins) / (right - peak))
-    return cast(np.where(bins == peak, 1, np.fmax(slopes, 0)), attrs.dtype)
+    low, high = (ops.onnx.log1p(scalar(x, "float64") / 700) for x in (attrs.lower_edge_hertz, attrs.upper_edge_hertz))
+    step = (high - low) / (attrs.num_mel_bins + 2)
+    filters, bins = indices(attrs.num_mel_bins).astype("float64"), indices(attrs.dft_length // 2 + 1)
+
+    def corner(number: Value) -> Value:
+        return scalar(attrs.dft_length + 1, "float64") * 700 * ops.onnx.expm1(number * step + low) // attrs.sample_rate
+
+    left, peak, right, at = corner(filters), corner(filters + 1), corner(filters + 2), bins.astype("float64")[:, None]
+    slopes = ops.where(at < peak, (at - left) / (peak - left), (right - at) / (right - peak))
+    return ops.where(at == peak, 1, ops.where(slopes > 0, slopes, 0)).astype(attrs.dtype)
+
+
+opreg.register_siblings(
+    Sibling("onnx.dft", "takes any axis, with real and imaginary parts on a last axis"),
+    Sibling("dft", "takes real and imaginary parts as two tensors"),
+)
+opreg.register_siblings(
+    Sibling("onnx.stft", "puts frames before frequencies, and takes complex signals"),
+    Sibling("stft", "puts frequencies before frames, and can pad a short window"),
+)
+set_pattern("opaque", dft, stft, mel_weight_matrix)

@@ -5,8 +5,13 @@ import math
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, TensorType, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Example, Sibling, TensorType, Value, rules
+from opreg_ops.helpers.attention import out_of_reach, scaled_query, shared_heads
 from opreg_ops.helpers.dtypes import widened
+from opreg_ops.helpers.formulas import indices, pad_last_axes, scalar, widen
+from opreg_ops.helpers.op_types import Tensor
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.index import check_range
 from opreg_ops.kernels.matmul import matmul
 from opreg_ops.kernels.special import softmax
@@ -28,13 +33,16 @@ def _head_shape(x: TensorType, name: str, heads: int | None, attribute: str) -> 
     return x.shape[0], heads, x.shape[1], x.shape[2] // heads
 
 
-def _split_heads(x: np.ndarray, heads: int | None) -> np.ndarray:
-    return x if x.ndim == 4 or not heads else x.reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2)
+def _split_heads(x: Tensor, heads: int | None) -> Tensor:
+    if x.ndim == 4 or not heads:
+        return x
+    batch, length, width = x.shape
+    return x.reshape(batch, length, heads, width // heads).transpose(0, 2, 1, 3)
 
 
-def _merge_heads(x: np.ndarray, rank: int) -> np.ndarray:
+def _merge_heads(x: Tensor, rank: int) -> Tensor:
     batch, heads, length, size = x.shape
-    return x if rank == 4 else x.swapaxes(1, 2).reshape(batch, length, heads * size)
+    return x if rank == 4 else x.transpose(0, 2, 1, 3).reshape(batch, length, heads * size)
 
 
 class AttentionAttrs(Attrs):
@@ -101,15 +109,15 @@ def infer_attention(
     return TensorType(shape, q.dtype), *cache, *scores
 
 
-def _hidden(attrs: AttentionAttrs, queries: int, keys: int, past: int, lengths: np.ndarray | None) -> np.ndarray:
-    """Say which keys each query cannot see because of their positions."""
-    ends = np.array(keys) if lengths is None else lengths.reshape(len(lengths), 1, 1, 1)
-    ahead = np.arange(keys) - np.arange(queries)[:, None] - (past if lengths is None else ends - queries)
-    hidden = np.asarray(np.arange(keys) >= ends)
-    for distance, most in (ahead, 0 if attrs.is_causal else attrs.right_window_size), (-ahead, attrs.left_window_size):
-        if most >= 0:
-            hidden = hidden | (distance > most)
-    return hidden
+def _hidden(attrs: AttentionAttrs, query: Tensor, key: Tensor, past: DimLike, lengths: Tensor | None) -> Tensor | None:
+    """Say which keys each query cannot see, from the indices of both. None is no mask."""
+    bounds = 0 if attrs.is_causal else attrs.right_window_size, attrs.left_window_size
+    most_ahead, most_behind = (None if bound < 0 else min(bound, 2**62) for bound in bounds)
+    if lengths is None:
+        return out_of_reach(key - (query[:, None] + past), most_ahead, most_behind)
+    ends = lengths[:, None, None, None]
+    too_far = out_of_reach(key - (query[:, None] + ends - query.shape[0]), most_ahead, most_behind)
+    return key >= ends if too_far is None else too_far | (key >= ends)
 
 
 def _grouped_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -124,7 +132,6 @@ def _grouped_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     attrs=AttentionAttrs,
     infer=infer_attention,
     mirrors=["onnx.Attention"],
-    siblings={"nn.attention": "has the positions before the heads, and no cache"},
     arguments={
         "mask": "True where a query sees a key, or numbers to add to the scores. Keys beyond its end are not seen.",
         "past_key": "(batch, key heads, length, size): keys that come before k.",
@@ -156,7 +163,8 @@ def attention(
     scaled = _grouped_product(_split_heads(widened(q) * scale, attrs.q_num_heads), k.swapaxes(2, 3))
     capped = attrs.softcap * np.tanh(scaled / attrs.softcap) if attrs.softcap > 0 else scaled
     queries, keys = scaled.shape[2:]
-    bias = np.where(_hidden(attrs, queries, keys, past, key_lengths), -np.inf, 0).astype(scaled.dtype)
+    hidden = _hidden(attrs, np.arange(queries), np.arange(keys), past, key_lengths)
+    bias = np.where(np.zeros(keys, bool) if hidden is None else hidden, -np.inf, 0).astype(scaled.dtype)
     if mask is not None:
         terms = np.full((*mask.shape[:-1], keys), -np.inf, scaled.dtype)
         covered = keys if attrs.broadcast_mask and mask.shape[-1] == 1 else mask.shape[-1]
@@ -172,6 +180,55 @@ def attention(
     if attrs.qk_matmul_output_mode is None:
         return y, k, v
     return y, k, v, (scaled, capped, masked, weights)[attrs.qk_matmul_output_mode].astype(q.dtype, copy=False)
+
+
+def _mask_terms(attrs: AttentionAttrs, mask: Value, keys: DimLike, dtype: np.dtype) -> Value:
+    """Return what a mask adds to the scores of all the keys."""
+    terms = ops.where(mask, scalar(0, dtype), -math.inf) if mask.dtype == bool else mask.astype(dtype)
+    covered = mask.shape[-1]
+    if covered == keys or (attrs.broadcast_mask and covered == 1):
+        return terms
+    # A key beyond the mask's end takes the added term, or else the only one of a mask that is broadcast.
+    beyond = scalar(covered, "int64")
+    if attrs.broadcast_mask:
+        beyond = ops.where(beyond == 1, 0, beyond)
+    return ops.take(pad_last_axes(terms, [(0, 1)], -math.inf), ops.minimum(indices(keys), beyond), axis=-1)
+
+
+@attention.register_decomposition
+def _(
+    attrs: AttentionAttrs,
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    key_lengths: Value | None = None,
+) -> tuple[Value, ...]:
+    k, v = _split_heads(k, attrs.kv_num_heads), _split_heads(v, attrs.kv_num_heads)
+    if past_key is not None and past_value is not None:
+        k, v = ops.concat([past_key, k], axis=2), ops.concat([past_value, v], axis=2)
+    query = _split_heads(widen(q), attrs.q_num_heads)
+    (_, heads, queries, _), keys, dtype = query.shape, k.shape[2], query.dtype
+    key, value = (shared_heads(x.astype(dtype), heads, axis=1) for x in (k, v))
+    scaled = scaled_query(query, attrs.scale) @ key.transpose(0, 1, 3, 2)
+    capped = attrs.softcap * ops.tanh(scaled / attrs.softcap) if attrs.softcap > 0 else scaled
+
+    hidden = _hidden(attrs, indices(queries), indices(keys), 0 if past_key is None else past_key.shape[2], key_lengths)
+    bias = None if mask is None else _mask_terms(attrs, mask, keys, dtype)
+    if hidden is not None:
+        bias = ops.where(hidden, -math.inf, scalar(0, dtype)) + (0 if bias is None else bias)
+    masked = capped if bias is None else capped + bias
+    precision = dtype if attrs.softmax_precision is None else attrs.softmax_precision
+    weights = ops.nn.softmax(masked.astype(precision)).astype(dtype)
+    if bias is not None:
+        weights = ops.where(ops.all(bias == -math.inf, axis=-1, keepdims=True), 0, weights)
+
+    y = _merge_heads((weights @ value).astype(q.dtype), q.ndim)
+    if attrs.qk_matmul_output_mode is None:
+        return y, k, v
+    return y, k, v, (scaled, capped, masked, weights)[attrs.qk_matmul_output_mode].astype(q.dtype)
 
 
 class RotaryEmbeddingAttrs(Attrs):
@@ -201,6 +258,13 @@ def infer_rotary_embedding(
     return x
 
 
+def _pairs(attrs: RotaryEmbeddingAttrs, count: DimLike) -> tuple[slice, slice]:
+    """Return where in a head the first and the second elements of the pairs are."""
+    if attrs.interleaved:
+        return slice(0, 2 * count, 2), slice(1, 2 * count, 2)
+    return slice(0, count), slice(count, 2 * count)
+
+
 @opreg.register_op(
     "onnx.rotary_embedding",
     attrs=RotaryEmbeddingAttrs,
@@ -219,9 +283,29 @@ def rotary_embedding(
     if positions is not None:
         check_range(positions, -len(cos), len(cos) - 1, "positions")
         cos, sin = cos[positions], sin[positions]
-    heads, half = _split_heads(x, attrs.num_heads), cos.shape[2]
-    first, second = (slice(i, 2 * half, 2) if attrs.interleaved else slice(i * half, (i + 1) * half) for i in (0, 1))
+    heads, (first, second) = _split_heads(x, attrs.num_heads), _pairs(attrs, cos.shape[2])
     a, b, cos, sin = map(widened, (heads[..., first], heads[..., second], cos[:, None], sin[:, None]))
     out = heads.copy(order="K")
     out[..., first], out[..., second] = cos * a - sin * b, sin * a + cos * b
     return _merge_heads(out, x.ndim)
+
+
+@rotary_embedding.register_decomposition
+def _(attrs: RotaryEmbeddingAttrs, x: Value, cos: Value, sin: Value, positions: Value | None = None) -> Value:
+    if positions is not None:
+        cos, sin = ops.take(cos, positions, axis=0), ops.take(sin, positions, axis=0)
+    heads = _split_heads(x, attrs.num_heads)
+    count = attrs.rotary_embedding_dim or heads.shape[3]
+    first, second = _pairs(attrs, count // 2)
+    a, b, cos, sin = map(widen, (heads[..., first], heads[..., second], cos[:, None], sin[:, None]))
+    pairs = ops.stack([cos * a - sin * b, sin * a + cos * b], axis=4 if attrs.interleaved else 3)
+    turned = pairs.reshape(*heads.shape[:3], count).astype(x.dtype)
+    whole = turned if count == heads.shape[3] else ops.concat([turned, heads[..., count:]], axis=3)
+    return _merge_heads(whole.reshape(heads.shape), x.ndim)
+
+
+opreg.register_siblings(
+    Sibling("onnx.attention", "has the heads before the positions, a cache and bool masks"),
+    Sibling("nn.attention", "has the positions before the heads, and no cache"),
+)
+set_pattern("opaque", attention, rotary_embedding)
