@@ -9,10 +9,10 @@ from typing import Literal
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Example, TensorType, Value, field, rules
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.helpers.window import Window
-from opreg_ops.kernels.conv import conv
-from opreg_ops.kernels.matmul import matmul
 
 __all__ = ["BinaryConv2DAttrs", "BinaryDenseAttrs", "BitPackAttrs", "bitpack", "bitserial_conv2d", "bitserial_dense"]
 
@@ -42,42 +42,48 @@ class BitPackAttrs(Attrs, type_key="relay.attrs.BitPackAttrs"):
     name: str = field(default="BitPack", doc="The label of the stage in code that TVM generates; not read by opreg.")
 
 
-def infer_bitpack(attrs: BitPackAttrs, data: TensorType) -> TensorType:
-    rules.check_dtype(data, "data", "integer", "bool")
-    shape = list(data.shape)
-    axis = rules.axis(attrs.pack_axis, data.rank, "pack_axis")
-    shape[axis] = _word_count(shape[axis], attrs.pack_type)
-    shape.insert(rules.axis(attrs.bit_axis, data.rank + 1, "bit_axis"), attrs.bits)
-    return TensorType(shape, _word(attrs.pack_type))
-
-
-@opreg.register_op(
+@opreg.composite(
     "nn.bitpack",
     attrs=BitPackAttrs,
-    infer=infer_bitpack,
     arguments={"data": "Integers."},
     mirrors=["relay.nn.bitpack", "relay.attrs.BitPackAttrs"],
     examples=[Example(TensorType((2, 64), "uint8"), bits=2)],
 )
-def bitpack(attrs: BitPackAttrs, data: np.ndarray) -> np.ndarray:
+def bitpack(attrs: BitPackAttrs, data: Value) -> Value:
     """Pack each bit plane into words. The lowest plane comes first, and a word's first value is its top bit."""
-    axis, word = attrs.pack_axis % data.ndim, _word(attrs.pack_type)
-    planes = np.unpackbits(np.moveaxis(data, axis, -1).astype(np.uint8)[None], 0, attrs.bits, "little")
-    words = np.ascontiguousarray(np.packbits(planes, axis=-1)).view(word.newbyteorder(">")).astype(word)
-    return np.moveaxis(np.moveaxis(words, -1, axis + 1), 0, attrs.bit_axis)
+    rules.check_dtype(data.type, "data", "integer", "bool")
+    axis, word = rules.axis(attrs.pack_axis, data.ndim, "pack_axis"), _word(attrs.pack_type)
+    count, places = _word_count(data.shape[axis], word), _places(word)
+    bit_axis = rules.axis(attrs.bit_axis, data.ndim + 1, "bit_axis")
+    values = data.astype("uint8").reshape(*data.shape[:axis], count, len(places), *data.shape[axis + 1 :])
+    # The axes end with the planes, and then the values that share a word.
+    bits = (_moved(values, axis + 1, -1)[..., None, :] >> np.arange(attrs.bits, dtype=np.uint8)[:, None]) & 1
+    return _moved(ops.sum(bits.astype(word) << places, axis=-1), -1, bit_axis)
 
 
-def _unpacked(words: np.ndarray, pack_axis: int, bit_axis: int) -> np.ndarray:
+def _unpacked(words: Value, pack_axis: int, bit_axis: int, planes: int) -> Value:
     """Undo `bitpack`."""
-    planes = np.moveaxis(np.moveaxis(words, bit_axis, 0), pack_axis + 1, -1)
-    octets = np.ascontiguousarray(planes, words.dtype.newbyteorder(">")).view(np.uint8)
-    return np.moveaxis(np.packbits(np.unpackbits(octets, axis=-1), 0, "little").squeeze(0), -1, pack_axis)
+    bits = ((_moved(words, bit_axis, -1)[..., None] >> _places(words.dtype)) & 1).astype("uint8")
+    values = _moved(ops.sum(bits << np.arange(planes, dtype=np.uint8)[:, None], axis=-2), -1, pack_axis + 1)
+    count, width, *later = values.shape[pack_axis:]
+    return values.reshape(*values.shape[:pack_axis], count * width, *later)
 
 
-def _low_bits(values: np.ndarray, bits: int, *, unipolar: bool = False) -> np.ndarray:
+def _places(word: np.dtype) -> np.ndarray:
+    """Return the bit that each of a word's values takes."""
+    return np.arange(8 * word.itemsize, dtype=word)[::-1]
+
+
+def _moved(x: Value, source: int, target: int) -> Value:
+    order = [axis for axis in range(x.ndim) if axis != source % x.ndim]
+    order.insert(target % x.ndim, source % x.ndim)
+    return x.transpose(order)
+
+
+def _low_bits(values: Value, bits: int, *, unipolar: bool = False) -> Value:
     mask = (1 << bits) - 1
-    kept = values.astype(np.int16) & mask
-    return np.asarray(2 * kept - mask if unipolar else kept)
+    kept = values.astype("int16") & mask
+    return 2 * kept - mask if unipolar else kept
 
 
 class BinaryDenseAttrs(Attrs, type_key="relay.attrs.BinaryDenseAttrs"):
@@ -115,37 +121,31 @@ class BinaryConv2DAttrs(Attrs, type_key="relay.attrs.BinaryConv2DAttrs"):
     unipolar: bool = field(default=True, doc=_UNIPOLAR)
 
 
-def _check_operands(
+def _weight_values(
     attrs: BinaryDenseAttrs | BinaryConv2DAttrs,
-    data: TensorType,
-    weight: TensorType,
+    weight: Value,
     shape: Sequence[DimLike | str],
     pack_axis: int,
     bit_axis: int,
-) -> None:
-    """Require a weight of a shape, or what `bitpack` makes of that along these axes."""
-    rules.check_dtype(data, "data", "integer")
-    rules.check_dtype(weight, "weight", "integer")
-    wanted, channels = list(shape), shape[pack_axis]
+) -> Value:
+    """Return the numbers that a weight stands for. It has this shape, or is what `bitpack` makes of that."""
+    rules.check_dtype(weight.type, "weight", "integer")
+    wanted, channels, is_packed = list(shape), shape[pack_axis], weight.ndim > len(shape)
     assert not isinstance(channels, str)
     words = _word_count(channels, attrs.pack_dtype)
-    if weight.rank > len(wanted):
-        rules.check_dtype(weight, "a packed weight", _word(attrs.pack_dtype).name)
+    if is_packed:
+        rules.check_dtype(weight.type, "a packed weight", _word(attrs.pack_dtype).name)
         wanted[pack_axis] = words
         wanted.insert(bit_axis, attrs.weight_bits)
-    rules.check_shape(weight, "weight", wanted)
+    rules.check_shape(weight.type, "weight", wanted)
+    values = _unpacked(weight, pack_axis, bit_axis, attrs.weight_bits) if is_packed else weight
+    values = values.reshape([found if isinstance(size, str) else size for size, found in zip(shape, values.shape)])
+    return _low_bits(values, attrs.weight_bits, unipolar=attrs.unipolar)
 
 
-def infer_bitserial_dense(attrs: BinaryDenseAttrs, data: TensorType, weight: TensorType) -> TensorType:
-    rules.check_rank(data, "data", at_least=1)
-    _check_operands(attrs, data, weight, ("units" if attrs.units is None else attrs.units, data.shape[-1]), 1, 1)
-    return TensorType((*data.shape[:-1], weight.shape[0]), data.dtype if attrs.out_dtype is None else attrs.out_dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "nn.bitserial_dense",
     attrs=BinaryDenseAttrs,
-    infer=infer_bitserial_dense,
     arguments={
         "data": "Integers (..., channels).",
         "weight": "Integers (units, channels), or packed as (units, bit planes, words).",
@@ -153,37 +153,17 @@ def infer_bitserial_dense(attrs: BinaryDenseAttrs, data: TensorType, weight: Ten
     mirrors=["relay.nn.bitserial_dense", "relay.attrs.BinaryDenseAttrs"],
     examples=[Example(TensorType((2, 32), "int16"), TensorType(shape, "uint32")) for shape in ((3, 32), (3, 1, 1))],
 )
-def bitserial_dense(attrs: BinaryDenseAttrs, data: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def bitserial_dense(attrs: BinaryDenseAttrs, data: Value, weight: Value) -> Value:
     """Return `data @ weight.T` over the lowest bits of both."""
-    weight = _low_bits(
-        _unpacked(weight, 1, 1) if weight.ndim > 2 else weight, attrs.weight_bits, unipolar=attrs.unipolar
-    )
-    return matmul(
-        _low_bits(data, attrs.data_bits), weight.T, data.dtype if attrs.out_dtype is None else attrs.out_dtype
-    )
+    rules.check_rank(data.type, "data", at_least=1)
+    rules.check_dtype(data.type, "data", "integer")
+    weight = _weight_values(attrs, weight, ("units" if attrs.units is None else attrs.units, data.shape[-1]), 1, 1)
+    return ops.matmul(_low_bits(data, attrs.data_bits), weight.T, out_dtype=attrs.out_dtype or data.dtype)
 
 
-def _sum_dtype(attrs: BinaryConv2DAttrs) -> np.dtype:
-    return np.dtype(np.int16) if attrs.out_dtype is None else attrs.out_dtype
-
-
-def _kernel_layout(attrs: BinaryConv2DAttrs) -> str:
-    return "HWIO" if (attrs.data_layout, attrs.kernel_layout) == ("NHWC", "OIHW") else attrs.kernel_layout
-
-
-def infer_bitserial_conv2d(attrs: BinaryConv2DAttrs, data: TensorType, weight: TensorType) -> TensorType:
-    layout, order = rules.Layout(attrs.data_layout, "NCHW"), _kernel_layout(attrs)
-    batch, channels, *sizes = layout.unpack_shape(data.shape)
-    plain = ("channels" if attrs.channels is None else attrs.channels, channels, *attrs.kernel_size)
-    _check_operands(attrs, data, weight, [plain["OIHW".index(axis)] for axis in order], order.index("I"), 4)
-    counts = Window.of(attrs.kernel_size, attrs.strides, padding=attrs.padding).fitted_shape(sizes)
-    return TensorType(layout.pack_shape((batch, weight.shape[order.index("O")], *counts)), _sum_dtype(attrs))
-
-
-@opreg.register_op(
+@opreg.composite(
     "nn.bitserial_conv2d",
     attrs=BinaryConv2DAttrs,
-    infer=infer_bitserial_conv2d,
     arguments={
         "data": "Images of integers.",
         "weight": "Integers, or packed along the input channels with the bit planes as a last axis.",
@@ -194,15 +174,23 @@ def infer_bitserial_conv2d(attrs: BinaryConv2DAttrs, data: TensorType, weight: T
         for shape in ((2, 32, 3, 3), (2, 1, 3, 3, 1))
     ],
 )
-def bitserial_conv2d(attrs: BinaryConv2DAttrs, data: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def bitserial_conv2d(attrs: BinaryConv2DAttrs, data: Value, weight: Value) -> Value:
     """Convolve over the lowest bits of the data and the weight."""
-    if weight.ndim > 4:
-        weight = _unpacked(weight, _kernel_layout(attrs).index("I"), 4)
-    weight = _low_bits(weight, attrs.weight_bits, unipolar=attrs.unipolar)
-    layout = rules.Layout(attrs.data_layout, "NCHW")
-    data, weight = (
-        _low_bits(layout.unpack(data), attrs.activation_bits),
-        rules.Layout(_kernel_layout(attrs), "OIHW").unpack(weight),
+    rules.check_dtype(data.type, "data", "integer")
+    _, channels, *sizes = rules.Layout(attrs.data_layout, "NCHW").unpack_shape(data.shape)
+    Window.of(attrs.kernel_size, attrs.strides, padding=attrs.padding).fitted_shape(sizes)
+    order = "HWIO" if (attrs.data_layout, attrs.kernel_layout) == ("NHWC", "OIHW") else attrs.kernel_layout
+    plain = ("channels" if attrs.channels is None else attrs.channels, channels, *attrs.kernel_size)
+    return ops.nn.conv2d(
+        _low_bits(data, attrs.activation_bits),
+        _weight_values(attrs, weight, [plain["OIHW".index(axis)] for axis in order], order.index("I"), 4),
+        strides=attrs.strides,
+        padding=attrs.padding,
+        data_layout=attrs.data_layout,
+        kernel_layout=order,
+        out_dtype=attrs.out_dtype or "int16",
     )
-    window = Window.of(attrs.kernel_size, attrs.strides, padding=attrs.padding)
-    return layout.pack(conv(data, weight, window, dtype=_sum_dtype(attrs)))
+
+
+set_pattern("injective", bitpack)
+set_pattern("out_elementwise_fusable", bitserial_dense, bitserial_conv2d)

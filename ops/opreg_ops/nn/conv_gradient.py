@@ -3,7 +3,8 @@
 import numpy as np
 
 import opreg
-from opreg import Attrs, Example, OptionalDType, Several, TensorType, rules
+import opreg_ops as ops
+from opreg import Attrs, Example, OptionalDType, Several, TensorType, Value, rules
 from opreg_ops.helpers import spatial
 from opreg_ops.helpers.convolutions import (
     GROUPS,
@@ -14,7 +15,9 @@ from opreg_ops.helpers.convolutions import (
     kernel_size_field,
     window_of,
 )
+from opreg_ops.helpers.formulas import from_layout, to_layout, windows_of
 from opreg_ops.helpers.spatial import layout_of
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.helpers.window import Slide, Window
 from opreg_ops.kernels.conv import conv
 
@@ -70,8 +73,23 @@ def conv2d_backward_weight(attrs: Conv2DBackwardWeightAttrs, grad: np.ndarray, d
     images = data.reshape(batch, groups, channels // groups, *sizes).swapaxes(0, 2)
     slides = []
     for slide, size, count in zip(window_of(attrs, attrs.kernel_size).slides, sizes, grad.shape[2:]):
-        unread = size - slide.transposed_size(count)
-        slides.append(Slide(count, slide.dilation, slide.stride, slide.begin, slide.end - unread))
+        slides.append(Slide(count, slide.dilation, slide.stride, slide.begin, slide.resized(count, size).end))
     images = images.reshape(channels // groups, groups * batch, *sizes)
     result = conv(images, grad.swapaxes(0, 1), Window(tuple(slides)), groups=groups, dtype=dtype)
     return layout_of(attrs.out_layout, "OI").pack(result.swapaxes(0, 1))
+
+
+@conv2d_backward_weight.register_decomposition
+def _(attrs: Conv2DBackwardWeightAttrs, grad: Value, data: Value) -> Value:
+    dtype, groups = attrs.out_dtype or data.dtype, attrs.groups
+    grad = from_layout(grad, layout_of(attrs.data_layout)).astype(dtype)
+    data = from_layout(data, layout_of(attrs.kernel_layout)).astype(dtype)
+    (batch, inputs, *sizes), (_, outputs, *positions) = data.shape, grad.shape
+    # The axes are n: batch, g: group, i and o: a group's input and output channels, xy: positions, uv: taps.
+    windows = windows_of(data.reshape(batch, groups, inputs // groups, *sizes), window_of(attrs, attrs.kernel_size))
+    grad = grad.reshape(batch, groups, outputs // groups, *positions)
+    sums = ops.einsum([windows, grad], subscripts="ngixyuv,ngoxy->goiuv")
+    return to_layout(sums.reshape(outputs, *sums.shape[2:]), layout_of(attrs.out_layout, "OI"))
+
+
+set_pattern("out_elementwise_fusable", conv2d_backward_weight)

@@ -3,10 +3,18 @@
 import numpy as np
 
 import opreg
-from opreg import Attrs, Example, Several, TensorType, rules
+import opreg_ops as ops
+from opreg import Attrs, Example, Several, TensorType, Value, rules
 from opreg_ops.helpers import spatial
 from opreg_ops.helpers.dtypes import sum_dtype
+from opreg_ops.helpers.formulas import (
+    from_layout,
+    rounded_once,
+    to_layout,
+    windows_of,
+)
 from opreg_ops.helpers.spatial import layout_of
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.helpers.window import Window
 from opreg_ops.kernels.axes import channels_last
 from opreg_ops.kernels.pool import sum_pool
@@ -76,3 +84,21 @@ def correlation(attrs: CorrelationAttrs, data1: np.ndarray, data2: np.ndarray) -
 
     opreg.parallel(work, range(out.shape[1] if out.size else 0))
     return layout.pack(out)
+
+
+@correlation.register_decomposition
+@rounded_once
+def _(attrs: CorrelationAttrs, data1: Value, data2: Value) -> Value:
+    layout, side, border = layout_of(attrs.layout), attrs.kernel_size, attrs.max_displacement
+    first, second = (windows_of(from_layout(x, layout), _reach(attrs)) for x in (data1, data2))
+    centre = slice(border, border + side)
+    around = slice(border % attrs.stride2, side + 2 * border - border % attrs.stride2)
+    # The axes are batch, channel, two of positions, two of displacements, and two of a patch's cells.
+    patch = first[..., None, None, centre, centre]
+    displaced = windows_of(second[..., around, around], Window.of((side, side), (attrs.stride2,) * 2))
+    costs = ops.mean(patch * displaced if attrs.is_multiply else abs(patch - displaced), axis=(1, 6, 7))
+    batch, height, width, down, across = costs.shape
+    return to_layout(costs.reshape(batch, height, width, down * across).transpose(0, 3, 1, 2), layout)
+
+
+set_pattern("out_elementwise_fusable", correlation)

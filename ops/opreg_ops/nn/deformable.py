@@ -3,7 +3,8 @@
 import numpy as np
 
 import opreg
-from opreg import Attrs, Example, OptionalDType, OptionalSeveral, Several, TensorType, rules
+import opreg_ops as ops
+from opreg import Attrs, Example, OptionalDType, OptionalSeveral, Several, TensorType, Value, rules
 from opreg_ops.helpers import spatial
 from opreg_ops.helpers.convolutions import (
     GROUPS,
@@ -16,7 +17,10 @@ from opreg_ops.helpers.convolutions import (
     result_layout,
     window_of,
 )
+from opreg_ops.helpers.deformed import deformed_positions, read_between_cells, weighted_by_taps
+from opreg_ops.helpers.formulas import from_layout, to_layout, widen
 from opreg_ops.helpers.spatial import OutLayout, layout_of
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.deform import deformable_conv
 
 __all__ = ["DeformableConv2DAttrs", "deformable_conv2d"]
@@ -60,7 +64,6 @@ def _infer(attrs: DeformableConv2DAttrs, data: TensorType, offset: TensorType, w
     infer=_infer,
     arguments={"offset": "For each output, a shift (y, x) for each deformable group and tap, along the channel axis."},
     mirrors=["relay.nn.deformable_conv2d", DeformableConv2DAttrs.type_key],
-    siblings={"onnx.deform_conv": "interpolates between -1 and 0 too, and takes a mask and a bias"},
     examples=[Example(*(TensorType(shape, "float32") for shape in [(2, 4, 4, 5), (2, 8, 3, 4), (2, 4, 2, 2)]))],
 )
 def deformable_conv2d(
@@ -84,3 +87,17 @@ def deformable_conv2d(
         zero_if_negative=True,
     )
     return result_layout(attrs).pack(result.astype(dtype, copy=False))
+
+
+@deformable_conv2d.register_decomposition
+def _(attrs: DeformableConv2DAttrs, data: Value, offset: Value, weight: Value) -> Value:
+    layout, dtype = layout_of(attrs.data_layout), attrs.out_dtype or data.dtype
+    data = widen(from_layout(data, layout).astype(dtype))
+    weight = widen(from_layout(weight, layout_of(attrs.kernel_layout, "OI")).astype(dtype))
+    offset, window = from_layout(offset, layout).astype(data.dtype), window_of(attrs, weight.shape[2:])
+    positions = deformed_positions(offset, window, data, attrs.deformable_groups)
+    samples = read_between_cells(data, [ops.where(position < 0, -1, position) for position in positions])
+    return to_layout(weighted_by_taps(samples, weight, attrs.groups).astype(dtype), result_layout(attrs))
+
+
+set_pattern("out_elementwise_fusable", deformable_conv2d)

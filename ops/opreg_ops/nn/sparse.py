@@ -1,14 +1,18 @@
 """Products with sparse matrices, stored by rows (CSR) or by rows of blocks (BSR)."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Example, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import sum_dtype
-from opreg_ops.helpers.window import Window
+from opreg_ops.helpers.formulas import from_layout, indices, to_layout, windows_of
+from opreg_ops.helpers.traits import set_pattern
+from opreg_ops.helpers.window import Size, Window
 from opreg_ops.kernels.index import check_range
 
 __all__ = [
@@ -34,12 +38,18 @@ def _check_structure(values: TensorType, indices: TensorType, indptr: TensorType
     rules.check_dtype(indptr, "sparse_indptr", "int32", "int64")
 
 
+def _block_shape(stored: Sequence[Size]) -> tuple[Size, Size]:
+    """Return the height and width of a block, given the shape of the stored entries."""
+    height, width = (*stored, 1, 1)[1:3]
+    return height, width
+
+
 def _rows(dense: TensorType, columns: DimLike, values: TensorType, indices: TensorType, indptr: TensorType) -> DimLike:
     """Check a sparse matrix with so many columns, and return its number of rows."""
     rules.check_dtype(dense, "dense_data", "real")
     rules.same_dtype(dense_data=dense, sparse_data=values)
     _check_structure(values, indices, indptr)
-    height, width = (*values.shape, 1, 1)[1:3]
+    height, width = _block_shape(values.shape)
     rules.require(opreg.prove_le(1, height * width), f"sparse_data has empty blocks of {height} by {width}")
     rules.require(opreg.prove_eq(columns % width, 0), f"blocks {width} wide do not divide the {columns} columns")
     return (indptr.size - 1) * height
@@ -53,18 +63,8 @@ def _check_entries(indices: np.ndarray, indptr: np.ndarray, columns: int) -> Non
     check_range(indices, 0, columns - 1, "sparse_indices")
 
 
-def _product(values: np.ndarray, indices: np.ndarray, indptr: np.ndarray, dense: np.ndarray) -> np.ndarray:
-    """Return the sparse matrix times the transpose of a dense one. What is not stored is never multiplied."""
-    from scipy.sparse import bsr_array
-
-    height, width = (*values.shape, 1, 1)[1:3]
-    _check_entries(indices, indptr, dense.shape[1] // width)
-    shape = ((len(indptr) - 1) * height, dense.shape[1])
-    if 0 in (len(values), len(dense)):
-        return np.zeros((shape[0], len(dense)), dense.dtype)
-    wide = sum_dtype(dense.dtype)
-    matrix = bsr_array((values.astype(wide).reshape(-1, height, width), indices, indptr), shape=shape)
-    return np.asarray(matrix @ dense.T.astype(wide)).astype(dense.dtype, copy=False)
+def _row_of_each_entry(indptr: Value, count: DimLike) -> Value:
+    return ops.searchsorted(indptr.astype("int64"), indices(count), right=True, dtype="int64") - 1
 
 
 def _example(*dense: tuple[int, ...], block: tuple[int, ...] = (), **attrs: object) -> Example:
@@ -111,7 +111,32 @@ def sparse_dense(
     sparse_indptr: np.ndarray,
 ) -> np.ndarray:
     """Multiply a dense matrix by the transpose of a sparse one, or the other way round."""
-    product = _product(sparse_data, sparse_indices, sparse_indptr, dense_data)
+    from scipy.sparse import bsr_array
+
+    (count, columns), (height, width) = dense_data.shape, _block_shape(sparse_data.shape)
+    _check_entries(sparse_indices, sparse_indptr, columns // width)
+    rows, wide = (len(sparse_indptr) - 1) * height, sum_dtype(dense_data.dtype)
+    if count and len(sparse_data):
+        blocks = sparse_data.astype(wide).reshape(-1, height, width)
+        matrix = bsr_array((blocks, sparse_indices, sparse_indptr), shape=(rows, columns))
+        product = np.asarray(matrix @ dense_data.T.astype(wide)).astype(dense_data.dtype, copy=False)
+    else:
+        product = np.zeros((rows, count), dense_data.dtype)
+    return product if attrs.sparse_lhs else product.T
+
+
+@sparse_dense.register_decomposition
+def _(
+    attrs: SparseDenseAttrs, dense_data: Value, sparse_data: Value, sparse_indices: Value, sparse_indptr: Value
+) -> Value:
+    (count, columns), (height, width) = dense_data.shape, _block_shape(sparse_data.shape)
+    stored, rows, wide = sparse_data.shape[0], sparse_indptr.shape[0] - 1, sum_dtype(dense_data.dtype)
+    # Each stored block meets its own columns of the dense matrix, so what is not stored is never multiplied.
+    met = ops.take(dense_data.astype(wide).T.reshape(columns // width, width, count), sparse_indices, axis=0)
+    products = sparse_data.astype(wide).reshape(stored, height, width) @ met
+    zeros = ops.zeros.node(shape=(rows, height, count), dtype=wide)
+    sums = ops.scatter_nd(zeros, _row_of_each_entry(sparse_indptr, stored)[:, None], products, reduction="add")
+    product = sums.reshape(rows * height, count).astype(dense_data.dtype)
     return product if attrs.sparse_lhs else product.T
 
 
@@ -128,24 +153,9 @@ class SparseConv2DAttrs(Attrs, type_key="relay.attrs.SparseConv2DAttrs"):
             raise opreg.InvalidValueError(f"kernel_size needs odd sizes, got {self.kernel_size}")
 
 
-def infer_sparse_conv2d(
-    attrs: SparseConv2DAttrs,
-    dense_data: TensorType,
-    sparse_data: TensorType,
-    sparse_indices: TensorType,
-    sparse_indptr: TensorType,
-) -> TensorType:
-    layout = rules.Layout(attrs.layout, "NCHW")
-    batch, channels, *sizes = layout.unpack_shape(dense_data.shape, "dense_data")
-    rules.check_rank(sparse_data, "sparse_data", 1, 2, 3)
-    rows = _rows(dense_data, channels * math.prod(attrs.kernel_size), sparse_data, sparse_indices, sparse_indptr)
-    return TensorType(layout.pack_shape((batch, rows, *sizes)), dense_data.dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "nn.sparse_conv2d",
     attrs=SparseConv2DAttrs,
-    infer=infer_sparse_conv2d,
     arguments={
         "dense_data": "Images.",
         "sparse_data": "The stored entries of a weight with a row for each output channel: (count,), or blocks "
@@ -156,26 +166,18 @@ def infer_sparse_conv2d(
     examples=lambda: [_example((1, 3, 2, 4), block=(2, 2)), _example((2, 2, 3, 4), block=(2,), kernel_size=3)],
 )
 def sparse_conv2d(
-    attrs: SparseConv2DAttrs,
-    dense_data: np.ndarray,
-    sparse_data: np.ndarray,
-    sparse_indices: np.ndarray,
-    sparse_indptr: np.ndarray,
-) -> np.ndarray:
+    attrs: SparseConv2DAttrs, dense_data: Value, sparse_data: Value, sparse_indices: Value, sparse_indptr: Value
+) -> Value:
     """Convolve with a sparse weight, at stride 1 and with the zero padding that keeps the image's size."""
-    layout = rules.Layout(attrs.layout, "NHWC")
-    images = layout.unpack(dense_data)
+    images = from_layout(dense_data, rules.Layout(attrs.layout, "NCHW"), "dense_data")
+    rules.check_rank(sparse_data.type, "sparse_data", 1, 2, 3)
+    batch, channels, height, width = images.shape
     window = Window.of(attrs.kernel_size, padding=[size // 2 for size in attrs.kernel_size] * 2)
-    nbytes = max(images.nbytes, images.itemsize) * math.prod(attrs.kernel_size)
-    opreg.check_limit("memory", nbytes, f"the size of the patches for kernel_size {attrs.kernel_size}, in bytes,")
-    patches = np.zeros((*images.shape[:3], *attrs.kernel_size, images.shape[3]), images.dtype)
-    for (row, column), (down, across), cells in window.taps(images.shape[1:3]):
-        patches[:, down, across, row, column] = images[:, *cells]
-    if attrs.layout == "NCHW":
-        patches = np.moveaxis(patches, -1, 3)
-    rows = patches.reshape(math.prod(patches.shape[:3]), math.prod(patches.shape[3:]))
-    product = _product(sparse_data, sparse_indices, sparse_indptr, rows)
-    return layout.pack(product.T.reshape(*images.shape[:3], len(product)))
+    patches = windows_of(images, window).transpose((0, 2, 3, 1, 4, 5) if attrs.layout == "NCHW" else (0, 2, 3, 4, 5, 1))
+    rows = patches.reshape(batch * height * width, channels * math.prod(attrs.kernel_size))
+    blocks = sparse_data[:, :, None] if sparse_data.ndim == 2 else sparse_data
+    product = sparse_dense(rows, blocks, sparse_indices, sparse_indptr)
+    return to_layout(product.reshape(batch, height, width, product.shape[1]), rules.Layout(attrs.layout, "NHWC"))
 
 
 class SparseTransposeAttrs(Attrs, type_key="relay.attrs.SparseTransposeAttrs"):
@@ -208,3 +210,17 @@ def sparse_transpose(
     rows = np.arange(size, dtype=sparse_indices.dtype).repeat(np.diff(sparse_indptr))
     starts = np.searchsorted(sparse_indices[order], np.arange(size + 1))
     return sparse_data[order], rows[order], starts.astype(sparse_indptr.dtype)
+
+
+@sparse_transpose.register_decomposition
+def _(
+    attrs: SparseTransposeAttrs, sparse_data: Value, sparse_indices: Value, sparse_indptr: Value
+) -> tuple[Value, Value, Value]:
+    order = ops.argsort(sparse_indices, dtype="int64")
+    rows = _row_of_each_entry(sparse_indptr, sparse_data.shape[0]).astype(sparse_indices.dtype)
+    columns = ops.take(sparse_indices, order).astype("int64")
+    starts = ops.searchsorted(columns, indices(sparse_indptr.shape[0]), dtype=sparse_indptr.dtype)
+    return ops.take(sparse_data, order), ops.take(rows, order), starts
+
+
+set_pattern("out_elementwise_fusable", sparse_dense, sparse_conv2d, sparse_transpose)

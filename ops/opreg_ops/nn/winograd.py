@@ -1,12 +1,13 @@
 """Relay's Winograd weight transforms, and the convolutions that take their results."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, ParamSpec
+from typing import Any, Literal
 
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, OptionalDType, Several, TensorType, rules
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Example, OptionalDType, Several, TensorType, Value, rules
 from opreg_ops.helpers import spatial
 from opreg_ops.helpers.convolutions import (
     GROUPS,
@@ -19,8 +20,12 @@ from opreg_ops.helpers.convolutions import (
     result_layout,
     window_of,
 )
+from opreg_ops.helpers.formulas import from_layout, indices, pad_last_axes, to_layout
+from opreg_ops.helpers.op_types import A, BinaryOp, P, Tensor, UnaryOp
 from opreg_ops.helpers.spatial import OutLayout, layout_of
-from opreg_ops.kernels import winograd as kernels
+from opreg_ops.helpers.traits import set_pattern
+from opreg_ops.helpers.window import Slide
+from opreg_ops.helpers.winograd import Transform, transform, untransformed
 
 __all__ = [
     "Conv2DWinogradAttrs",
@@ -33,8 +38,6 @@ __all__ = [
     "contrib_conv3d_winograd_weight_transform",
     "contrib_conv3d_winograd_without_weight_transform",
 ]
-
-P = ParamSpec("P")
 
 
 def _tile_size_field() -> Any:
@@ -55,9 +58,16 @@ def _points(tile: int, kernel: Sequence[DimLike]) -> tuple[DimLike, ...]:
     return (*(tile + taps - 1 for taps in kernel[depth:]), *kernel[:depth])
 
 
-def _transforms(tile: int, kernel: Sequence[int]) -> list[kernels.Transform]:
+def _transforms(tile: int, kernel: Sequence[int]) -> list[Transform]:
     depth = _plain_depth(kernel)
-    return [*map(kernels.untransformed, kernel[:depth]), *(kernels.transform(tile, taps) for taps in kernel[depth:])]
+    return [*map(untransformed, kernel[:depth]), *(transform(tile, taps) for taps in kernel[depth:])]
+
+
+def _apply(matrix: np.ndarray, x: Tensor, axis: int) -> Tensor:
+    """Multiply one axis by a matrix."""
+    others = [other for other in range(x.ndim) if other != axis]
+    product = x.transpose(*others, axis) @ matrix.T
+    return product.transpose(*range(axis), -1, *range(axis, x.ndim - 1))
 
 
 class ConvWinogradWeightTransformAttrs(Attrs, type_key="relay.attrs.ConvWinogradWeightTransformAttrs"):
@@ -66,7 +76,15 @@ class ConvWinogradWeightTransformAttrs(Attrs, type_key="relay.attrs.ConvWinograd
     tile_size: int = _tile_size_field()
 
 
-def _weight_transform(rank: int, schema: Callable[P, Attrs], doc: str) -> opreg.Op[P]:
+def _transform_weight(attrs: ConvWinogradWeightTransformAttrs, weight: Tensor) -> Tensor:
+    kernel = [int(taps) for taps in weight.shape[2:]]
+    points = weight.astype("float64").transpose(*range(2, weight.ndim), 0, 1)
+    for axis, matrices in enumerate(_transforms(attrs.tile_size, kernel)):
+        points = _apply(matrices.weight, points, axis)
+    return (points.transpose(1, 2, 0, 3, 4) if _plain_depth(kernel) else points).astype(weight.dtype)
+
+
+def _weight_transform(rank: int, schema: Callable[P, A], doc: str) -> UnaryOp[P, A]:
     name = f"nn.contrib_conv{rank}d_winograd_weight_transform"
 
     def infer(attrs: ConvWinogradWeightTransformAttrs, weight: TensorType) -> TensorType:
@@ -86,10 +104,11 @@ def _weight_transform(rank: int, schema: Callable[P, Attrs], doc: str) -> opreg.
         examples=[Example(TensorType((2, 3, *(3,) * rank), "float32"), tile_size=4)],
     )
     def compute(attrs: ConvWinogradWeightTransformAttrs, weight: np.ndarray) -> np.ndarray:
-        kernel = weight.shape[2:]
-        result = kernels.transform_weight(weight, _transforms(attrs.tile_size, kernel)).astype(weight.dtype)
-        return np.moveaxis(result, 0, 2) if _plain_depth(kernel) else result
+        return _transform_weight(attrs, weight)
 
+    # It is no composite, since the rule takes a symbolic number of taps and the matrices do not.
+    compute.register_decomposition(_transform_weight)
+    set_pattern("out_elementwise_fusable", compute)
     return compute
 
 
@@ -115,18 +134,9 @@ class Conv2DWinogradNNPACKWeightTransformAttrs(Attrs, type_key="relay.attrs.Conv
     out_dtype: OptionalDType = opreg.field(default=None, doc="The result's dtype, if not the weight's.")
 
 
-def _infer_nnpack(attrs: Conv2DWinogradNNPACKWeightTransformAttrs, weight: TensorType) -> TensorType:
-    rules.check_shape(weight, "weight", ("out", "in", 3, 3))
-    rules.check_dtype(weight, "weight", "float")
-    result = TensorType((*weight.shape[:2], 8, 8), spatial.result_dtype(attrs.out_dtype, weight=weight))
-    rules.check_dtype(result, "out_dtype", "float")
-    return result
-
-
-@opreg.register_op(
+@opreg.composite(
     "nn.contrib_conv2d_winograd_nnpack_weight_transform",
     attrs=Conv2DWinogradNNPACKWeightTransformAttrs,
-    infer=_infer_nnpack,
     mirrors=[
         "relay.nn.contrib_conv2d_winograd_nnpack_weight_transform",
         Conv2DWinogradNNPACKWeightTransformAttrs.type_key,
@@ -134,17 +144,21 @@ def _infer_nnpack(attrs: Conv2DWinogradNNPACKWeightTransformAttrs, weight: Tenso
     examples=[Example(TensorType((2, 3, 3, 3), "float32"), convolution_algorithm=3)],
 )
 def contrib_conv2d_winograd_nnpack_weight_transform(
-    attrs: Conv2DWinogradNNPACKWeightTransformAttrs, weight: np.ndarray
-) -> np.ndarray:
+    attrs: Conv2DWinogradNNPACKWeightTransformAttrs, weight: Value
+) -> Value:
     """Transform an OIHW weight of 3 by 3 taps into a buffer (O, I, 8, 8), for the Winograd convolution with tiles of 6.
 
     NNPACK fills this buffer in a private order that depends on the CPU, so the values are not NNPACK's. Here it holds
     `nn.contrib_conv2d_winograd_weight_transform`'s (8, 8, O, I) result, reshaped.
     """
-    result = kernels.transform_weight(weight, _transforms(6, (3, 3))).reshape(*weight.shape[:2], 8, 8)
+    rules.check_shape(weight.type, "weight", ("out", "in", 3, 3))
+    rules.check_dtype(weight.type, "weight", "float")
+    dtype, channels = attrs.out_dtype or weight.dtype, weight.shape[:2]
+    rules.check_dtype(TensorType((), dtype), "out_dtype", "float")
+    points = contrib_conv2d_winograd_weight_transform(weight.astype("float64").reshape(*channels, 3, 3), tile_size=6)
     if attrs.convolution_algorithm == 6:
-        result = result.astype(np.float16)
-    return result.astype(weight.dtype if attrs.out_dtype is None else attrs.out_dtype)
+        points = points.astype("float16")
+    return points.reshape(*channels, 8, 8).astype(dtype)
 
 
 class Conv2DWinogradAttrs(Attrs, type_key="relay.attrs.Conv2DWinogradAttrs"):
@@ -182,52 +196,89 @@ class Conv3DWinogradAttrs(Attrs, type_key="relay.attrs.Conv3DWinogradAttrs"):
 _ConvAttrs = Conv2DWinogradAttrs | Conv3DWinogradAttrs
 
 
-def _transformed_shape(attrs: _ConvAttrs, weight: TensorType) -> tuple[DimLike, ...]:
-    """Check a transformed weight, and return its shape; for NNPACK's buffer, that of what it holds."""
-    points = _points(attrs.tile_size, attrs.kernel_size)
-    if points == (8, 8) and weight.rank == 4 and all(opreg.prove_eq(size, 8) is not False for size in weight.shape[2:]):
-        if weight.shape[2:] == points:
-            return (*points, *weight.shape[:2])
-        if weight.shape[:2] != points:
-            return (*points, opreg.unknown_dim(), opreg.unknown_dim())
-    rules.check_shape(weight, "weight", (*points, "out", "in"))
-    return (*points, *weight.shape[-2:])
+def _checked_weight(attrs: _ConvAttrs, weight: Value) -> Value:
+    """Return a transformed weight, or what NNPACK's buffer holds, with its points in the order of the data's axes."""
+    points, shape = _points(attrs.tile_size, attrs.kernel_size), weight.shape
+    if points == (8, 8) and len(shape) == 4 and all(opreg.prove_eq(size, 8) is not False for size in shape[2:]):
+        # One pair of axes is 8 by 8 and the other is the channels, whichever comes first.
+        channels = shape[0] * shape[2] // 8, shape[1] * shape[3] // 8
+    else:
+        rules.check_shape(weight.type, "weight", (*points, "out", "in"))
+        channels = shape[-2], shape[-1]
+    weight = weight.reshape(*points, *check_declared(attrs, (*channels, *attrs.kernel_size))[:2])
+    return weight.transpose(2, 0, 1, 3, 4) if _plain_depth(attrs.kernel_size) else weight
 
 
-def _infer_conv(attrs: _ConvAttrs, data: TensorType, weight: TensorType) -> TensorType:
-    plain = check_declared(attrs, (*_transformed_shape(attrs, weight)[-2:], *attrs.kernel_size))
-    result = conv_type(attrs, data, weight, conv_shape(attrs, data, plain))
-    for name, tensor in ("data", data), ("weight", weight), ("out_dtype", result):
+def _to_points(data: Value, axis: int, slide: Slide, matrices: Transform) -> Value:
+    """Replace an axis by its tiles and then their points. Zeros fill the last tiles.
+
+    The algorithm knows only a stride of 1 and neighbouring taps, so cells a dilation apart have tiles of their own.
+    """
+    (tile, points), step, size = matrices.output.shape, slide.dilation, data.shape[axis]
+    count = opreg.ceil_div(size + slide.begin + slide.end, tile * step)
+    starts = (indices(count)[:, None] * tile * step + indices(step)).reshape(count * step)
+    end = (count * tile + points - tile) * step - size - slide.begin
+    padded = pad_last_axes(data, [(slide.begin, end), *[(0, 0)] * (data.ndim - axis - 1)])
+    return _apply(matrices.data, ops.take(padded, starts[:, None] + indices(points) * step, axis=axis), axis + 1)
+
+
+def _from_points(sums: Value, axis: int, slide: Slide, matrices: Transform, count: DimLike) -> Value:
+    """Replace an axis of tiles, and the next one of their points, by so many outputs."""
+    tile, step = len(matrices.output), slide.dilation
+    outputs = _apply(matrices.output, sums, axis + 1)
+    outputs = outputs.reshape(*sums.shape[:axis], sums.shape[axis] * tile, *sums.shape[axis + 2 :])
+    place = indices(count) * slide.stride
+    which_tile = place // (tile * step) * step + place % step
+    return ops.take(outputs, which_tile * tile + place // step % tile, axis=axis)
+
+
+def _products(data: Value, weight: Value, groups: int) -> Value:
+    """Multiply each point's channels by that point's matrix. The data's axes are batch, tiles and points, channels."""
+    *points, outputs, inputs = weight.shape
+    tile_axes, point_axes = range(1, data.ndim - 1, 2), range(2, data.ndim - 1, 2)
+    tiles = [data.shape[0], *(data.shape[axis] for axis in tile_axes)]
+    order = [*point_axes, data.ndim - 1, 0, *tile_axes]
+    columns = data.transpose(order).reshape(*points, groups, inputs, opreg.dim_product(tiles))
+    sums = (weight.reshape(*points, groups, outputs // groups, inputs) @ columns).reshape(*points, outputs, *tiles)
+    return sums.transpose([order.index(axis) for axis in range(data.ndim)])
+
+
+def _convolve(attrs: _ConvAttrs, data: Value, weight: Value) -> Value:
+    weight = _checked_weight(attrs, weight)
+    shape = conv_shape(attrs, data.type, (*weight.shape[-2:], *attrs.kernel_size))
+    result = conv_type(attrs, data.type, weight.type, shape)
+    for name, tensor in ("data", data.type), ("weight", weight.type), ("out_dtype", result):
         rules.check_dtype(tensor, name, "float")
-    return result
+    data, weight = (x.astype(result.dtype).astype("float64") for x in (data, weight))
+    x = from_layout(data, layout_of(attrs.data_layout)).transpose(0, *range(2, len(shape)), 1)
+    axes = list(zip(window_of(attrs, attrs.kernel_size).slides, _transforms(attrs.tile_size, attrs.kernel_size)))
+    for index, (slide, matrices) in enumerate(axes):
+        x = _to_points(x, 1 + 2 * index, slide, matrices)
+    x = _products(x, weight, attrs.groups)
+    for index, (slide, matrices) in enumerate(axes):
+        x = _from_points(x, 1 + index, slide, matrices, shape[2 + index])
+    return to_layout(x.transpose(0, -1, *range(1, x.ndim - 1)).astype(result.dtype), result_layout(attrs))
 
 
-def _conv(rank: int, schema: Callable[P, Attrs]) -> opreg.Op[P]:
+def _conv(rank: int, schema: Callable[P, A]) -> BinaryOp[P, A]:
     name = f"nn.contrib_conv{rank}d_winograd_without_weight_transform"
     data, weight = TensorType((1, 3, *(5,) * rank), "float32"), TensorType((*(4,) * rank, 2, 3), "float32")
-
-    @opreg.register_op(
+    return opreg.composite(
         name,
         attrs=schema,
-        infer=_infer_conv,
         doc=f"Convolve like `nn.conv{rank}d`, tile by tile, with a weight from a Winograd weight transform.\n\n"
         "The weight ends in its output and input channels whatever the layouts, as the transform leaves it.",
         mirrors=[f"relay.{name}", f"relay.attrs.Conv{rank}DWinogradAttrs"],
         examples=[Example(data, weight, tile_size=2, kernel_size=3)],
-    )
-    def compute(attrs: _ConvAttrs, data: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        kernel = attrs.kernel_size
-        weight = weight.reshape(
-            [int(size) for size in _transformed_shape(attrs, TensorType(weight.shape, weight.dtype))]
-        )
-        weight = np.moveaxis(weight, 2, 0) if _plain_depth(kernel) else weight
-        dtype, data, weight = spatial.operands(attrs.out_dtype, layout_of(attrs.data_layout).unpack(data), weight)
-        transforms = _transforms(attrs.tile_size, kernel)
-        result = kernels.conv(data, weight, transforms, window_of(attrs, kernel), attrs.groups, dtype)
-        return result_layout(attrs).pack(result)
-
-    return compute
+    )(_convolve)
 
 
 contrib_conv2d_winograd_without_weight_transform = _conv(2, Conv2DWinogradAttrs)
 contrib_conv3d_winograd_without_weight_transform = _conv(3, Conv3DWinogradAttrs)
+
+set_pattern(
+    "out_elementwise_fusable",
+    contrib_conv2d_winograd_without_weight_transform,
+    contrib_conv3d_winograd_without_weight_transform,
+)
+set_pattern("opaque", contrib_conv2d_winograd_nnpack_weight_transform)

@@ -1,14 +1,17 @@
 """Requantisation, and elementwise arithmetic on quantised tensors."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 import opreg
-from opreg import Attrs, Example, TensorType, field, rules
+import opreg_ops as ops
+from opreg import Attrs, Example, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import clip_cast
-from opreg_ops.helpers.quantized import check_channels, check_single
+from opreg_ops.helpers.quantized import check_channels, check_single, less_zero_point, on_channels, rescaled, saturated
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.quantized import centred, per_channel, rescale
 
 __all__ = ["BroadcastAttrs", "RequantizeAttrs", "add", "mul", "requantize", "subtract"]
@@ -105,6 +108,27 @@ def requantize(
     )
 
 
+@requantize.register_decomposition
+def _(
+    attrs: RequantizeAttrs,
+    data: Value,
+    input_scale: Value,
+    input_zero_point: Value,
+    output_scale: Value,
+    output_zero_point: Value,
+) -> Value:
+    scale, zero_point = on_channels(input_scale, attrs.axis, data.ndim), output_zero_point.reshape(())
+    ties_away = attrs.rounding == "TONEAREST"
+    if attrs.compute_dtype in ("None", "int64"):
+        steps = rescaled(less_zero_point(data, input_zero_point, attrs.axis), scale, output_scale, ties_away=ties_away)
+        return saturated(steps + zero_point.astype("int64"), _out_dtype(attrs))
+    real = attrs.compute_dtype
+    ratio = (scale.astype("float64") / output_scale.astype("float64").reshape(())).astype(real)
+    steps = less_zero_point(data, input_zero_point, attrs.axis, real) * ratio + zero_point.astype(real)
+    rounded = ops.sign(steps) * ops.floor(abs(steps) + 0.5) if ties_away else ops.floor(steps + 0.5)
+    return saturated(rounded, _out_dtype(attrs))
+
+
 class BroadcastAttrs(Attrs, type_key="relay.attrs.BroadcastAttrs"):
     """Attributes of quantised elementwise arithmetic."""
 
@@ -125,16 +149,11 @@ def infer_binary(attrs: BroadcastAttrs, lhs: TensorType, rhs: TensorType, *param
     return TensorType(rules.broadcast_shapes(lhs.shape, rhs.shape), rules.same_dtype(lhs=lhs, rhs=rhs))
 
 
-# An operand's steps from its zero point, and the real size of a step.
-_Operand = tuple[np.ndarray, np.ndarray]
+# Gives the result's steps from a function that rescales to the output's scale, and each operand's steps and scale.
+_Formula = Callable[..., Any]
 
 
-def _operand(data: np.ndarray, scale: np.ndarray, zero_point: np.ndarray, axis: int) -> _Operand:
-    axis = _channel_axis(data.ndim, axis)
-    return centred(data, zero_point, axis), per_channel(scale, data.ndim, axis)
-
-
-def _binary(name: str, combine: Callable[[_Operand, _Operand, np.ndarray], Any], doc: str) -> opreg.AnyOp:
+def _binary(name: str, formula: _Formula, doc: str) -> opreg.AnyOp:
     data = TensorType((2, 3), "int8")
 
     @opreg.register_op(
@@ -160,25 +179,38 @@ def _binary(name: str, combine: Callable[[_Operand, _Operand, np.ndarray], Any],
         output_scale: np.ndarray,
         output_zero_point: np.ndarray,
     ) -> np.ndarray:
-        left = _operand(lhs, lhs_scale, lhs_zero_point, attrs.lhs_axis)
-        right = _operand(rhs, rhs_scale, rhs_zero_point, attrs.rhs_axis)
-        return clip_cast(combine(left, right, output_scale) + output_zero_point.reshape(()), lhs.dtype)
+        lhs_axis, rhs_axis = _channel_axis(lhs.ndim, attrs.lhs_axis), _channel_axis(rhs.ndim, attrs.rhs_axis)
+        left = centred(lhs, lhs_zero_point, lhs_axis), per_channel(lhs_scale, lhs.ndim, lhs_axis)
+        right = centred(rhs, rhs_zero_point, rhs_axis), per_channel(rhs_scale, rhs.ndim, rhs_axis)
+        steps = formula(partial(rescale, new_scale=output_scale), *left, *right)
+        return clip_cast(steps + output_zero_point.reshape(()), lhs.dtype)
+
+    @compute.register_decomposition
+    def _(attrs: BroadcastAttrs, lhs: Value, rhs: Value, *parameters: Value) -> Value:
+        lhs_scale, lhs_zero_point, rhs_scale, rhs_zero_point, output_scale, output_zero_point = parameters
+        lhs_axis, rhs_axis = _channel_axis(lhs.ndim, attrs.lhs_axis), _channel_axis(rhs.ndim, attrs.rhs_axis)
+        left = less_zero_point(lhs, lhs_zero_point, lhs_axis), on_channels(lhs_scale, lhs_axis, lhs.ndim)
+        right = less_zero_point(rhs, rhs_zero_point, rhs_axis), on_channels(rhs_scale, rhs_axis, rhs.ndim)
+        steps = formula(partial(rescaled, new_scale=output_scale), *left, *right)
+        return saturated(steps + output_zero_point.reshape(()).astype("int64"), lhs.dtype)
 
     return compute
 
 
 add = _binary(
     "add",
-    lambda a, b, scale: rescale(*a, scale) + rescale(*b, scale),
+    lambda to_output, a, a_scale, b, b_scale: to_output(a, a_scale) + to_output(b, b_scale),
     "Add quantised tensors, saturating. Each operand is first rounded to the output's scale.",
 )
 subtract = _binary(
     "subtract",
-    lambda a, b, scale: rescale(*a, scale) - rescale(*b, scale),
+    lambda to_output, a, a_scale, b, b_scale: to_output(a, a_scale) - to_output(b, b_scale),
     "Subtract quantised tensors, saturating. Each operand is first rounded to the output's scale.",
 )
 mul = _binary(
     "mul",
-    lambda a, b, scale: rescale(a[0] * b[0], a[1] * b[1], scale),
+    lambda to_output, a, a_scale, b, b_scale: to_output(a * b, a_scale * b_scale),
     "Multiply quantised tensors, saturating. The exact product is rounded once to the output's scale.",
 )
+
+set_pattern("broadcast", requantize, add, subtract, mul)

@@ -4,23 +4,23 @@ They return the integer sums of `(data - zero point) * (weight - zero point)`. O
 `input_scale * kernel_scale`, which is for a later `qnn.requantize` to apply.
 """
 
-from collections.abc import Callable, Sequence
-from typing import ParamSpec
+from collections.abc import Sequence
 
 import numpy as np
 
 import opreg
-from opreg import Attrs, DimLike, Example, TensorType, field, rules
+from opreg import Attrs, DimLike, Example, TensorType, Value, field, rules
 from opreg_ops.helpers import spatial
-from opreg_ops.helpers.convolutions import GROUPS, KERNEL_LAYOUT, conv_shape, result_layout, window_of
-from opreg_ops.helpers.quantized import check_channels, check_single
+from opreg_ops.helpers.convolutions import GROUPS, KERNEL_LAYOUT, conv2d_with, conv_shape, result_layout, window_of
+from opreg_ops.helpers.formulas import from_layout
+from opreg_ops.helpers.quantized import check_channels, check_single, less_zero_point
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.conv import conv
 from opreg_ops.kernels.matmul import matmul
 from opreg_ops.kernels.quantized import per_channel
 
 __all__ = ["Conv2DAttrs", "DenseAttrs", "DensePackAttrs", "contrib_dense_pack", "conv2d", "dense"]
 
-P = ParamSpec("P")
 
 _STORED = ("int8", "uint8", "int16", "uint16")
 _PARAMETERS = {
@@ -93,7 +93,6 @@ def infer_conv2d(attrs: Conv2DAttrs, data: TensorType, weight: TensorType, *para
         **_PARAMETERS,
     },
     mirrors=["relay.qnn.conv2d", "relay.attrs.Conv2DAttrs"],
-    siblings={"onnx.conv_integer": "has any rank with the channels first, and no scales"},
     examples=[Example(TensorType((1, 2, 4, 5), "uint8"), TensorType((3, 2, 2, 3), "int8"), *_SCALARS, padding=1)],
 )
 def conv2d(
@@ -114,6 +113,16 @@ def conv2d(
     return result_layout(attrs).pack(sums)
 
 
+@conv2d.register_decomposition
+def _(
+    attrs: Conv2DAttrs, data: Value, weight: Value, input_zero_point: Value, kernel_zero_point: Value, *scales: Value
+) -> Value:
+    shape = _weight_shape(attrs, data.shape, weight.shape)
+    weight = from_layout(weight, spatial.layout_of(attrs.kernel_layout, "OI")).reshape(shape)
+    data = data.astype(attrs.out_dtype) - input_zero_point.reshape(()).astype(attrs.out_dtype)
+    return conv2d_with(attrs, data, less_zero_point(weight, kernel_zero_point, 0, attrs.out_dtype))
+
+
 class DenseAttrs(Attrs, type_key="qnn.DenseAttrs"):
     """Attributes of a quantised dense layer."""
 
@@ -129,13 +138,14 @@ class DensePackAttrs(DenseAttrs, type_key="qnn.DensePackAttrs"):
     )
 
 
-def _weight_layout(attrs: DenseAttrs) -> rules.Layout:
-    return rules.Layout(attrs.weight_layout if isinstance(attrs, DensePackAttrs) else "NC", "NC")
+_DENSE_ARGUMENTS = {"data": "Stored values (..., inputs).", "weight": "Stored values (outputs, inputs).", **_PARAMETERS}
+_DENSE_EXAMPLE = Example(TensorType((2, 4), "uint8"), TensorType((3, 4), "int8"), *_SCALARS)
 
 
 def infer_dense(attrs: DenseAttrs, data: TensorType, weight: TensorType, *parameters: TensorType) -> TensorType:
     rules.check_rank(data, "data", at_least=1)
-    units, inputs = _weight_layout(attrs).unpack_shape(weight.shape, "weight")
+    rules.check_shape(weight, "weight", ("outputs", "inputs"))
+    units, inputs = weight.shape
     rules.same_dim(data.shape[-1], inputs, "data's last axis and weight's inputs")
     if attrs.units is not None:
         units = rules.same_dim(attrs.units, units, "units and weight's outputs")
@@ -143,30 +153,55 @@ def infer_dense(attrs: DenseAttrs, data: TensorType, weight: TensorType, *parame
     return TensorType((*data.shape[:-1], units), attrs.out_dtype)
 
 
-def _dense(name: str, schema: Callable[P, Attrs], doc: str) -> opreg.Op[P]:
-    @opreg.register_op(
-        f"qnn.{name}",
-        attrs=schema,
-        infer=infer_dense,
-        doc=doc,
-        arguments={"data": "Stored values (..., inputs).", "weight": "Stored values (outputs, inputs).", **_PARAMETERS},
-        mirrors=[f"relay.qnn.{name}", f"relay.attrs.{schema.__name__}"],
-        examples=[Example(TensorType((2, 4), "uint8"), TensorType((3, 4), "int8"), *_SCALARS)],
-    )
-    def compute(
-        attrs: DenseAttrs,
-        data: np.ndarray,
-        weight: np.ndarray,
-        input_zero_point: np.ndarray,
-        kernel_zero_point: np.ndarray,
-        input_scale: np.ndarray,
-        kernel_scale: np.ndarray,
-    ) -> np.ndarray:
-        zero_points = input_zero_point.reshape(()), per_channel(kernel_zero_point, 2, 1)
-        return matmul(data, _weight_layout(attrs).unpack(weight).T, attrs.out_dtype, zero_points)
-
-    return compute
+@opreg.register_op(
+    "qnn.dense",
+    attrs=DenseAttrs,
+    infer=infer_dense,
+    arguments=_DENSE_ARGUMENTS,
+    mirrors=["relay.qnn.dense", "relay.attrs.DenseAttrs"],
+    examples=[_DENSE_EXAMPLE],
+)
+def dense(
+    attrs: DenseAttrs,
+    data: np.ndarray,
+    weight: np.ndarray,
+    input_zero_point: np.ndarray,
+    kernel_zero_point: np.ndarray,
+    input_scale: np.ndarray,
+    kernel_scale: np.ndarray,
+) -> np.ndarray:
+    """Return the integer sums of `data @ weight.T`, both less their zero points."""
+    return matmul(data, weight.T, attrs.out_dtype, (input_zero_point.reshape(()), per_channel(kernel_zero_point, 2, 1)))
 
 
-dense = _dense("dense", DenseAttrs, "Return the integer sums of `data @ weight.T`, both less their zero points.")
-contrib_dense_pack = _dense("contrib_dense_pack", DensePackAttrs, "Do `qnn.dense` with a weight stored in blocks.")
+@dense.register_decomposition
+def _(
+    attrs: DenseAttrs, data: Value, weight: Value, input_zero_point: Value, kernel_zero_point: Value, *scales: Value
+) -> Value:
+    data = data.astype(attrs.out_dtype) - input_zero_point.reshape(()).astype(attrs.out_dtype)
+    return data @ less_zero_point(weight, kernel_zero_point, 0, attrs.out_dtype).T
+
+
+@opreg.composite(
+    "qnn.contrib_dense_pack",
+    attrs=DensePackAttrs,
+    arguments=_DENSE_ARGUMENTS,
+    mirrors=["relay.qnn.contrib_dense_pack", "relay.attrs.DensePackAttrs"],
+    examples=[_DENSE_EXAMPLE],
+)
+def contrib_dense_pack(
+    attrs: DensePackAttrs,
+    data: Value,
+    weight: Value,
+    input_zero_point: Value,
+    kernel_zero_point: Value,
+    input_scale: Value,
+    kernel_scale: Value,
+) -> Value:
+    """Do `qnn.dense` with a weight stored in blocks."""
+    weight = from_layout(weight, rules.Layout(attrs.weight_layout, "NC"), "weight")
+    parameters = input_zero_point, kernel_zero_point, input_scale, kernel_scale
+    return dense(data, weight, *parameters, units=attrs.units, out_dtype=attrs.out_dtype)
+
+
+set_pattern("out_elementwise_fusable", conv2d, dense, contrib_dense_pack)

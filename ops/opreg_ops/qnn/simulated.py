@@ -3,8 +3,11 @@
 import numpy as np
 
 import opreg
-from opreg import Attrs, Example, TensorType, field, rules
-from opreg_ops.helpers.quantized import check_channels, check_single
+import opreg_ops as ops
+from opreg import Attrs, Example, Sibling, TensorType, Value, field, rules
+from opreg_ops.helpers.dtypes import integer_range
+from opreg_ops.helpers.quantized import check_channels, check_single, on_channels, round_ties_away
+from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.elementwise import round_half_away
 from opreg_ops.kernels.quantized import per_channel
 
@@ -59,7 +62,6 @@ def _examples() -> list[Example]:
     infer=infer_simulated,
     arguments=_ARGUMENTS,
     mirrors=["relay.qnn.simulated_quantize", "relay.attrs.SimulatedQuantizeAttrs"],
-    siblings={"quantize": "rounds ties to even, and returns the stored dtype"},
     examples=_examples,
 )
 def simulated_quantize(
@@ -71,6 +73,16 @@ def simulated_quantize(
     scale, zero_point = (per_channel(given, data.ndim, attrs.axis).astype(data.dtype) for given in (scale, zero_point))
     limits = np.iinfo(stored)
     return np.asarray(np.clip(round_half_away(data / scale) + zero_point, limits.min, limits.max))
+
+
+@simulated_quantize.register_decomposition
+def _(attrs: SimulatedQuantizeAttrs, data: Value, dtype_code: Value, scale: Value, zero_point: Value) -> Value:
+    scale, zero_point = (on_channels(given, attrs.axis, data.ndim).astype(data.dtype) for given in (scale, zero_point))
+    ranges = [(0, 0) if stored is None else integer_range(np.dtype(stored)) for stored in _CODES.values()]
+    code = dtype_code.reshape(()).astype("int64")
+    limits = ops.take(opreg.constant(ranges, data.dtype), code, axis=0)
+    steps = round_ties_away(data / scale) + zero_point
+    return ops.where(code == 0, data, ops.minimum(ops.maximum(steps, limits[0]), limits[1]))
 
 
 @opreg.register_op(
@@ -89,3 +101,16 @@ def simulated_dequantize(
         return data
     scale, zero_point = (per_channel(given, data.ndim, attrs.axis).astype(data.dtype) for given in (scale, zero_point))
     return np.asarray((data - zero_point) * scale)
+
+
+@simulated_dequantize.register_decomposition
+def _(attrs: SimulatedDequantizeAttrs, data: Value, dtype_code: Value, scale: Value, zero_point: Value) -> Value:
+    scale, zero_point = (on_channels(given, attrs.axis, data.ndim).astype(data.dtype) for given in (scale, zero_point))
+    return ops.where(dtype_code.reshape(()) == 0, data, (data - zero_point) * scale)
+
+
+set_pattern("broadcast", simulated_quantize, simulated_dequantize)
+opreg.register_siblings(
+    Sibling("qnn.simulated_quantize", "rounds ties away from zero, and returns floats"),
+    Sibling("quantize", "rounds ties to even, and returns the stored dtype"),
+)

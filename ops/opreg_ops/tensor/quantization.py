@@ -5,9 +5,9 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, Example, TensorType, Value, field, rules
-from opreg_ops.helpers.dtypes import clip_cast, finite_range
+from opreg_ops.helpers.dtypes import clip_cast
 from opreg_ops.helpers.formulas import scalar, widen
-from opreg_ops.helpers.quantized import check_channels, on_channels
+from opreg_ops.helpers.quantized import check_channels, on_channels, saturated, times_fixed_point
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.quantized import fixed_point_product, per_channel
 
@@ -56,15 +56,6 @@ def infer_conversion(
     return TensorType(data.shape, attrs.out_dtype)
 
 
-def _saturated(values: Value, dtype: np.dtype) -> Value:
-    """Convert floats to a dtype, stopping at its finite limits. As in TVM, NaN becomes the largest integer."""
-    low, high = finite_range(dtype)
-    values = widen(values)
-    if dtype.kind in "iu":
-        values = ops.where(ops.isnan(values), high, values)
-    return ops.clip(values, min=low, max=high).astype(dtype)
-
-
 @opreg.register_op(
     "quantize",
     attrs=QuantizeAttrs,
@@ -88,7 +79,7 @@ def _(attrs: QuantizeAttrs, data: Value, scale: Value, zero_point: Value) -> Val
     steps = data.astype(dtype) / scale.astype(dtype)
     if attrs.out_dtype.kind in "iu":
         steps = ops.round(steps)
-    return _saturated(steps + zero_point.astype(dtype), attrs.out_dtype)
+    return saturated(steps + zero_point.astype(dtype), attrs.out_dtype)
 
 
 @opreg.register_op(
@@ -112,7 +103,7 @@ def _(attrs: DequantizeAttrs, data: Value, scale: Value, zero_point: Value) -> V
     scale, zero_point = (on_channels(parameter, attrs.axis, data.ndim) for parameter in (scale, zero_point))
     exact = "int64" if data.dtype.kind in "iu" and zero_point.dtype.kind in "iu" else "float32"
     values = (data.astype(exact) - zero_point.astype(exact)).astype("float32") * widen(scale)
-    return values if attrs.out_dtype == np.float32 else _saturated(values, attrs.out_dtype)
+    return values if attrs.out_dtype == np.float32 else saturated(values, attrs.out_dtype)
 
 
 class FixedPointMultiplyAttrs(Attrs, type_key="relay.attrs.FixedPointMultiplyAttrs"):
@@ -139,17 +130,9 @@ def fixed_point_multiply(attrs: FixedPointMultiplyAttrs, data: np.ndarray) -> np
     return fixed_point_product(data, attrs.multiplier, attrs.shift).astype(np.int32)
 
 
-def _fixed_point_product(data: Value, multiplier: Value, shift: Value) -> Value:
-    product = data.astype("int64") * multiplier.astype("int64")
-    dropped_bits = 31 - shift.astype("int64")
-    # Keeping one more bit and adding 1 to it cannot overflow, as adding half of the divisor can.
-    rounded = ((product >> ops.clip(dropped_bits - 1, min=0, max=63)) + 1) >> 1
-    return ops.where(dropped_bits > 0, rounded, product).astype("int32")
-
-
 @fixed_point_multiply.register_decomposition
 def _(attrs: FixedPointMultiplyAttrs, data: Value) -> Value:
-    return _fixed_point_product(data, scalar(attrs.multiplier, "int64"), scalar(attrs.shift, "int64"))
+    return times_fixed_point(data, scalar(attrs.multiplier, "int64"), scalar(attrs.shift, "int64")).astype("int32")
 
 
 class FixedPointMultiplyPerAxisAttrs(Attrs, type_key="relay.attrs.FixedPointMultiplyPerAxisAttrs"):
@@ -220,7 +203,7 @@ def _(
     axes = rules.axes(attrs.axes, data.ndim, "axes")
     order = [*(axis for axis in range(data.ndim) if axis not in axes), *axes]
     shift = left_shift - right_shift if attrs.is_lshift_required else -right_shift
-    product = _fixed_point_product(data.transpose(order), multiplier, shift)
+    product = times_fixed_point(data.transpose(order), multiplier, shift).astype("int32")
     return product.transpose([order.index(axis) for axis in range(data.ndim)])
 
 
