@@ -8,9 +8,7 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Example, Late, Shape, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import typed_scalar
-from opreg_ops.helpers.formulas import (
-    entries,
-)
+from opreg_ops.helpers.formulas import entries, indices, scalar
 from opreg_ops.helpers.padding import Mode, pad_axis, pad_with_copies, padded_shape
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels import pad as kernel
@@ -73,11 +71,21 @@ def pad(attrs: PadAttrs, data: np.ndarray) -> np.ndarray:
 
 
 @pad.register_decomposition
-def _(attrs: PadAttrs, data: Value) -> Value | None:
-    if attrs.pad_mode == "constant":
-        return None
-    widths = entries(attrs.pad_width, "int64")
-    return pad_with_copies(data, list(zip(widths[::2], widths[1::2])), _MODES[attrs.pad_mode])
+def _(attrs: PadAttrs, data: Value) -> Value:
+    flat = entries(attrs.pad_width, "int64")
+    widths = list(zip(flat[::2], flat[1::2]))
+    if attrs.pad_mode != "constant":
+        return pad_with_copies(data, widths, _MODES[attrs.pad_mode])
+    given = attrs.pad_value
+    value = scalar(given, data.dtype) if isinstance(given, Value | opreg.Dim) else _value(attrs, data.dtype)
+    for axis, (size, (before, after)) in enumerate(zip(data.shape, widths)):
+        if not all(isinstance(width, int) and width == 0 for width in (before, after)):
+            # Every new cell reads one cell of the value, which is put after the data.
+            filler = ops.broadcast_to.node(value, shape=(*data.shape[:axis], 1, *data.shape[axis + 1 :]))
+            cells = indices(size + before + after) - before
+            sources = ops.where((cells >= 0) & (cells < size), cells, size)
+            data = ops.take(ops.concat([data, filler], axis=axis), sources, axis=axis)
+    return data
 
 
 class MirrorPadAttrs(Attrs, type_key="relay.attrs.MirrorPadAttrs"):

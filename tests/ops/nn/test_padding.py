@@ -35,3 +35,11 @@ def test_mirror_pad_wider_than_the_axis():
 def test_dilate():
     wanted = built((4, 5), lambda i, j: -1 if i % 3 or j % 2 else M[i // 3, j // 2])
     assert_array_equal(ops.nn.dilate(M, strides=(3, 2), dilation_value=-1), wanted)
+
+
+@pytest.mark.parametrize(
+    ("widths", "wanted"), [((1, 2), [9, 1, 2, 3, 9, 9]), ((-1, 1), [2, 3, 9]), ((2, -2), [9, 9, 1]), ((-4, 3), [9, 9])]
+)
+def test_pad_with_a_constant(widths, wanted):
+    for pad in (ops.nn.pad, decomposed(ops.nn.pad)):
+        assert pad(counting(3), pad_width=widths, pad_value=9).tolist() == wanted
