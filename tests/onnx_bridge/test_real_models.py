@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import opreg
+import opreg_ops as ops
 from support.models import CLASSIFIERS, model_path
 from support.onnx_models import assert_same, check_types, run_onnxruntime
 
@@ -59,6 +60,22 @@ def test_one_import_runs_at_two_sizes(name):
         expected = run_onnxruntime(model_path(name), feeds)
         assert_same(list(graph.run(feeds).values()), expected, rtol=1e-3, atol=1e-4)
         assert check_types(graph, feeds) == []
+
+
+@pytest.mark.parametrize("name", ["ocr-det", "ocr-rec", "ocr-cls", "minilm"])
+def test_a_model_keeps_its_values_and_shapes_in_the_librarys_spelling_and_in_primitives(name):
+    graph = opreg.load(model_path(name))
+    canonical, primitives = opreg.passes.canonicalize(graph), opreg.passes.decompose(graph)
+    assert {node.op.name for node in canonical.nodes if node.op.get_attr("spelling")} == set()
+    assert sum(map(ops.nn.conv2d.matches, canonical.nodes)) == sum(map(ops.onnx.conv.matches, graph.nodes))
+    assert {node.op.name for node in primitives.nodes if not node.op.is_primitive} == set()
+    for make in FEEDS[name]:
+        feeds = make(np.random.default_rng(0))
+        expected = run_onnxruntime(model_path(name), feeds)
+        for changed in (canonical, primitives):
+            assert [y.type for y in changed.outputs.values()] == [y.type for y in graph.outputs.values()]
+            assert_same(list(changed.run(feeds).values()), expected, rtol=1e-3, atol=1e-4)
+            assert check_types(changed, feeds) == []
 
 
 def test_speech_whose_length_depends_on_data():

@@ -88,7 +88,8 @@ def _(attrs: CastAttrs, x: Value) -> Value:
         x = ops.clip(x.astype("float64"), min=low, max=high)
     elif opreg.dtype_kind(x.dtype) == "float" and attrs.to.name in ("int2", "int4", "uint2", "uint4"):
         low, high = dtypes.integer_range(attrs.to)
-        x = ops.where((widen(x) >= low) & (widen(x) <= high), widen(x), 0)
+        whole = ops.trunc(widen(x))
+        x = ops.where((whole >= low) & (whole <= high), whole, 0)
     return x.astype(attrs.to)
 
 

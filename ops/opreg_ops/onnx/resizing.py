@@ -18,7 +18,7 @@ from opreg_ops.helpers.interpolation import (
     Method,
     source_positions,
 )
-from opreg_ops.helpers.traits import set_pattern, set_spelling
+from opreg_ops.helpers.traits import set_interpolating, set_spelling
 from opreg_ops.kernels import resample
 
 __all__ = ["ResizeAttrs", "resize"]
@@ -192,30 +192,29 @@ def _(attrs: ResizeAttrs, data: Value) -> Value | None:
 
 
 def _graph_targets(attrs: ResizeAttrs, shape: tuple[DimLike, ...]) -> dict[int, tuple[Size, float | Value]] | None:
-    """Return `_targets` with graph values for what only a run can tell, or None if that is a bound on the sizes."""
+    """Return `_targets` with graph values for what only a run can tell, or None if it must keep an aspect ratio."""
     axes = rules.axes(attrs.axes, len(shape), "axes")
-    scales, sizes = (
-        entries(() if given is None else given, dtype)
-        for given, dtype in ((attrs.scales, "float32"), (attrs.sizes, "int64"))
-    )
-    targets: dict[int, tuple[Size, float | Value]] = {}
-    for axis, scale in zip(axes, scales):
-        factor = scale.astype("float64") if isinstance(scale, Value) else float(np.float32(scale))
-        if isinstance(factor, float) and (rules.known(shape[axis]) or _as_fraction(factor)):
-            targets[axis] = _by_scale(shape[axis], factor).size, factor
-        else:
-            targets[axis] = (scalar(shape[axis], "float64") * factor).astype("float32").astype("int64"), factor
-    for axis, size in zip(axes, sizes):
-        if isinstance(size, int) and isinstance(shape[axis], int) and attrs.keep_aspect_ratio_policy == "stretch":
-            targets[axis] = size, size / max(int(shape[axis]), 1)
-        elif attrs.keep_aspect_ratio_policy != "stretch":
-            known = {axis: (size, scale) for axis, (size, scale) in _targets(attrs, shape).items() if scale is not None}
-            return dict(known) or None
-        elif not isinstance(size, Value) and size == shape[axis]:
-            targets[axis] = size, 1.0
-        else:
-            targets[axis] = size, scalar(size, "float64") / scalar(at_least(shape[axis], 1), "float64")
-    return targets
+    if scales := [] if attrs.scales is None else entries(attrs.scales, "float32"):
+        return {axis: _graph_target_by_scale(shape[axis], scale) for axis, scale in zip(axes, scales)}
+    sizes = [] if attrs.sizes is None else entries(attrs.sizes, "int64")
+    if attrs.keep_aspect_ratio_policy == "stretch":
+        return {axis: (size, _ratio(size, shape[axis])) for axis, size in zip(axes, sizes)}
+    return {axis: (size, scale) for axis, (size, scale) in _targets(attrs, shape).items() if scale is not None} or None
+
+
+def _graph_target_by_scale(length: DimLike, scale: float | Value) -> tuple[Size, float | Value]:
+    factor = scale.astype("float64") if isinstance(scale, Value) else float(np.float32(scale))
+    if isinstance(factor, float) and (rules.known(length) or _as_fraction(factor)):
+        return _by_scale(length, factor).size, factor
+    return (scalar(length, "float64") * factor).astype("float32").astype("int64"), factor
+
+
+def _ratio(size: Size, length: DimLike) -> float | Value:
+    if not isinstance(size, Value) and size == length:
+        return 1.0
+    if isinstance(size, int) and isinstance(length, int):
+        return size / max(length, 1)
+    return scalar(size, "float64") / scalar(at_least(length, 1), "float64")
 
 
 def _image_size(attrs: ResizeAttrs, data: Value) -> list[DimLike] | None:
@@ -284,5 +283,5 @@ for _name in ("image.resize1d", "image.resize2d", "image.resize3d"):
             _as_image_call,
         ),
     )
-set_pattern("injective", resize)
+set_interpolating(resize)
 set_spelling(resize)

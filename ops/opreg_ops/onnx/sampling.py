@@ -14,7 +14,7 @@ from opreg_ops.helpers.interpolation import (
     grid_positions,
 )
 from opreg_ops.helpers.op_types import Tensor
-from opreg_ops.helpers.traits import set_pattern, set_spelling
+from opreg_ops.helpers.traits import set_interpolating, set_spelling
 from opreg_ops.kernels import points
 
 __all__ = ["AffineGridAttrs", "GridSampleAttrs", "affine_grid", "grid_sample"]
@@ -127,5 +127,5 @@ opreg.register_siblings(
     Sibling("onnx.affine_grid", "puts the coordinates last, and does not align corners by default"),
     Sibling("image.affine_grid", "puts the coordinates on axis 1, and aligns corners by default"),
 )
-set_pattern("injective", grid_sample, affine_grid)
+set_interpolating(grid_sample, affine_grid)
 set_spelling(grid_sample, affine_grid)
