@@ -185,7 +185,10 @@ def _(attrs: ResizeAttrs, data: Value) -> Value | None:
         if nearest and attrs.nearest_mode == "simple":
             position = ops.where(factor < 1, ops.ceil(position), position)
         if attrs.antialias and not nearest:
-            stretch[axis] = 1 / float(scale) if 0 < scale < 1 else 1.0
+            if isinstance(scale, Value):
+                # The number of taps would depend on the run.
+                return None
+            stretch[axis] = 1 / scale if 0 < scale < 1 else 1.0
         positions[axis] = position
     out = sampling.resize(data, positions, attrs.filter, stretch=stretch, fill=attrs.fill)
     return (out if nearest or opreg.dtype_kind(data.dtype) == "float" else ops.round(out)).astype(data.dtype)
