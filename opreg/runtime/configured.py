@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import attrs as attrs_library
@@ -22,6 +22,9 @@ from opreg.shapes.types import TensorType
 
 if TYPE_CHECKING:
     from opreg.registry.op import AnyOp
+
+# Smaller blocks than this are reused by the allocator as it is.
+_LARGE = 2**17
 
 
 @attrs_library.frozen(kw_only=True)
@@ -50,6 +53,8 @@ class Configured:
         self.output_types: tuple[TensorType, ...] = as_tuple(inferred)
         self.nbytes = sum(math.prod(shape) * t.dtype.itemsize for t in self.output_types if (shape := t.static_shape))
         self.check_memory(0)
+        if self.nbytes > _LARGE:
+            _let_freed_memory_be_reused()
         for tensor in (*flatten(types), *self.output_types):
             if tensor.has_rank and 0 in tensor.shape:
                 # It takes no memory itself, but a compute makes indices and sums along its other axes.
@@ -157,6 +162,13 @@ class Configured:
                 came = f"{array.dtype}{list(array.shape)}"
                 raise ComputeError(f"the rule promises {wanted} for output {index}, but the compute gave {came}")
         return results
+
+
+@cache
+def _let_freed_memory_be_reused() -> None:
+    # glibc gives freed blocks back to the system, and faults them in again, until it has seen one as large freed.
+    # Showing it one, which is never touched, lets computes reuse its dead buffers.
+    np.empty(30 * 2**20, np.uint8)
 
 
 class _ComputeValueError(ComputeError, ValueError):

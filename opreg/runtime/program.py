@@ -1,7 +1,6 @@
 """Runs a graph."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -24,8 +23,6 @@ if TYPE_CHECKING:
 
 # The plans of this many sets of shapes fit in a graph's cache.
 _PLANS = 8
-# Smaller blocks than this are reused by the allocator as it is.
-_LARGE = 2**17
 
 
 class Step(NamedTuple):
@@ -132,13 +129,6 @@ def _follows_from_shapes(node: Node, input_dims: set[str], is_known: Callable[[V
     return not has_state(node) and (len(node.operands) == 1 or all(map(is_known, node.operands)))
 
 
-@cache
-def _let_freed_memory_be_reused() -> None:
-    # glibc gives freed blocks back to the system, and faults them in again, until it has seen one as large freed.
-    # Showing it one, which is never touched, lets a run reuse its dead buffers.
-    np.empty(30 * 2**20, np.uint8)
-
-
 class _Run:
     """The tensors and dim values of one run."""
 
@@ -187,8 +177,6 @@ class _Run:
                 if len(plans) >= _PLANS * len(self.program.steps):
                     plans.clear()
                 plan = plans[key] = Configured(node.op, self._attrs(step), map_tensors(array_type, inputs))
-                if plan.nbytes > _LARGE:
-                    _let_freed_memory_be_reused()
             if self.held + plan.nbytes > self.memory:
                 plan.check_memory(self.held)
             results = plan.execute(inputs, self.program.target)
