@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from opreg_ops.helpers.formulas import windows_of
 from opreg_ops.helpers.window import Window
 
 __all__ = ["PaddingValues", "PoolParams"]
+
+T = TypeVar("T", Value, np.ndarray)
 
 MIRRORS = ["nnfw::cker::PoolParams", "PoolParams"]
 LOWEST = float(np.finfo(np.float32).min)
@@ -81,20 +83,13 @@ def pooled_type(attrs: PoolParams, data: TensorType, *dtypes: str) -> TensorType
     return TensorType((batch, *counts, channels), data.dtype)
 
 
-def clamp_array(attrs: PoolParams, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Apply the bounds that go with a dtype, and cast to it. NaN and the sign of a zero pass through."""
-    if dtype != np.float32:
-        bounds = attrs.quantized_activation_min, attrs.quantized_activation_max
-        return np.asarray(np.clip(values, *bounds)).astype(dtype, copy=False)
-    low, high = np.float32(attrs.float_activation_min), np.float32(attrs.float_activation_max)
-    return np.where(values < low, low, np.where(values > high, high, values))
-
-
-def clamp(attrs: PoolParams, x: Value) -> Value:
-    """Apply to a graph value the bounds that go with its dtype."""
-    if x.dtype == np.float32:
-        return ops.clip(x, min=attrs.float_activation_min, max=attrs.float_activation_max)
-    return ops.clip(x, min=attrs.quantized_activation_min, max=attrs.quantized_activation_max)
+def clamp(attrs: PoolParams, x: T) -> T:
+    """Apply the bounds that go with a tensor's dtype. NaN and the sign of a zero pass through."""
+    if x.dtype != np.float32:
+        return ops.clip(x, min=attrs.quantized_activation_min, max=attrs.quantized_activation_max)
+    low, high = attrs.float_activation_min, attrs.float_activation_max
+    x = x if low == -math.inf else ops.where(ops.less(x, low), low, x)
+    return x if high == math.inf else ops.where(ops.greater(x, high), high, x)
 
 
 def cell_counts(window: Window, sizes: Sequence[DimLike]) -> Value:

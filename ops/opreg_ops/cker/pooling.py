@@ -7,10 +7,10 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Example, Sibling, TensorType, Value, field
-from opreg_ops.cker.params import LOWEST, MIRRORS, PoolParams, cell_counts, clamp, clamp_array, pooled_type, window_of
+from opreg_ops.cker.params import LOWEST, MIRRORS, PoolParams, cell_counts, clamp, pooled_type, window_of
 from opreg_ops.helpers.formulas import pad_last_axes, windows_of
 from opreg_ops.helpers.op_types import Conversion
-from opreg_ops.helpers.spatial import layout_of
+from opreg_ops.helpers.spatial import layout_of, pool_window
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.helpers.window import Window
 from opreg_ops.kernels import pool
@@ -59,12 +59,13 @@ def average_pool(attrs: AveragePoolParams, data: np.ndarray) -> np.ndarray:
     sums = channels_last(pool.sum_pool(channels_first(data), window, ordered=data.dtype == np.float32))
     counts = window.counts(sizes)[..., None].astype(sums.dtype)
     if data.dtype == np.float32:
-        return clamp_array(attrs, sums / counts, data.dtype)
+        return clamp(attrs, np.asarray(sums / counts))
     if not counts.all():
         raise opreg.InvalidValueError("padding_values leave a window with no cell, and integers have no such average")
     if attrs.accumulator_bits is not None:
         sums = sums % (1 << attrs.accumulator_bits)
-    return clamp_array(attrs, np.sign(sums) * ((np.abs(sums) + counts // 2) // counts), data.dtype)
+    means: np.ndarray = np.sign(sums) * ((np.abs(sums) + counts // 2) // counts)
+    return clamp(attrs, means).astype(data.dtype)
 
 
 def _padded(x: Value, window: Window, value: float = 0) -> Value:
@@ -90,24 +91,17 @@ def _average(attrs: AveragePoolParams, data: Value) -> Value:
     return clamp(attrs, means).astype(data.dtype).transpose(0, 2, 3, 1)
 
 
-@opreg.register_op(
+@opreg.composite(
     "cker.max_pool",
     attrs=PoolParams,
-    infer=lambda attrs, data: pooled_type(attrs, data, "float32", "uint8"),
     arguments={"data": "NHWC images of float32 or uint8. cker has no int8 kernel."},
     mirrors=["nnfw::cker::MaxPool", *MIRRORS],
     unknown_rank=True,
     examples=examples("float32", "uint8"),
 )
-def max_pool(attrs: PoolParams, data: np.ndarray) -> np.ndarray:
+def max_pool(attrs: PoolParams, data: Value) -> Value:
     """Take the maximum of each window's real cells and clamp. It starts from the lowest finite value, and skips NaN."""
-    start = LOWEST if data.dtype == np.float32 else 0
-    maxima = pool.max_pool(channels_first(np.fmax(data, start)), window_of(attrs, data.shape[1:3]), start)
-    return clamp_array(attrs, channels_last(maxima), data.dtype)
-
-
-@max_pool.register_decomposition
-def _maximum(attrs: PoolParams, data: Value) -> Value:
+    pooled_type(attrs, data.type, "float32", "uint8")
     images, start = data.transpose(0, 3, 1, 2), LOWEST if data.dtype == np.float32 else 0
     window = window_of(attrs, images.shape[2:])
     images = _padded(ops.where(images > start, images, start), window, start)
@@ -133,8 +127,7 @@ def _like(window: Window, data: np.ndarray, layout: str = "NCHW", out_layout: st
 
 
 def _like_tvm(attrs: "ops.nn.Pool2DAttrs", data: np.ndarray) -> Conversion:
-    window = Window.of(attrs.pool_size, attrs.strides, attrs.dilation, attrs.padding)
-    return _like(window, data, attrs.layout, attrs.out_layout or attrs.layout)
+    return _like(pool_window(attrs), data, attrs.layout, attrs.out_layout or attrs.layout)
 
 
 def _like_onnx(attrs: "ops.onnx.AveragePoolAttrs | ops.onnx.MaxPoolAttrs", data: np.ndarray) -> Conversion:

@@ -7,7 +7,7 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, Example, Sibling, TensorType, Value, rules
-from opreg_ops.cker.params import LOWEST, MIRRORS, PoolParams, cell_counts, clamp, clamp_array, pooled_type, window_of
+from opreg_ops.cker.params import LOWEST, MIRRORS, PoolParams, cell_counts, clamp, pooled_type, window_of
 from opreg_ops.cker.pooling import examples
 from opreg_ops.helpers.formulas import indices, pad_last_axes, windows_of
 from opreg_ops.helpers.traits import set_pattern
@@ -22,35 +22,20 @@ _DATA = "The forward input, which is read only for its shape."
 _IMAGES, _POOLED = TensorType((2, 3, 4, 2), "float32"), TensorType((2, 2, 2, 2), "float32")
 
 
-def infer_max_pool2d(attrs: PoolParams, data: TensorType) -> tuple[TensorType, TensorType]:
-    pooled = pooled_type(attrs, data, "float32")
-    return pooled, TensorType(pooled.shape, "int32")
-
-
-@opreg.register_op(
+@opreg.composite(
     "cker.train.max_pool2d",
     attrs=PoolParams,
-    infer=infer_max_pool2d,
     arguments={"data": "NHWC images of float32."},
     mirrors=["nnfw::cker::train::MaxPool2D", *MIRRORS],
     examples=examples("float32"),
 )
-def max_pool2d(attrs: PoolParams, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def max_pool2d(attrs: PoolParams, data: Value) -> tuple[Value, Value]:
     """Return each window's clamped maximum, and its place `(batch * H + row) * W + column`, without the channel.
 
     The first of equal cells wins. The place is -1 if no cell is above the lowest finite value. A window that lies
     wholly in the padding gives 0 before the clamp.
     """
-    sizes = data.shape[1:3]
-    window = window_of(attrs, sizes)
-    maxima, places = map(channels_last, pool.argmax_pool(channels_first(np.fmax(data, LOWEST)), window, LOWEST))
-    places = np.where(maxima > LOWEST, places + np.arange(len(data)).reshape(-1, 1, 1, 1) * math.prod(sizes), -1)
-    maxima = np.where(window.counts(sizes)[..., None] > 0, maxima, 0)
-    return clamp_array(attrs, maxima, data.dtype), places.astype(np.int32)
-
-
-@max_pool2d.register_decomposition
-def _maxima_and_places(attrs: PoolParams, data: Value) -> tuple[Value, Value]:
+    pooled_type(attrs, data.type, "float32")
     batch, height, width, _ = data.shape
     window = window_of(attrs, (height, width))
     cells = windows_of(ops.where(data > LOWEST, data, LOWEST).transpose(0, 3, 1, 2), window, LOWEST)

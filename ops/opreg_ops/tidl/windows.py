@@ -13,7 +13,7 @@ from opreg import Attrs, DimLike, Example, Sibling, TensorType, Value, field, ru
 from opreg_ops.helpers.dtypes import finite_range, widened
 from opreg_ops.helpers.formulas import indices, pad_last_axes, widen, windows_of
 from opreg_ops.helpers.op_types import Conversion
-from opreg_ops.helpers.spatial import layout_of
+from opreg_ops.helpers.spatial import layout_of, pool_window
 from opreg_ops.helpers.traits import set_pattern, set_spelling
 from opreg_ops.helpers.window import Window
 from opreg_ops.kernels import pool
@@ -172,8 +172,7 @@ def _like_average(window: Window, images: np.ndarray) -> Example | None:
 
 
 def _like_tvm(attrs: "ops.nn.Pool2DAttrs", data: np.ndarray) -> Conversion:
-    window = Window.of(attrs.pool_size, attrs.strides, attrs.dilation, attrs.padding, attrs.ceil_mode)
-    call = _like_average(window, layout_of(attrs.layout).unpack(data))
+    call = _like_average(pool_window(attrs), layout_of(attrs.layout).unpack(data))
     return None if call is None else (call, layout_of(attrs.out_layout or attrs.layout).pack)
 
 

@@ -94,26 +94,18 @@ def test_gradients_agree_with_finite_differences(padding):
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize(
-    ("op", "dtype"),
-    [
-        *((cker.average_pool, dtype) for dtype in ("float32", "uint8", "int8")),
-        *((cker.max_pool, dtype) for dtype in ("float32", "uint8")),
-        (cker.train.max_pool2d, "float32"),
-    ],
-)
-def test_decompositions_on_ties_empty_windows_and_nans(op, dtype, seed):
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "int8"])
+def test_the_averages_decomposition_on_ties_empty_windows_and_nans(dtype, seed):
     rng = np.random.default_rng(seed)
     data, given = images(rng, dtype).round(), geometry(rng) | {"quantized_activation_max": 150}
     if dtype == "float32":
         data.flat[::7] = rng.choice([np.nan, np.inf, -np.inf], data.flat[::7].size)
         given |= {"float_activation_min": -6} if seed % 2 else {"padding_values": {"height": 4, "width": 1}}
     given |= {"padding": "same"} if seed % 2 else {}
-    x = opreg.input("x", ("n", "h", "w", "c") if seed < 2 or op is cker.train.max_pool2d else None, dtype)
-    [node] = opreg.Graph([x], {"y": vectors.outputs(op(x, **given))[0]}).nodes
-    graph = opreg.Graph([x], {f"y{at}": value for at, value in enumerate(opreg.passes.decompose_node(node))})
-    for got, wanted in zip(graph.run({"x": data}).values(), vectors.outputs(op(data, **given)), strict=True):
-        np.testing.assert_allclose(got, wanted, rtol=1e-6, strict=True)
+    x = opreg.input("x", ("n", "h", "w", "c") if seed < 2 else None, dtype)
+    [result] = opreg.passes.decompose_node(cker.average_pool(x, **given).producer)
+    [got] = opreg.Graph([x], {"y": result})(data)
+    np.testing.assert_allclose(got, cker.average_pool(data, **given), rtol=1e-6, strict=True)
 
 
 def test_the_decomposition_wraps_a_16_bit_sum():
@@ -127,6 +119,8 @@ def test_infinities_and_nan():
     data, given = np.float32([np.inf, 1, np.nan, 2]).reshape(1, 1, 4, 1), {"filter_height": 1, "filter_width": 2}
     assert_equal(cker.average_pool(data, **given).ravel(), [np.inf, np.nan, np.nan])
     assert_equal(cker.max_pool(data, float_activation_max=LARGEST, **given).ravel(), [LARGEST, 1, 2])
+    maxima, places = cker.train.max_pool2d(data, **given)
+    assert (maxima.ravel().tolist(), places.ravel().tolist()) == ([np.inf, 1, 2], [0, 1, 3])
 
 
 @pytest.mark.parametrize(
