@@ -161,6 +161,11 @@ class Window(NamedTuple):
         """Return the smallest input shape whose `output_shape` is `sizes`."""
         return tuple(slide.transposed_size(size) for slide, size in zip(self.slides, sizes, strict=True))
 
+    def with_positions_as_taps(self, counts: Sequence[Size], sizes: Sequence[Size]) -> "Window":
+        """Return the window over `sizes` whose taps are this one's `counts` positions, and its positions the taps."""
+        slides = zip(map(Slide.resized, self.slides, counts, sizes), counts)
+        return Window(tuple(Slide(count, s.dilation, s.stride, s.begin, s.end) for s, count in slides))
+
     def same(self, sizes: Sequence[Size], *, lower: bool = False) -> "Window":
         """Pad this window to give `ceil(size / stride)` outputs; an odd cell goes last, or first if `lower`."""
         slides = []

@@ -18,12 +18,21 @@ from opreg_ops.kernels.axes import channels_first, channels_last, stored_channel
 from opreg_ops.kernels.blockwise import BLOCK, Tile, cut_into_tiles
 from opreg_ops.kernels.matmul import NO_ZERO_POINTS, ZeroPoints, castable, factors, for_blas, product_parts
 
-# The outputs of one piece of work, the cells that they read, and the window over those cells.
+# One thread's share: a tile of outputs, the cells that they read, and the window over those cells.
 _Part = tuple[Tile, Tile, Window]
 
-# The elements that a depthwise convolution multiplies in one inner loop.
-_RUN = 4096
-_POINT = Slide(1)
+# A window that reads each cell once, so that the data is already its own patches.
+_POINTWISE = Slide(1)
+# NumPy copies a run of fewer elements than this much more slowly than a longer one.
+_SHORT_RUN = 24
+# The elements that a depthwise convolution multiplies in one inner loop: einsum is quick only on long runs.
+_DEPTHWISE_RUN = 4096
+# The cells that one part of a depthwise convolution reads. It makes no patches, so it can take several blocks.
+_DEPTHWISE_PART = 8 * BLOCK
+# From this many multiply-adds on, a depthwise convolution gains from a second thread.
+_DEPTHWISE_WORTH_SHARING = 1 << 20
+# A transposed convolution spreads its cells one by one if its phases would read this many times as much padding.
+_MOSTLY_PADDING = 8
 
 
 def conv(
@@ -69,18 +78,15 @@ def conv_transpose(
     output padding. Otherwise as `conv`.
     """
     out = np.empty((len(data), *sizes, weight.shape[1] * groups), data.dtype if dtype is None else dtype)
-    cells = math.prod(data.shape[2:])
-    reached = math.prod(size + (s.span - 1) // s.stride for size, s in zip(data.shape[2:], window.slides))
-    if out.size and weight.size and data.size and 8 * cells < min(reached, 8 * math.prod(window.kernel)):
-        # The convolutions below would multiply mostly padding.
+    if out.size and weight.size and data.size and _has_few_cells(window, data.shape[2:]):
         _spread(data, weight, window, groups, bias, out)
         return channels_first(out)
 
     # Outputs a stride apart are reached by the same taps, so each such phase is an ordinary convolution.
     def work(phase: Sequence[tuple[slice, range, Slide]]) -> None:
         outputs, taps, slides = zip(*phase)
-        mirrored = opreg.packed(_mirror, weight, groups, taps)
-        result = conv(data, mirrored, Window(slides), groups=groups, bias=bias, dtype=out.dtype)
+        phase_weight = opreg.packed(_mirrored, weight, groups, taps)
+        result = conv(data, phase_weight, Window(slides), groups=groups, bias=bias, dtype=out.dtype)
         out[:, *outputs] = channels_last(result)
 
     data = stored_channels_last(data)
@@ -91,6 +97,13 @@ def conv_transpose(
     return channels_first(out)
 
 
+def _has_few_cells(window: Window, sizes: Sequence[int]) -> bool:
+    """Tell whether data has fewer cells than the weight has taps, so that its phases would multiply mostly padding."""
+    cells = math.prod(sizes)
+    padded = math.prod(size + (slide.span - 1) // slide.stride for size, slide in zip(sizes, window.slides))
+    return bool(cells < math.prod(window.kernel) and _MOSTLY_PADDING * cells < padded)
+
+
 def _spread(
     data: np.ndarray, weight: np.ndarray, window: Window, groups: int, bias: np.ndarray | None, out: np.ndarray
 ) -> None:
@@ -99,12 +112,7 @@ def _spread(
     wide = factors(data, weight, (0, *range(2, weight.ndim)), out.dtype).sum_dtype
     matrices = np.ascontiguousarray(weight, wide).reshape(groups, len(weight) // groups, -1)
     # With their roles swapped, the cells are a window's taps, and the weight's taps are its positions.
-    swapped = Window(
-        tuple(
-            Slide(size, slide.dilation, slide.stride, slide.begin, slide._replace(end=0).transposed_size(size) - length)
-            for slide, size, length in zip(window.slides, data.shape[2:], sizes)
-        )
-    )
+    swapped = window.with_positions_as_taps(data.shape[2:], sizes)
     cells, sums = np.moveaxis(data, (0, 1), (-2, -1)), np.zeros(out.shape, wide)
     for cell, taps, outputs in swapped.taps(sizes):
         rows = np.ascontiguousarray(cells[cell], wide).reshape(batch, groups, -1).swapaxes(0, 1)
@@ -127,9 +135,9 @@ def _dense(
     _, depth, columns = matrices.shape
 
     def work(item: tuple[_Part, slice]) -> None:
-        (box, cells, local), cut = item
-        rows = _patches(data[cells], local, groups, wide)
-        target = out[box].reshape(-1, groups, columns)[..., cut]
+        (tile, cells, part_window), cut = item
+        rows = _patches(data[cells], part_window, groups, wide)
+        target = out[tile].reshape(-1, groups, columns)[..., cut]
         sums = target if wide == out.dtype else np.empty(target.shape, wide)
         np.matmul(rows, matrices[..., cut], out=sums.swapaxes(0, 1))
         _store(sums, None if bias is None else bias.reshape(groups, columns)[:, cut], target)
@@ -141,11 +149,11 @@ def _patches(data: np.ndarray, window: Window, groups: int, dtype: np.dtype) -> 
     """Return the cells under each window position as `(groups, positions, taps * channels)`."""
     rank, channels = len(window.slides), data.shape[-1] // groups
     depth = channels * math.prod(window.kernel)
-    if all(slide == _POINT for slide in window.slides):
+    if all(slide == _POINTWISE for slide in window.slides):
         return np.ascontiguousarray(data, dtype).reshape(-1, groups, depth).swapaxes(0, 1)
     data = data.reshape(*data.shape[:-1], groups, channels)
     run = channels * window.kernel[-1] if groups == 1 else channels
-    if run < min(data.shape[rank], 24):
+    if run < min(data.shape[rank], _SHORT_RUN):
         # With so few channels, as in an image, the longer runs to copy are along the last spatial axis.
         view = window.view(window.pad(data.transpose(-2, -1, *range(rank + 1)), 3, dtype), 3)
         view = view.transpose(0, *range(-rank, 0), *range(1, rank + 3))
@@ -165,24 +173,26 @@ def _depthwise(
 ) -> None:
     """Multiply and add in place, since with one channel to a group there is no matrix for BLAS."""
     rank, channels = len(window.slides), len(weight)
-    # einsum is quick only on long runs, so a run takes the channels of several columns.
-    columns = max(min(_RUN, BLOCK // math.prod(window.kernel)) // channels, 1)
+    # To be long, a run takes the channels of several columns.
+    columns = max(min(_DEPTHWISE_RUN, BLOCK // math.prod(window.kernel)) // channels, 1)
     weights = opreg.packed(_repeated, weight, columns, wide)
     biases = None if bias is None else opreg.packed(_repeated, bias, columns, bias.dtype)
     taps = range(2, 2 + rank)
 
     def work(part: _Part) -> None:
-        box, cells, local = part
+        tile, cells, part_window = part
         region = data[cells] if channels == groups else data[cells].repeat(channels // groups, axis=-1)
-        padded, last = local.pad(region, 1, wide), local.slides[-1]
-        row = out[box].reshape(*out[box].shape[:rank], -1)
+        padded, last = part_window.pad(region, 1, wide), part_window.slides[-1]
+        row = out[tile].reshape(*out[tile].shape[:rank], -1)
         length, step = row.shape[-1], last.dilation * channels
         if last.stride > 1:
             # Only neighbouring columns make a run, so each tap gets a copy of the columns that it reads.
             padded, step = np.ascontiguousarray(Window((last,)).view(padded, rank).swapaxes(-2, -3)), length
-        flat = Window((*local.slides[:-1], Slide(last.kernel, 1, step)))
+        # Columns and channels become one axis, along which the taps are `step` elements apart.
+        flat = Window((*part_window.slides[:-1], Slide(last.kernel, 1, step)))
         patches = flat.view(padded.reshape(*padded.shape[:rank], -1), 1)
         whole = length - length % weights.shape[-1]
+        # First the whole runs, then what is left of the row.
         for cut, run in (slice(0, whole), weights.shape[-1]), (slice(whole, length), length - whole):
             if cut.start < cut.stop:
                 target = row[..., cut].reshape(*row.shape[:rank], -1, run)
@@ -195,6 +205,7 @@ def _depthwise(
 
 
 def _store(sums: np.ndarray, bias: np.ndarray | None, target: np.ndarray) -> None:
+    """Add the bias to sums, and put them in the target unless they were formed there."""
     if sums is not target:
         sums = castable(sums, target.dtype)
     if bias is not None:
@@ -203,24 +214,26 @@ def _store(sums: np.ndarray, bias: np.ndarray | None, target: np.ndarray) -> Non
         target[...] = sums
 
 
-def _part(window: Window, shape: tuple[int, ...], box: Tile) -> _Part:
-    cells, local = window.part(shape[1:], box[1:])
-    return box, (box[0], *cells), local
+def _part(window: Window, shape: tuple[int, ...], tile: Tile) -> _Part:
+    cells, part_window = window.part(shape[1:], tile[1:])
+    return tile, (tile[0], *cells), part_window
 
 
 @lru_cache(maxsize=512)
 def _dense_parts(window: Window, shape: tuple[int, ...], depth: int, columns: int) -> list[tuple[_Part, slice]]:
     rows = (shape[0], *window.output_shape(shape[1:]))
-    return [(_part(window, shape, box), cut) for box, cut in product_parts(rows, depth, columns)]
+    return [(_part(window, shape, tile), cut) for tile, cut in product_parts(rows, depth, columns)]
 
 
 @lru_cache(maxsize=512)
 def _depthwise_parts(window: Window, shape: tuple[int, ...], channels: int) -> list[_Part]:
     rows = (shape[0], *window.output_shape(shape[1:]))
-    size = 8 * BLOCK // (channels * math.prod(min(s.stride, n) for s, n in zip(window.slides, shape[1:])))
-    if math.prod(rows) * channels * math.prod(window.kernel) > 1 << 20:
+    cells_per_output = math.prod(map(min, window.strides, shape[1:]))
+    size = _DEPTHWISE_PART // (channels * cells_per_output)
+    if math.prod(rows) * channels * math.prod(window.kernel) > _DEPTHWISE_WORTH_SHARING:
+        # Half of the outputs, rounded up to a whole line.
         size = min(size, math.prod(rows) // 2 + rows[-1] - 1)
-    return [_part(window, shape, box) for box in cut_into_tiles(rows, size)]
+    return [_part(window, shape, tile) for tile in cut_into_tiles(rows, size)]
 
 
 def _matrices(weight: np.ndarray, groups: int, dtype: np.dtype) -> np.ndarray:
@@ -247,7 +260,7 @@ def _phases(slide: Slide, size: int, length: int) -> list[tuple[slice, range, Sl
     return phases
 
 
-def _mirror(weight: np.ndarray, groups: int, taps: tuple[range, ...]) -> np.ndarray:
+def _mirrored(weight: np.ndarray, groups: int, taps: tuple[range, ...]) -> np.ndarray:
     """Turn some taps of a transposed convolution's weight into a convolution's weight."""
     chosen = weight[:, :, *(slice(tap.start, None, tap.step) for tap in taps)]
     channels, columns, *kernel = chosen.shape

@@ -11,6 +11,9 @@ from opreg_ops.helpers.window import Window
 from opreg_ops.kernels.axes import channels_first, channels_last
 from opreg_ops.kernels.blockwise import BLOCK, Tile, cut_into_tiles
 
+# The samples that one part gathers: enough rows for BLAS, and few enough for the cache.
+_PART_SAMPLES = 2 * BLOCK
+
 
 def deformable_conv(
     data: np.ndarray,
@@ -41,14 +44,14 @@ def deformable_conv(
     matrices = channels_last(weight).astype(dtype).reshape(groups, len(weight) // groups, -1).swapaxes(1, 2)
     tap_indices = np.indices(window.kernel).reshape(rank, taps, 1)
 
-    def per_sample(array: np.ndarray, box: Tile) -> np.ndarray:
-        """Lay a box of offsets or masks out as `(positions, taps, offset_groups, rest)`."""
-        block = channels_last(array)[box].astype(dtype)
+    def per_sample(array: np.ndarray, tile: Tile) -> np.ndarray:
+        """Lay a tile of offsets or masks out as `(positions, taps, offset_groups, rest)`."""
+        block = channels_last(array)[tile].astype(dtype)
         return block.reshape(math.prod(block.shape[:-1]), offset_groups, taps, -1).swapaxes(1, 2)
 
-    def work(box: Tile) -> None:
-        image, *places = np.mgrid[box].reshape(rank + 1, -1, 1, 1)
-        shifts, first = per_sample(offset, box), image * steps[0] + np.arange(offset_groups)
+    def work(tile: Tile) -> None:
+        image, *places = np.mgrid[tile].reshape(rank + 1, -1, 1, 1)
+        shifts, first = per_sample(offset, tile), image * steps[0] + np.arange(offset_groups)
         neighbours = []
         for axis, (slide, size, step) in enumerate(zip(window.slides, sizes, steps[1:])):
             grid = places[axis] * slide.stride - slide.begin + tap_indices[axis] * slide.dilation
@@ -66,9 +69,9 @@ def deformable_conv(
             term *= np.expand_dims(math.prod(weights), -1)
             samples += term
         if mask is not None:
-            samples *= per_sample(mask, box)
+            samples *= per_sample(mask, tile)
         rows = samples.reshape(len(samples), taps, groups, -1).transpose(2, 0, 1, 3).reshape(groups, len(samples), -1)
-        out[box] = (rows @ matrices).swapaxes(0, 1).reshape(out[box].shape)
+        out[tile] = (rows @ matrices).swapaxes(0, 1).reshape(out[tile].shape)
 
-    opreg.parallel(work, cut_into_tiles((batch, *outputs), 2 * BLOCK // (taps * channels)))
+    opreg.parallel(work, cut_into_tiles((batch, *outputs), _PART_SAMPLES // (taps * channels)))
     return channels_first(out)

@@ -17,6 +17,9 @@ from opreg_ops.kernels.axes import stored_channels_last
 from opreg_ops.kernels.blockwise import BLOCK, Tile, cut_into_tiles
 from opreg_ops.kernels.elementwise import truncated_quotient
 
+# The cells that one part reads. Each axis's pass shrinks them, so it can start with more than a block.
+_PART_CELLS = 2 * BLOCK
+
 
 def max_pool(data: np.ndarray, window: Window, initial: float | None = None) -> np.ndarray:
     """Return each window's maximum, starting from `initial` (by default the `lowest` value). NaN wins."""
@@ -146,25 +149,28 @@ def _pool(combine: np.ufunc, data: np.ndarray, window: Window, initial: Any, dty
     shape = window.output_shape(sizes)
     out = np.empty_like(data, dtype, shape=(batch, channels, *shape), subok=False)
 
-    def work(box: Tile) -> None:
-        cells, local = window.part(sizes, box[1:])
-        block = data[box[0], :, *cells]
-        for axis, slide in enumerate(local.slides, 2):
-            block = _slide(combine, block, axis, slide, initial, dtype)
-        out[box[0], :, *box[1:]] = block
+    def work(tile: Tile) -> None:
+        cells, part_window = window.part(sizes, tile[1:])
+        block = data[tile[0], :, *cells]
+        for axis, slide in enumerate(part_window.slides, 2):
+            block = _pool_axis(combine, block, axis, slide, initial, dtype)
+        out[tile[0], :, *tile[1:]] = block
 
     if out.size:
-        # A window takes whole rows at least, or neighbours would pool the same cells again and again.
-        size = max(2 * BLOCK * math.prod(shape) // max(channels * math.prod(sizes), 1), math.prod(shape[1:]))
-        opreg.parallel(work, cut_into_tiles((batch, *shape), size))
+        outputs = _PART_CELLS * math.prod(shape) // max(channels * math.prod(sizes), 1)
+        # A part takes whole rows at least, or its neighbours would pool the same cells again.
+        opreg.parallel(work, cut_into_tiles((batch, *shape), max(outputs, math.prod(shape[1:]))))
     return out
 
 
-def _slide(combine: np.ufunc, data: np.ndarray, axis: int, slide: Slide, initial: Any, dtype: np.dtype) -> np.ndarray:
+def _pool_axis(
+    combine: np.ufunc, data: np.ndarray, axis: int, slide: Slide, initial: Any, dtype: np.dtype
+) -> np.ndarray:
     size, before = data.shape[axis], (slice(None),) * axis
     count = slide.output_size(size)
     if count < slide.kernel:
-        return _bins(combine, data, axis, *slide.taps_between(size, 0, size), slide.dilation, initial, dtype)
+        # A loop over the positions is shorter than one over the taps.
+        return _pool_bins(combine, data, axis, *slide.taps_between(size, 0, size), slide.dilation, initial, dtype)
     out = np.full_like(data, initial, dtype, shape=(*data.shape[:axis], count, *data.shape[axis + 1 :]), subok=False)
     for _, outputs, cells in slide.taps(size):
         target = out[*before, outputs]
@@ -175,21 +181,22 @@ def _slide(combine: np.ufunc, data: np.ndarray, axis: int, slide: Slide, initial
 def _adaptive(
     combine: np.ufunc, data: np.ndarray, sizes: Sequence[int], initial: Any, dtype: np.dtype
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Return the combined cells of each bin, and their number."""
     if all(count == 1 for count in sizes):
         cells = np.array(math.prod(data.shape[2:]))
         for axis in range(2, data.ndim):
-            data = combine.reduce(_canonical(combine, data), axis, dtype, keepdims=True, initial=initial)
+            data = combine.reduce(_in_summing_order(combine, data), axis, dtype, keepdims=True, initial=initial)
         return data, cells
     lengths = []
     for axis, count in enumerate(sizes, 2):
         edges = np.arange(count + 1) * data.shape[axis]
         starts = edges[:-1] // max(count, 1)
         lengths.append(-(-edges[1:] // max(count, 1)) - starts)
-        data = _bins(combine, data, axis, starts, lengths[-1], 1, initial, dtype)
+        data = _pool_bins(combine, data, axis, starts, lengths[-1], 1, initial, dtype)
     return data, np.asarray(math.prod(np.ix_(*lengths)))
 
 
-def _bins(
+def _pool_bins(
     combine: np.ufunc,
     data: np.ndarray,
     axis: int,
@@ -204,17 +211,18 @@ def _bins(
     shape = (*data.shape[:axis], len(starts), *data.shape[axis + 1 :])
     out = np.full_like(data, initial, dtype, shape=shape, subok=False)
     if len(starts) > longest:
+        # There are many short bins, so take one cell of each at a time.
         for tap in range(longest):
-            live = (tap < lengths).reshape(-1, *(1,) * (data.ndim - axis - 1))
-            combine(out, data.take(starts + tap * step, axis, mode="clip").astype(dtype), out=out, where=live)
+            inside = (tap < lengths).reshape(-1, *(1,) * (data.ndim - axis - 1))
+            combine(out, data.take(starts + tap * step, axis, mode="clip").astype(dtype), out=out, where=inside)
         return out
-    data = _canonical(combine, data)
+    data = _in_summing_order(combine, data)
     for index, (start, length) in enumerate(zip(starts.tolist(), lengths.tolist())):
         cells = data[*before, start : start + length * step : step]
         out[*before, index : index + 1] = combine.reduce(cells, axis, dtype, keepdims=True, initial=initial)
     return out
 
 
-def _canonical(combine: np.ufunc, data: np.ndarray) -> np.ndarray:
+def _in_summing_order(combine: np.ufunc, data: np.ndarray) -> np.ndarray:
     """Fix the memory order of what is to be summed: the order of the terms follows it, and so does the last bit."""
     return stored_channels_last(data) if combine is np.add else data

@@ -18,7 +18,6 @@ from opreg_ops.helpers.convolutions import (
 from opreg_ops.helpers.formulas import from_layout, to_layout, windows_of
 from opreg_ops.helpers.spatial import layout_of
 from opreg_ops.helpers.traits import set_pattern
-from opreg_ops.helpers.window import Slide, Window
 from opreg_ops.kernels.conv import conv
 
 __all__ = ["Conv2DBackwardWeightAttrs", "conv2d_backward_weight"]
@@ -71,11 +70,9 @@ def conv2d_backward_weight(attrs: Conv2DBackwardWeightAttrs, grad: np.ndarray, d
     (batch, channels, *sizes), groups = data.shape, attrs.groups
     # This is a convolution too, with grad as its weight: batch and channels swap roles, as do stride and dilation.
     images = data.reshape(batch, groups, channels // groups, *sizes).swapaxes(0, 2)
-    slides = []
-    for slide, size, count in zip(window_of(attrs, attrs.kernel_size).slides, sizes, grad.shape[2:]):
-        slides.append(Slide(count, slide.dilation, slide.stride, slide.begin, slide.resized(count, size).end))
+    window = window_of(attrs, attrs.kernel_size).with_positions_as_taps(grad.shape[2:], sizes)
     images = images.reshape(channels // groups, groups * batch, *sizes)
-    result = conv(images, grad.swapaxes(0, 1), Window(tuple(slides)), groups=groups, dtype=dtype)
+    result = conv(images, grad.swapaxes(0, 1), window, groups=groups, dtype=dtype)
     return layout_of(attrs.out_layout, "OI").pack(result.swapaxes(0, 1))
 
 
