@@ -42,12 +42,12 @@ def read_between_cells(data: Value, positions: list[Value]) -> Value:
         cell = (low.astype("int64") + 1) * step
         # A neighbour with no weight may be infinite, so the border is read in its place.
         neighbours.append([(cell, 1 - fraction), (ops.where(fraction > 0, cell + step, 0), fraction)])
-    terms = []
+    terms: list[Value] = []
     for corner in itertools.product(*neighbours):
         cells, weights = zip(*corner)
         values = ops.take(planes, reduce(operator.add, cells), axis=3, batch_dims=2)
         terms.append(values * reduce(operator.mul, weights)[:, :, None])
-    return reduce(operator.add, terms)
+    return sum(terms[1:], terms[0])
 
 
 def weighted_by_taps(samples: Value, weight: Value, groups: int) -> Value:

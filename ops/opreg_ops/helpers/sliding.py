@@ -135,7 +135,7 @@ def cell_counts(window: Window, sizes: Sequence[DimLike], *, begin: bool = False
 
 def tap_cells(slide: Slide, size: DimLike) -> Value:
     """Return the index of the cell under each position and tap. Those in the padding are out of range."""
-    starts = indices(slide.output_size(size)) * slide.stride - slide.begin
+    starts: Value = indices(slide.output_size(size)) * slide.stride - slide.begin
     return starts[:, None] + indices(slide.kernel) * slide.dilation
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from opreg import Attrs, DimLike, Example, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import sum_dtype
 from opreg_ops.helpers.formulas import from_layout, indices, to_layout, windows_of
 from opreg_ops.helpers.traits import set_pattern
-from opreg_ops.helpers.window import Size, Window
+from opreg_ops.helpers.window import Window
 from opreg_ops.kernels.index import check_range
 
 __all__ = [
@@ -23,6 +23,8 @@ __all__ = [
     "sparse_dense",
     "sparse_transpose",
 ]
+
+Length = TypeVar("Length", bound=DimLike)
 
 _STRUCTURE = {
     "sparse_indices": "The column of each stored entry, counted in blocks.",
@@ -38,7 +40,7 @@ def _check_structure(values: TensorType, indices: TensorType, indptr: TensorType
     rules.check_dtype(indptr, "sparse_indptr", "int32", "int64")
 
 
-def _block_shape(stored: Sequence[Size]) -> tuple[Size, Size]:
+def _block_shape(stored: Sequence[Length]) -> tuple[Length | int, Length | int]:
     """Return the height and width of a block, given the shape of the stored entries."""
     height, width = (*stored, 1, 1)[1:3]
     return height, width

@@ -66,7 +66,7 @@ def _transforms(tile: int, kernel: Sequence[int]) -> list[Transform]:
 def _apply(matrix: np.ndarray, x: Tensor, axis: int) -> Tensor:
     """Multiply one axis by a matrix."""
     others = [other for other in range(x.ndim) if other != axis]
-    product = x.transpose(*others, axis) @ matrix.T
+    product: Tensor = x.transpose(*others, axis) @ matrix.T
     return product.transpose(*range(axis), -1, *range(axis, x.ndim - 1))
 
 
