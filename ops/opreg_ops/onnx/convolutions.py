@@ -9,8 +9,9 @@ import opreg
 import opreg_ops as ops
 from opreg import DimLike, Example, Sibling, TensorType, Value, rules
 from opreg_ops.helpers import sliding
+from opreg_ops.helpers.deformed import deformed_positions, read_between_cells, weighted_by_taps
 from opreg_ops.helpers.dtypes import widened
-from opreg_ops.helpers.formulas import widen
+from opreg_ops.helpers.formulas import rounded_once, widen
 from opreg_ops.helpers.traits import set_pattern, set_spelling
 from opreg_ops.helpers.window import Window
 from opreg_ops.kernels import conv as kernels
@@ -210,6 +211,19 @@ def deform_conv(
     if bias is not None:
         out += along(widened(bias), 1, x.ndim)
     return out.astype(x.dtype, copy=False)
+
+
+@deform_conv.register_decomposition
+@rounded_once
+def _(
+    attrs: DeformConvAttrs, x: Value, w: Value, offset: Value, bias: Value | None = None, mask: Value | None = None
+) -> Value:
+    positions = deformed_positions(offset, attrs.window(w.shape[2:]), x, attrs.offset_group)
+    samples = read_between_cells(x, positions)
+    if mask is not None:
+        samples = samples * mask.reshape(*samples.shape[:2], 1, *samples.shape[3:])
+    sums = weighted_by_taps(samples, w, attrs.group)
+    return sums if bias is None else ops.nn.bias_add(sums, bias, axis=1)
 
 
 opreg.register_siblings(
