@@ -143,6 +143,8 @@ def test_every_op_of_these_namespaces_has_a_pattern():
         ("annotation.compiler_begin", [floats(2, 3)], {"compiler": "c"}, 0),
         ("matmul", [TensorType(None, "float32"), floats(3, 4)], {}, None),
         ("unique", [floats(6)], {}, None),
+        # The boxes decide how many samples there are.
+        ("onnx.roi_align", [floats(1, 2, 5, 5), floats(3, 4), integers(3)], {}, None),
     ],
 )
 def test_flops(name, types, attrs, count):

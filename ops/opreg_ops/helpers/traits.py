@@ -84,7 +84,8 @@ def _total(nodes: tuple[Node, ...]) -> DimLike | None:
             if (count := node.op.get_attr("flops")(node.attrs, *node.input_types)) is None:
                 return None
             total += count
-    return total
+    depends_on_data = isinstance(total, opreg.Dim) and any(name in node.fresh for node in nodes for name in total.names)
+    return None if depends_on_data else total
 
 
 opreg.declare_op_attr(

@@ -17,12 +17,7 @@ from opreg_ops.helpers.window import Window
 from opreg_ops.kernels import conv as kernels
 from opreg_ops.kernels.axes import along
 from opreg_ops.kernels.deform import deformable_conv
-from opreg_ops.onnx.sliding import (
-    DilatedAttrs,
-    SlidingAttrs,
-    check_length,
-    checked_sizes,
-)
+from opreg_ops.onnx.sliding import DilatedAttrs, SlidingAttrs, check_length, checked_sizes
 
 __all__ = ["ConvAttrs", "ConvTransposeAttrs", "DeformConvAttrs", "conv", "conv_transpose", "deform_conv"]
 

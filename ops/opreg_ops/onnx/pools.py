@@ -17,13 +17,7 @@ from opreg_ops.helpers.window import Window
 from opreg_ops.kernels import pool as kernels
 from opreg_ops.kernels.index import check_range
 from opreg_ops.kernels.reduce import reduce
-from opreg_ops.onnx.sliding import (
-    DilatedAttrs,
-    SlidingAttrs,
-    StridedAttrs,
-    check_length,
-    checked_sizes,
-)
+from opreg_ops.onnx.sliding import DilatedAttrs, SlidingAttrs, StridedAttrs, check_length, checked_sizes
 
 # fmt: off
 __all__ = [

@@ -12,12 +12,7 @@ from opreg import Attrs, DimLike, Example, Late, Sibling, TensorType, Value, fie
 from opreg_ops.helpers import sampling
 from opreg_ops.helpers.dtypes import cast, float_dtype
 from opreg_ops.helpers.formulas import Size, at_least, entries, indices, scalar
-from opreg_ops.helpers.interpolation import (
-    Coordinates,
-    Filter,
-    Method,
-    source_positions,
-)
+from opreg_ops.helpers.interpolation import Coordinates, Filter, Method, source_positions
 from opreg_ops.helpers.traits import set_interpolating, set_spelling
 from opreg_ops.kernels import resample
 

@@ -6,13 +6,7 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, Example, Late, Shape, Sibling, TensorType, Value, field, rules
 from opreg_ops.helpers import sampling
-from opreg_ops.helpers.interpolation import (
-    ALIGN_CORNERS,
-    Filter,
-    Method,
-    Padding,
-    grid_positions,
-)
+from opreg_ops.helpers.interpolation import ALIGN_CORNERS, Filter, Method, Padding, grid_positions
 from opreg_ops.helpers.op_types import Tensor
 from opreg_ops.helpers.traits import set_interpolating, set_spelling
 from opreg_ops.kernels import points
