@@ -1,20 +1,21 @@
 """ONNX's recurrent layers: RNN, GRU and LSTM."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 import opreg
-from opreg import Example, TensorType, rules
+import opreg_ops as ops
+from opreg import DimLike, Example, TensorType, Value, rules
 from opreg_ops.helpers.dtypes import widened, working_dtype
+from opreg_ops.helpers.formulas import indices, widen
+from opreg_ops.helpers.traits import flops_of, set_pattern
 from opreg_ops.kernels.matmul import matmul
-from opreg_ops.onnx.recurrent_attrs import Activation, GRUAttrs, LSTMAttrs, RNNAttrs
+from opreg_ops.onnx.recurrent_attrs import GRUAttrs, LSTMAttrs, RNNAttrs
+from opreg_ops.onnx.recurrent_cells import Cell, split_bias
 
 __all__ = ["GRUAttrs", "LSTMAttrs", "RNNAttrs", "gru", "lstm", "rnn"]
-
-States = Sequence[np.ndarray]
 
 
 def infer_recurrent(
@@ -52,30 +53,21 @@ def infer_recurrent(
     return TensorType(every, x.dtype), *[TensorType(state, x.dtype)] * (2 if isinstance(attrs, LSTMAttrs) else 1)
 
 
-class _Pass(NamedTuple):
-    """What the steps of one direction share."""
-
-    number: int
-    r: np.ndarray
-    """(hidden, gates * hidden)."""
-    functions: Sequence[Activation]
-
-
 def _matrices(weights: np.ndarray, dtype: np.dtype) -> list[np.ndarray]:
     return [opreg.freeze(matrix.T.astype(dtype, copy=False)) for matrix in weights]
 
 
 def _unroll(
     attrs: RNNAttrs,
-    step: Callable[[_Pass, np.ndarray, States], States],
     x: np.ndarray,
     w: np.ndarray,
     r: np.ndarray,
-    offsets: np.ndarray | None,
+    bias: np.ndarray | None,
     lengths: np.ndarray | None,
     initial: Sequence[np.ndarray | None],
+    peepholes: np.ndarray | None = None,
 ) -> tuple[np.ndarray, ...]:
-    """Run `step(pass, x @ w + offsets, states)` along the sequence; the first state is also the output."""
+    """Run the layer's cell along the sequence, in each direction."""
     wide, hidden = working_dtype(x.dtype), r.shape[2]
     inputs = np.ascontiguousarray(x.swapaxes(0, attrs.layout), wide)
     steps, batch, _ = inputs.shape
@@ -87,15 +79,20 @@ def _unroll(
     for state, given in zip(final, initial):
         if given is not None:
             state[...] = given.swapaxes(0, attrs.layout)
-    functions, each = attrs.functions(), len(attrs.usual)
+    offsets, extra = (None, None) if bias is None else split_bias(attrs, widened(bias))
+    extra = extra if peepholes is None else widened(peepholes)
+
+    def clip(gate: np.ndarray) -> np.ndarray:
+        return gate if attrs.clip is None else gate.clip(-attrs.clip, attrs.clip)
+
     for index, weights in enumerate(zip(opreg.packed(_matrices, w, wide), opreg.packed(_matrices, r, wide))):
         projected = matmul(inputs, weights[0])
         if offsets is not None:
             projected += offsets[index]
-        shared = _Pass(index, weights[1], functions[index * each : (index + 1) * each])
-        states: States = list(final[:, index])
-        for time in range(steps)[:: -1 if index or attrs.direction == "reverse" else 1]:
-            new = step(shared, projected[time], states)
+        cell = Cell(attrs, attrs.array_functions(index), clip, weights[1], None if extra is None else extra[index])
+        states = list(final[:, index])
+        for time in range(steps)[:: -1 if attrs.is_reversed(index) else 1]:
+            new = cell.step(projected[time], states)
             if lengths is None or time < shortest:
                 states, y[time, index] = new, new[0]
             else:
@@ -109,8 +106,71 @@ def _unroll(
     return y.transpose(2, 0, 1, 3) if attrs.layout else y, *last
 
 
-def _halves(bias: np.ndarray) -> list[np.ndarray]:
-    return np.split(bias.astype(working_dtype(bias.dtype)), 2, axis=1)
+def _step_graph(attrs: RNNAttrs, direction: int, given: dict[str, Value]) -> opreg.Graph:
+    """Return the body of a scan, whose inputs stand for the tensors that are given by name."""
+    sizes = zip(given["h"].shape, ("batch", "hidden"))
+    batch, hidden = (size if isinstance(size, int) else opreg.Dim(name) for size, name in sizes)
+    shapes: dict[str, list[DimLike]] = {
+        "h": [batch, hidden],
+        "c": [batch, hidden],
+        "projected": [batch, attrs.gates * hidden],
+        "live": [batch, 1],
+        "r": [hidden, attrs.gates * hidden],
+        "extra": [3 * hidden if isinstance(attrs, LSTMAttrs) else hidden],
+    }
+    inputs = {name: opreg.input(name, shapes[name], value.dtype) for name, value in given.items()}
+
+    def clip(gate: Value) -> Value:
+        return gate if attrs.clip is None else ops.clip(gate, min=-attrs.clip, max=attrs.clip)
+
+    cell = Cell(attrs, attrs.value_functions(direction), clip, inputs["r"], inputs.get("extra"))
+    states = [inputs[name] for name in ("h", "c") if name in inputs]
+    new = cell.step(inputs["projected"], states)
+    y = new[0]
+    if (live := inputs.get("live")) is not None:
+        new, y = [ops.where(live, *pair) for pair in zip(new, states)], ops.where(live, y, 0)
+    return opreg.Graph(inputs.values(), dict(zip(("next_h", "next_c"), new)) | {"y": y})
+
+
+def _as_scans(
+    attrs: RNNAttrs,
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Value | None = None,
+    sequence_lens: Value | None = None,
+    initial_h: Value | None = None,
+    initial_c: Value | None = None,
+    peepholes: Value | None = None,
+) -> tuple[Value, ...]:
+    time_first = (1, 0, 2) if attrs.layout else (0, 1, 2)
+    inputs = widen(x).transpose(time_first)
+    (steps, batch, _), hidden = inputs.shape, r.shape[2]
+    zeros = ops.zeros.node(shape=(attrs.directions, batch, hidden), dtype=inputs.dtype)
+    initial = {"h": initial_h, "c": initial_c} if isinstance(attrs, LSTMAttrs) else {"h": initial_h}
+    first = {name: zeros if given is None else widen(given).transpose(time_first) for name, given in initial.items()}
+    offsets, extra = (None, None) if bias is None else split_bias(attrs, widen(bias))
+    extra = extra if peepholes is None else widen(peepholes)
+    passes = []
+    for index in range(attrs.directions):
+        projected = inputs @ widen(w)[index].T
+        states = {name: state[index] for name, state in first.items()}
+        sequences = {"projected": projected if offsets is None else projected + offsets[index]}
+        if sequence_lens is not None:
+            sequences["live"] = indices(steps)[:, None, None] < sequence_lens.astype("int64")[:, None]
+        weights = {"r": widen(r)[index].T} | ({} if extra is None else {"extra": extra[index]})
+        backwards = int(attrs.is_reversed(index))
+        results = ops.onnx.scan(
+            *(list(group.values()) for group in (states, sequences, weights)),
+            body=_step_graph(attrs, index, states | sequences | weights),
+            scan_input_directions=(backwards,) * len(sequences),
+            scan_output_directions=(backwards,),
+        )
+        passes.append(results)
+    *last, y = (ops.stack(results, axis=-3).astype(x.dtype) for results in zip(*passes))
+    if sequence_lens is not None:
+        last = [ops.where(sequence_lens[:, None] == 0, 0, state) for state in last]
+    return y.transpose(2, 0, 1, 3) if attrs.layout else y, *(state.transpose(time_first) for state in last)
 
 
 def _examples(gates: int) -> list[Example]:
@@ -152,12 +212,7 @@ def rnn(
     initial_h: np.ndarray | None = None,
 ) -> tuple[np.ndarray, ...]:
     """Run a simple recurrent layer, giving every step's state and the last one."""
-
-    def step(shared: _Pass, projected: np.ndarray, states: States) -> States:
-        return [shared.functions[0](attrs.clipped(projected + states[0] @ shared.r))]
-
-    offsets = None if bias is None else np.add(*_halves(bias))
-    return _unroll(attrs, step, x, w, r, offsets, sequence_lens, [initial_h])
+    return _unroll(attrs, x, w, r, bias, sequence_lens, [initial_h])
 
 
 @opreg.register_op(
@@ -178,23 +233,7 @@ def gru(
     initial_h: np.ndarray | None = None,
 ) -> tuple[np.ndarray, ...]:
     """Run a GRU, giving every step's state and the last one. Its gates are in the order update, reset, candidate."""
-    size = r.shape[2]
-    offsets, inner = _halves(np.zeros((len(r), 6 * size), x.dtype) if bias is None else bias)
-    merged = slice(2 * size if attrs.linear_before_reset else None)
-    offsets[:, merged] += inner[:, merged]
-
-    def step(shared: _Pass, projected: np.ndarray, states: States) -> States:
-        (h,), (f, g) = states, shared.functions
-        own = h @ (shared.r if attrs.linear_before_reset else shared.r[:, : 2 * size])
-        gates = f(attrs.clipped(projected[:, : 2 * size] + own[:, : 2 * size]))
-        update, reset = gates[:, :size], gates[:, size:]
-        if attrs.linear_before_reset:
-            kept = reset * (own[:, 2 * size :] + inner[shared.number, 2 * size :])
-        else:
-            kept = (reset * h) @ shared.r[:, 2 * size :]
-        return [(1 - update) * g(attrs.clipped(projected[:, 2 * size :] + kept)) + update * h]
-
-    return _unroll(attrs, step, x, w, r, offsets, sequence_lens, [initial_h])
+    return _unroll(attrs, x, w, r, bias, sequence_lens, [initial_h])
 
 
 @opreg.register_op(
@@ -220,17 +259,17 @@ def lstm(
 
     Its gates are in the order input, output, forget, candidate.
     """
-    size = r.shape[2]
-    peeps = None if peepholes is None else widened(peepholes).reshape(len(r), 3, 1, size)
+    return _unroll(attrs, x, w, r, bias, sequence_lens, [initial_h, initial_c], peepholes)
 
-    def step(shared: _Pass, projected: np.ndarray, states: States) -> States:
-        (h, c), (f, g, squash) = states, shared.functions
-        sums = (projected + h @ shared.r).reshape(len(h), 4, size).swapaxes(0, 1)
-        gates = f(attrs.clipped(sums[:3] if peeps is None else sums[:3] + peeps[shared.number] * c))
-        c = (1 - gates[0] if attrs.input_forget else gates[2]) * c + gates[0] * g(attrs.clipped(sums[3]))
-        # The output gate alone looks at the new cell.
-        output = gates[1] if peeps is None else f(attrs.clipped(sums[1] + peeps[shared.number, 1] * c))
-        return output * squash(c), c
 
-    offsets = None if bias is None else np.add(*_halves(bias))
-    return _unroll(attrs, step, x, w, r, offsets, sequence_lens, [initial_h, initial_c])
+@flops_of(rnn, gru, lstm)
+def _flops(attrs: RNNAttrs, x: TensorType, w: TensorType, r: TensorType, *others: TensorType | None) -> DimLike | None:
+    """Count the matrix products, in which each step of each sequence meets every weight once."""
+    known = x.has_rank and w.has_rank and r.has_rank
+    return 2 * x.shape[0] * x.shape[1] * opreg.dim_product(w.shape[:2]) * (w.shape[2] + r.shape[2]) if known else None
+
+
+rnn.register_decomposition(_as_scans)
+gru.register_decomposition(_as_scans)
+lstm.register_decomposition(_as_scans)
+set_pattern("opaque", rnn, gru, lstm)

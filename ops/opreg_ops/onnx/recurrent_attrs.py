@@ -1,5 +1,6 @@
 """The attributes of ONNX's recurrent layers, and the activations that they name."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import ClassVar, Literal
@@ -7,11 +8,10 @@ from typing import ClassVar, Literal
 import numpy as np
 
 import opreg
-from opreg import Attrs
+import opreg_ops as ops
+from opreg import Attrs, Value
 
-Activation = Callable[[np.ndarray], np.ndarray]
-
-# Each function, with the defaults of the alpha and beta that it takes.
+# Each function on arrays, where a step is too short to pay for op calls, and the defaults of its alpha and beta.
 _ACTIVATIONS: dict[str, tuple[Callable[..., np.ndarray], tuple[float, ...]]] = {
     "Relu": (lambda x: np.maximum(x, 0), ()),
     "Tanh": (np.tanh, ()),
@@ -31,9 +31,29 @@ ActivationName = Literal[
 ]  # fmt: skip
 
 
+def _activate(name: ActivationName, parameters: tuple[float, ...], x: Value) -> Value:
+    """Apply an activation to a graph value."""
+    alpha, beta, *_ = *parameters, 0.0, 0.0
+    formulas: dict[str, Callable[[], Value]] = {
+        "Relu": lambda: ops.nn.relu(x),
+        "Tanh": lambda: ops.tanh(x),
+        "Sigmoid": lambda: ops.sigmoid(x),
+        "Affine": lambda: alpha * x + beta,
+        "LeakyRelu": lambda: ops.where(x < 0, alpha * x, x),
+        "ThresholdedRelu": lambda: ops.where(x <= alpha, 0, x),
+        "ScaledTanh": lambda: alpha * ops.tanh(beta * x),
+        "HardSigmoid": lambda: ops.clip(alpha * x + beta, min=0, max=1),
+        "Elu": lambda: ops.where(x < 0, alpha * ops.onnx.expm1(x), x),
+        "Softsign": lambda: x / (1 + abs(x)),
+        "Softplus": lambda: ops.nn.softplus(x, threshold=math.inf),
+    }
+    return formulas[name]()
+
+
 class RNNAttrs(Attrs):
     """Attributes of ONNX's RNN."""
 
+    activation_names: ClassVar[tuple[str, ...]] = tuple(_ACTIVATIONS)
     gates: ClassVar[int] = 1
     usual: ClassVar[tuple[ActivationName, ...]] = ("Tanh",)
 
@@ -60,21 +80,29 @@ class RNNAttrs(Attrs):
         """The number of passes over the sequence."""
         return 2 if self.direction == "bidirectional" else 1
 
-    def _entries(self) -> list[tuple[Callable[..., np.ndarray], tuple[float, ...]]]:
-        return [_ACTIVATIONS[name] for name in self.activations or self.usual * self.directions]
+    def _names(self) -> tuple[ActivationName, ...]:
+        return self.activations or self.usual * self.directions
 
     def parameters(self) -> list[tuple[float, ...]]:
         """Return the alpha and beta of each activation, as far as it takes them."""
         given = iter(self.activation_alpha), iter(self.activation_beta)
-        return [tuple(map(next, given, defaults)) for _, defaults in self._entries()]
+        return [tuple(map(next, given, _ACTIVATIONS[name][1])) for name in self._names()]
 
-    def functions(self) -> list[Activation]:
-        """Return the activations of all directions."""
-        return [partial(function, *given) for (function, _), given in zip(self._entries(), self.parameters())]
+    def _of_direction(self, direction: int) -> list[tuple[ActivationName, tuple[float, ...]]]:
+        each = len(self.usual)
+        return list(zip(self._names(), self.parameters()))[direction * each : (direction + 1) * each]
 
-    def clipped(self, gate: np.ndarray) -> np.ndarray:
-        """Apply `clip`."""
-        return gate if self.clip is None else gate.clip(-self.clip, self.clip)
+    def array_functions(self, direction: int) -> list[Callable[[np.ndarray], np.ndarray]]:
+        """Return the activations of one direction, for arrays."""
+        return [partial(_ACTIVATIONS[name][0], *given) for name, given in self._of_direction(direction)]
+
+    def value_functions(self, direction: int) -> list[Callable[[Value], Value]]:
+        """Return the activations of one direction, for graph values."""
+        return [partial(_activate, name, given) for name, given in self._of_direction(direction)]
+
+    def is_reversed(self, direction: int) -> bool:
+        """Say whether a pass goes from the last step to the first."""
+        return direction == 1 or self.direction == "reverse"
 
 
 class GRUAttrs(RNNAttrs):
