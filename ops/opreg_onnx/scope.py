@@ -13,9 +13,9 @@ import opreg_ops as ops
 from opreg import Dim, FormatError, TensorType, Value, brief
 from opreg.frontend import Adapter, Names, in_dependency_order, located
 from opreg_onnx import calls, operators
-from opreg_onnx.adapters.casts import as_dtype, widened
 from opreg_onnx.protos import TensorReader, text_of
 from opreg_onnx.registry import NodeInfo
+from opreg_ops.helpers.formulas import widen
 from opreg_ops.helpers.subgraphs import convert_dims, with_named_sizes
 
 # The bodies of these operators, whose tensors all have one dtype, overflow on the way in a narrow float.
@@ -106,13 +106,13 @@ class Scope:
     ) -> list[Value | None]:
         """Convert a node through the function body by which ONNX defines its operator."""
         dtypes = {value.dtype for value in inputs if value is not None}
-        widen = node.op_type in _ROUND_TOO_EARLY and len(dtypes) == 1
-        operands = [x if x is None or not widen else widened(x) for x in inputs]
+        wide = node.op_type in _ROUND_TOO_EARLY and len(dtypes) == 1
+        operands = [x if x is None or not wide else _widen_keeping_constants(x) for x in inputs]
         body, sized = calls.function_body(schema, opset, node, operands, attributes)
         if sized:
             self.sized_operators.add(node.op_type)
         results = self._expand(body, operands, attributes)
-        return [y if y is None or not widen else as_dtype(y, *dtypes) for y in results]
+        return [y if y is None or not wide else y.astype(*dtypes) for y in results]
 
     def _attributes(self, node: onnx.NodeProto) -> dict[str, onnx.AttributeProto]:
         """Return a node's attributes, with references to those of the function around it resolved."""
@@ -128,7 +128,7 @@ class Scope:
                 found[attribute.name] = self.arguments[attribute.ref_attr_name]
         return found
 
-    def _value(self, attribute: onnx.AttributeProto) -> Any:
+    def _value(self, attribute: onnx.AttributeProto) -> object:
         with located(f"attribute {brief(attribute.name)}"):
             return self.tensors.attribute(attribute, lambda graph: Subgraph(graph, self))
 
@@ -219,6 +219,12 @@ def follows_from_constants(value: Value) -> bool:
         pending += operands
         seen |= operands
     return True
+
+
+def _widen_keeping_constants(x: Value) -> Value:
+    """Widen a narrow float. A constant stays one, since a function body is shown the sizes of constants alone."""
+    wide = widen(x)
+    return opreg.constant(x.data, wide.dtype) if x.is_constant and wide is not x else wide
 
 
 def _without(node: onnx.NodeProto, absent: set[str]) -> onnx.NodeProto:

@@ -1,6 +1,6 @@
 """Adapters for the operators that change a tensor's dtype."""
 
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
@@ -9,21 +9,11 @@ import opreg_ops as ops
 from opreg import Value
 from opreg_onnx import NodeInfo, register_adapter
 from opreg_onnx.protos import dtype_of
-from opreg_ops.helpers.dtypes import working_dtype
+
+RoundMode = Literal["up", "down", "nearest"]
 
 
-def as_dtype(x: Value, dtype: np.dtype | str) -> Any:
-    """Convert a value, unless it has the dtype already."""
-    return x if x.dtype == opreg.as_dtype(dtype) else ops.astype(x, dtype=dtype)
-
-
-def widened(x: Value) -> Any:
-    """Convert a narrow float to float32, so that only the result of several ops is rounded."""
-    dtype = working_dtype(x.dtype)
-    return opreg.constant(x.data, dtype) if x.is_constant and dtype != x.dtype else as_dtype(x, dtype)
-
-
-def _converted(x: Value, dtype: np.dtype, opset: int, saturate: int, round_mode: Any) -> Any:
+def _converted(x: Value, dtype: np.dtype, opset: int, saturate: int, round_mode: RoundMode) -> Value:
     if not dtype.name.startswith(("float8", "int2", "int4", "uint2", "uint4")):
         return ops.astype(x, dtype=dtype)
     if opset < 24 and saturate and dtype.name.endswith("fnuz") and opreg.dtype_kind(x.dtype) == "float":
@@ -33,20 +23,18 @@ def _converted(x: Value, dtype: np.dtype, opset: int, saturate: int, round_mode:
 
 
 @register_adapter("Cast", since=6)
-def cast(x: Value, *, node: NodeInfo, to: int, saturate: int = 1, round_mode: str = "up") -> Any:
+def cast(x: Value, *, node: NodeInfo, to: int, saturate: int = 1, round_mode: RoundMode = "up") -> Value:
     return _converted(x, dtype_of(to), node.opset, saturate, round_mode)
 
 
 @register_adapter("CastLike")
-def cast_like(x: Value, like: Value, *, node: NodeInfo, saturate: int = 1, round_mode: str = "up") -> Any:
+def cast_like(x: Value, like: Value, *, node: NodeInfo, saturate: int = 1, round_mode: RoundMode = "up") -> Value:
     return _converted(x, like.dtype, node.opset, saturate, round_mode)
 
 
 @register_adapter("BitCast")
-def bit_cast(x: Value, *, to: int) -> Any:
+def bit_cast(x: Value, *, to: int) -> Value:
     # In ONNX a bool is a byte.
     dtype = dtype_of(to)
-    bits = ops.reinterpret(
-        as_dtype(x, "uint8") if x.dtype == bool else x, dtype="uint8" if dtype.kind == "b" else dtype
-    )
-    return as_dtype(bits, dtype)
+    source = x.astype("uint8") if x.dtype == bool else x
+    return ops.reinterpret(source, dtype="uint8" if dtype.kind == "b" else dtype).astype(dtype)

@@ -12,30 +12,30 @@ from opreg_onnx.protos import dtype_of
 
 
 @register_adapter("Constant")
-def constant(**given: Any) -> np.ndarray:
-    if len(given) != 1:
-        raise opreg.FormatError(f"needs exactly one attribute, got {list(given)}")
-    [(name, value)] = given.items()
+def constant(**attributes: Any) -> np.ndarray:
+    if len(attributes) != 1:
+        raise opreg.FormatError(f"needs exactly one attribute, got {list(attributes)}")
+    [(name, value)] = attributes.items()
     if "string" in name:
         raise opreg.UnsupportedError("string tensors are not supported")
     return np.asarray(value, "float32" if "float" in name else "int64" if "int" in name else None)
 
 
 @register_adapter("ConstantOfShape")
-def constant_of_shape(shape: Any, *, value: np.ndarray | None = None) -> Any:
-    return ops.full(np.zeros((), "float32") if value is None else value.reshape(()), shape=shape)
+def constant_of_shape(shape: Value, *, value: np.ndarray | None = None) -> Value:
+    return ops.full.node(np.zeros((), "float32") if value is None else value.reshape(()), shape=shape)
 
 
 @register_adapter("EyeLike")
-def eye_like(x: Value, *, k: int, dtype: int | None = None) -> Any:
+def eye_like(x: Value, *, k: int, dtype: int | None = None) -> Value:
     return ops.eye_like(x, k=k, dtype=None if dtype is None else dtype_of(dtype))
 
 
 @register_adapter("Range")
-def range_(start: Any, limit: Any, delta: Any, *, stash_type: int = 1) -> Any:
+def range_(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
     """Each value is computed on its own, in more precision than any `stash_type` asks for."""
     dtype = opreg.rules.same_dtype(start=start.type, limit=limit.type, delta=delta.type)
-    return ops.arange(start=start, end=limit, step=delta, dtype=dtype)
+    return ops.arange.node(start=start, end=limit, step=delta, dtype=dtype)
 
 
 @register_adapter("OptionalHasElement", since=18)

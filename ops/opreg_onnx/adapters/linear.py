@@ -1,7 +1,5 @@
 """Adapters for linear algebra."""
 
-from typing import Any
-
 import opreg_ops as ops
 from opreg import Value
 from opreg_onnx import register_adapter
@@ -18,16 +16,11 @@ def gemm(
     transA: int,
     transB: int,
     broadcast: int = 0,
-) -> Any:
+) -> Value:
     """`broadcast` only permits, before opset 7, what is always allowed here."""
     return ops.onnx.gemm(a, b, c, alpha=alpha, beta=beta, trans_a=bool(transA), trans_b=bool(transB))
 
 
 @register_adapter("Einsum")
-def einsum(*inputs: Value, equation: str) -> Any:
+def einsum(*inputs: Value, equation: str) -> Value:
     return ops.einsum(inputs, subscripts=equation.replace(" ", ""))
-
-
-@register_adapter("Det")
-def det(x: Value) -> Any:
-    return ops.onnx.det(x)

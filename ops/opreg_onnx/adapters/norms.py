@@ -1,5 +1,7 @@
 """Adapters for the normalisation operators."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,92 +10,85 @@ import opreg
 import opreg_ops as ops
 from opreg import Value
 from opreg_onnx import NodeInfo, register_adapter
-from opreg_onnx.adapters.casts import as_dtype, widened
+from opreg_onnx.adapters.direct import Results
 from opreg_onnx.protos import dtype_of
 from opreg_ops.helpers.dtypes import working_dtype
+from opreg_ops.helpers.formulas import widen
 
 
 @register_adapter("BatchNormalization", since=7)
 def batch_normalization(
     x: Value, *vectors: Value, node: NodeInfo, epsilon: float, momentum: float, spatial: int = 1, training_mode: int = 0
-) -> Any:
+) -> tuple[Value, ...]:
     # Until opset 14, asking for the statistics is what selects training.
     training = bool(training_mode) if node.opset >= 14 else any(map(node.wants, range(1, 5)))
     dtypes = {value.dtype for value in (x, *vectors)}
     common = x.dtype if len(dtypes) == 1 else np.result_type(*map(working_dtype, dtypes))
-    data, *others = (as_dtype(value, common) for value in (x, *vectors))
+    data, *others = (value.astype(common) for value in (x, *vectors))
     if not spatial:
-        data, others = ops.nn.batch_flatten(data), [ops.reshape(value, shape=(-1,)) for value in others]
-    elif x.type.has_rank and x.type.rank == 1:
+        data, others = ops.nn.batch_flatten(data), [value.reshape(-1) for value in others]
+    elif x.type.has_rank and x.ndim == 1:
         data = ops.expand_dims(data, axis=1)
-    keywords: dict[str, Any] = {"momentum": momentum} if training else {}
-    results = [*ops.nn.batch_norm(data, *others, axis=1, epsilon=epsilon, training=training, **keywords)]
+    normalize = partial(ops.nn.batch_norm, data, *others, axis=1, epsilon=epsilon, training=training)
+    results = list(normalize(momentum=momentum) if training else normalize())
     if node.wants(3) or node.wants(4):
         results += [ops.mean(data, axis=1, exclude=True), ops.variance(data, axis=1, exclude=True)]
     likes = x, *vectors[2:], *vectors[2:]
-    if not spatial or (x.type.has_rank and x.type.rank == 1):
+    if not spatial or (x.type.has_rank and x.ndim == 1):
         results = [ops.reshape(result, shape=ops.shape_of(like)) for result, like in zip(results, likes)]
-    return tuple(as_dtype(result, like.dtype) for result, like in zip(results, likes))
+    return tuple(result.astype(like.dtype) for result, like in zip(results, likes))
 
 
 @register_adapter("LayerNormalization")
-def layer_normalization(*inputs: Value | None, node: NodeInfo, stash_type: int, **attributes: Any) -> Any:
-    statistics = node.wants(1) or node.wants(2)
-    return ops.onnx.layer_normalization(
-        *inputs, stash_type=dtype_of(stash_type), return_statistics=statistics, **attributes
-    )
+def layer_normalization(*inputs: Value | None, node: NodeInfo, stash_type: int, **attributes: Any) -> Results:
+    attributes |= {"stash_type": dtype_of(stash_type), "return_statistics": node.wants(1) or node.wants(2)}
+    results: Results = ops.onnx.layer_normalization(*inputs, **attributes)
+    return results
 
 
 @register_adapter("RMSNormalization")
-def rms_normalization(x: Value, scale: Value, *, stash_type: int, **attributes: Any) -> Any:
+def rms_normalization(x: Value, scale: Value, *, stash_type: int, **attributes: Any) -> Value:
     return ops.onnx.rms_normalization(x, scale, stash_type=dtype_of(stash_type), **attributes)
 
 
-def _by_channel(op: opreg.AnyOp, x: Value, scale: Value, bias: Value, **keywords: Any) -> Any:
+def _by_channel(op: Callable[..., Value], x: Value, scale: Value, bias: Value, **attributes: Any) -> Value:
     if x.type.has_rank:
-        return op(x, scale, bias, channel_axis=1, axes=tuple(range(2, x.type.rank)), **keywords)
-    rows = op(ops.reshape(x, shape=(0, 0, -1), allowzero=False), scale, bias, channel_axis=1, axes=2, **keywords)
+        return op(x, scale, bias, channel_axis=1, axes=tuple(range(2, x.ndim)), **attributes)
+    rows = op(ops.reshape(x, shape=(0, 0, -1), allowzero=False), scale, bias, channel_axis=1, axes=2, **attributes)
     return ops.reshape(rows, shape=ops.shape_of(x))
 
 
 @register_adapter("InstanceNormalization", since=6)
-def instance_normalization(x: Value, scale: Value, bias: Value, *, epsilon: float) -> Any:
+def instance_normalization(x: Value, scale: Value, bias: Value, *, epsilon: float) -> Value:
     return _by_channel(ops.nn.instance_norm, x, scale, bias, epsilon=epsilon)
 
 
 @register_adapter("GroupNormalization")
 def group_normalization(
     x: Value, scale: Value, bias: Value, *, node: NodeInfo, epsilon: float, num_groups: int, stash_type: int = 1
-) -> Any:
+) -> Value:
     if node.opset < 21:
         # Until opset 21 there is a scale and a bias for each group, not for each channel.
         size = ops.take(ops.shape_of(x), np.array([1]), axis=0) / num_groups
         shape = ops.concat([opreg.constant([num_groups]), size])
         columns = (ops.broadcast_to(ops.expand_dims(value, axis=1), shape=shape) for value in (scale, bias))
-        scale, bias = (ops.reshape(column, shape=(-1,)) for column in columns)
-    operands = [
-        as_dtype(value, "float64") if dtype_of(stash_type) == np.float64 else value for value in (x, scale, bias)
-    ]
-    return as_dtype(_by_channel(ops.nn.group_norm, *operands, epsilon=epsilon, num_groups=num_groups), x.dtype)
+        scale, bias = (column.reshape(-1) for column in columns)
+    operands = [value.astype("float64") if dtype_of(stash_type) == np.float64 else value for value in (x, scale, bias)]
+    return _by_channel(ops.nn.group_norm, *operands, epsilon=epsilon, num_groups=num_groups).astype(x.dtype)
 
 
 @register_adapter("LpNormalization")
-def lp_normalization(x: Value, *, axis: int, p: int) -> Any:
+def lp_normalization(x: Value, *, axis: int, p: int) -> Value:
     if p not in (1, 2):
         raise opreg.InvalidValueError(f"p must be 1 or 2, got {p}")
-    wide = widened(x)
-    total = ops.sum(ops.abs(wide) if p == 1 else wide * wide, axis=axis, keepdims=True)
+    wide = widen(x)
+    total = ops.sum(abs(wide) if p == 1 else wide * wide, axis=axis, keepdims=True)
     norm = total if p == 1 else ops.sqrt(total)
-    return as_dtype(wide / ops.where(ops.equal(norm, 0), np.array(np.inf, wide.dtype), norm), x.dtype)
+    return (wide / ops.where(norm == 0, np.inf, norm)).astype(x.dtype)
 
 
 @register_adapter("MeanVarianceNormalization")
-def mean_variance_normalization(x: Value, *, axes: tuple[int, ...], epsilon: float = 1e-9) -> Any:
-    wide = widened(x)
+def mean_variance_normalization(x: Value, *, axes: tuple[int, ...], epsilon: float = 1e-9) -> Value:
+    wide = widen(x)
     mean, deviation = (op(wide, axis=axes or None, keepdims=True) for op in (ops.mean, ops.std))
-    return as_dtype((wide - mean) / (deviation + epsilon), x.dtype)
-
-
-@register_adapter("LRN")
-def lrn(x: Value, *, size: int, alpha: float, beta: float, bias: float) -> Any:
-    return ops.nn.lrn(x, size=size, alpha=alpha, beta=beta, bias=bias)
+    return ((wide - mean) / (deviation + epsilon)).astype(x.dtype)

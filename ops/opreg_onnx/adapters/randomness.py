@@ -8,12 +8,11 @@ import opreg
 import opreg_ops as ops
 from opreg import Value
 from opreg_onnx import NodeInfo, register_adapter
-from opreg_onnx.adapters.casts import as_dtype
 from opreg_onnx.protos import dtype_of
 from opreg_onnx.scope import follows_from_constants
 
 
-def _seed(seed: float | None) -> Any:
+def _seed(seed: float | None) -> Value:
     if seed is None:
         return ops.onnx.fresh_seed.node()
     whole = float(seed).is_integer() and abs(seed) < 2**63
@@ -24,7 +23,7 @@ def _seed(seed: float | None) -> Any:
 @register_adapter("RandomUniform")
 @register_adapter("RandomNormalLike")
 @register_adapter("RandomUniformLike")
-def draw(like: Value | None = None, *, node: NodeInfo, seed: float | None = None, **attributes: Any) -> Any:
+def draw(like: Value | None = None, *, node: NodeInfo, seed: float | None = None, **attributes: Any) -> Value:
     if "dtype" in attributes:
         attributes["dtype"] = dtype_of(attributes["dtype"])
     if like is not None:
@@ -33,22 +32,22 @@ def draw(like: Value | None = None, *, node: NodeInfo, seed: float | None = None
 
 
 @register_adapter("Bernoulli")
-def bernoulli(chance: Value, *, seed: float | None = None, dtype: int | None = None) -> Any:
+def bernoulli(chance: Value, *, seed: float | None = None, dtype: int | None = None) -> Value:
     draws = ops.onnx.random_uniform(_seed(seed), shape=ops.shape_of(chance), dtype="float64")
-    return as_dtype(ops.less(draws, as_dtype(chance, "float64")), chance.dtype if dtype is None else dtype_of(dtype))
+    return (draws < chance.astype("float64")).astype(chance.dtype if dtype is None else dtype_of(dtype))
 
 
 @register_adapter("Multinomial")
-def multinomial(logits: Value, *, sample_size: int, dtype: int, seed: float | None = None) -> Any:
+def multinomial(logits: Value, *, sample_size: int, dtype: int, seed: float | None = None) -> Value:
     return ops.onnx.multinomial(logits, _seed(seed), sample_size=sample_size, dtype=dtype_of(dtype))
 
 
-def _passed_through(x: Value, node: NodeInfo) -> Any:
+def _passed_through(x: Value, node: NodeInfo) -> tuple[Value | None, ...]:
     return x, ops.ones_like(x, dtype="bool" if node.opset >= 10 else x.dtype) if node.wants(1) else None
 
 
 @register_adapter("Dropout", since=7)
-def dropout_7(x: Value, *, node: NodeInfo, ratio: float) -> Any:
+def dropout_7(x: Value, *, node: NodeInfo, ratio: float) -> tuple[Value | None, ...]:
     # These versions leave training to the runtime, so the ratio never applies.
     return _passed_through(x, node)
 
@@ -56,7 +55,7 @@ def dropout_7(x: Value, *, node: NodeInfo, ratio: float) -> Any:
 @register_adapter("Dropout", since=12)
 def dropout(
     x: Value, ratio: Value | None = None, training: Value | None = None, *, node: NodeInfo, seed: int | None = None
-) -> Any:
+) -> tuple[Value | None, ...]:
     if training is None or (follows_from_constants(training) and not np.any(training.data)):
         return _passed_through(x, node)
     return ops.onnx.dropout(x, _seed(seed), ratio=0.5 if ratio is None else ratio, training_mode=training)

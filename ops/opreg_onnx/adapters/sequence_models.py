@@ -1,16 +1,16 @@
 """Adapters for recurrent layers and attention."""
 
-import typing
+from collections.abc import Callable
 from typing import Any
 
-import opreg
 import opreg_ops as ops
 from opreg import Value, rules
 from opreg_onnx import NodeInfo, register_adapter
 from opreg_onnx.protos import dtype_of
-from opreg_ops.onnx.recurrent_attrs import ActivationName
+from opreg_ops.onnx import RNNAttrs
 
-_SPELLINGS = {name.lower(): name for name in typing.get_args(ActivationName)}
+_LAYERS: dict[str, Callable[..., tuple[Value, ...]]] = {"RNN": ops.onnx.rnn, "GRU": ops.onnx.gru, "LSTM": ops.onnx.lstm}
+_SPELLINGS = {name.lower(): name for name in RNNAttrs.activation_names}
 
 
 @register_adapter("RNN", since=7)
@@ -25,7 +25,7 @@ def recurrent(
     hidden_size: int | None = None,
     activations: tuple[str, ...] = (),
     **attributes: Any,
-) -> Any:
+) -> tuple[Value, ...]:
     if hidden_size is not None and r.type.has_rank:
         rules.check_shape(r.type, "R", ("directions", "gates * hidden_size", hidden_size))
     if node.op_type == "RNN" and attributes["direction"] != "bidirectional":
@@ -33,9 +33,7 @@ def recurrent(
         activations = activations[:1]
     names = [_SPELLINGS.get(name.lower(), name) for name in activations]
     flags = {name: bool(attributes[name]) for name in ("linear_before_reset", "input_forget") if name in attributes}
-    return opreg.get_op(f"onnx.{node.op_type.lower()}")(
-        x, w, r, *others, activations=names or None, **attributes | flags
-    )
+    return _LAYERS[node.op_type](x, w, r, *others, activations=names or None, **attributes | flags)
 
 
 @register_adapter("Attention")
@@ -46,7 +44,7 @@ def attention(
     qk_matmul_output_mode: int,
     softmax_precision: int | None = None,
     **attributes: Any,
-) -> Any:
+) -> tuple[Value, ...]:
     return ops.onnx.attention(
         *inputs,
         broadcast_mask=node.opset < 24,
@@ -58,7 +56,7 @@ def attention(
 
 
 @register_adapter("RotaryEmbedding")
-def rotary_embedding(*inputs: Value | None, interleaved: int, rotary_embedding_dim: int, num_heads: int = 0) -> Any:
+def rotary_embedding(*inputs: Value | None, interleaved: int, rotary_embedding_dim: int, num_heads: int = 0) -> Value:
     return ops.onnx.rotary_embedding(
         *inputs, num_heads=num_heads or None, rotary_embedding_dim=rotary_embedding_dim, interleaved=bool(interleaved)
     )

@@ -3,7 +3,7 @@
 Where an attribute became an input at some opset, one parameter of that name takes either.
 """
 
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
@@ -11,54 +11,48 @@ import opreg
 import opreg_ops as ops
 from opreg import Value
 from opreg_onnx import NodeInfo, register_adapter
-from opreg_onnx.adapters.casts import as_dtype
+
+Ints = Value | tuple[int, ...]
+PadMode = Literal["constant", "reflect", "edge", "wrap"]
 
 
 @register_adapter("Shape")
-def shape(data: Value, *, start: int = 0, end: int | None = None) -> Any:
+def shape(data: Value, *, start: int = 0, end: int | None = None) -> Value:
     whole = ops.shape_of(data)
     if start == 0 and end is None:
         return whole
     return ops.onnx.slice(whole, starts=(start,), ends=(2**63 - 1 if end is None else end,))
 
 
-@register_adapter("Size")
-def size(data: Value) -> Any:
-    return ops.size(data)
-
-
 @register_adapter("Reshape", since=5)
-def reshape(data: Value, shape: Any, *, allowzero: int = 0) -> Any:
+def reshape(data: Value, shape: Value, *, allowzero: int = 0) -> Value:
     return ops.reshape(data, shape=shape, allowzero=bool(allowzero))
 
 
-@register_adapter("Flatten")
-def flatten(x: Value, *, axis: int) -> Any:
-    return ops.onnx.flatten(x, axis=axis)
-
-
 @register_adapter("Squeeze")
-def squeeze(data: Value, axes: Any = ()) -> Any:
+def squeeze(data: Value, axes: Ints = ()) -> Value:
     return ops.onnx.squeeze(data, axes=axes)
 
 
 @register_adapter("Unsqueeze")
-def unsqueeze(data: Value, axes: Any) -> Any:
+def unsqueeze(data: Value, axes: Ints) -> Value:
     return ops.expand_dims(data, axis=axes)
 
 
 @register_adapter("Transpose")
-def transpose(data: Value, *, perm: tuple[int, ...] | None = None) -> Any:
+def transpose(data: Value, *, perm: tuple[int, ...] | None = None) -> Value:
     return ops.permute_dims(data, axes=perm)
 
 
 @register_adapter("Concat", since=4)
-def concat(*inputs: Value, axis: int) -> Any:
+def concat(*inputs: Value, axis: int) -> Value:
     return ops.concat(inputs, axis=axis)
 
 
 @register_adapter("Split", since=2)
-def split(x: Value, split: Any = None, *, axis: int, num_outputs: int | None = None, node: NodeInfo) -> Any:
+def split(
+    x: Value, split: Ints | None = None, *, axis: int, num_outputs: int | None = None, node: NodeInfo
+) -> tuple[Value, ...]:
     count = len(node.outputs)
     if num_outputs is not None and (split is not None or num_outputs != count):
         raise opreg.FormatError(f"num_outputs must be the number of outputs, {count}, and cannot go with split")
@@ -66,12 +60,14 @@ def split(x: Value, split: Any = None, *, axis: int, num_outputs: int | None = N
 
 
 @register_adapter("Slice")
-def slice_(data: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
+def slice_(data: Value, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None) -> Value:
     return ops.onnx.slice(data, starts=starts, ends=ends, axes=axes, steps=steps)
 
 
 @register_adapter("Pad", since=2)
-def pad(data: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: Any) -> Any:
+def pad(
+    data: Value, pads: Ints, value: Value | float | None = None, axes: Value | None = None, *, mode: PadMode
+) -> Value:
     if isinstance(value, Value) and opreg.prove_eq(value.type.size if value.type.has_rank else 0, 1) is not True:
         # Exporters write an empty tensor for the default, so a zero is added to any that has no element.
         missing = ops.reshape(ops.maximum(1 - ops.size(value), 0), shape=(1,))
@@ -85,42 +81,42 @@ def pad(data: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: An
 
 
 @register_adapter("Expand")
-def expand(x: Value, shape: Any) -> Any:
+def expand(x: Value, shape: Value) -> Value:
     return ops.onnx.expand(x, shape=shape)
 
 
 @register_adapter("Tile", since=6)
-def tile(x: Value, repeats: Any) -> Any:
+def tile(x: Value, repeats: Value) -> Value:
     if x.type.has_rank and repeats.type.has_rank:
-        opreg.rules.check_shape(repeats.type, "repeats", [x.type.rank])
+        opreg.rules.check_shape(repeats.type, "repeats", [x.ndim])
     return ops.tile(x, repeats=repeats)
 
 
 @register_adapter("DepthToSpace")
-def depth_to_space(x: Value, *, blocksize: int, mode: Any = "DCR") -> Any:
+def depth_to_space(x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
     return ops.nn.depth_to_space(x, block_size=blocksize, mode=mode)
 
 
 @register_adapter("SpaceToDepth")
-def space_to_depth(x: Value, *, blocksize: int, mode: Any = "DCR") -> Any:
+def space_to_depth(x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
     return ops.nn.space_to_depth(x, block_size=blocksize, mode=mode)
 
 
 @register_adapter("Trilu")
-def trilu(x: Value, k: Any = 0, *, upper: int) -> Any:
+def trilu(x: Value, k: Value | int = 0, *, upper: int) -> Value:
     return (ops.triu if upper else ops.tril)(x, k=k)
 
 
 @register_adapter("ReverseSequence")
-def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int, time_axis: int) -> Any:
+def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int, time_axis: int) -> Value:
     return ops.reverse_sequence(x, lengths, seq_axis=time_axis, batch_axis=batch_axis)
 
 
 @register_adapter("CenterCropPad")
-def center_crop_pad(x: Value, shape: Value, *, axes: tuple[int, ...] | None = None) -> Any:
+def center_crop_pad(x: Value, shape: Value, *, axes: tuple[int, ...] | None = None) -> Value:
     """ONNX's own function body takes no int32 shape, which its schema allows."""
     sizes = ops.shape_of(x) if axes is None else ops.take(ops.shape_of(x), np.array(axes, "int64"), axis=0)
-    wanted = as_dtype(shape, "int64")
+    wanted = shape.astype("int64")
     # Division rounds toward zero, so the odd cell is added at the end, or cropped from it.
     before = (wanted - sizes) / 2
     return ops.onnx.pad(x, pads=ops.concat([before, wanted - sizes - before]), axes=axes)

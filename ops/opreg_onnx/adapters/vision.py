@@ -1,6 +1,6 @@
 """Resizing, sampling, regions of interest and suppression."""
 
-from typing import Any
+from typing import Any, Literal
 
 import opreg_ops as ops
 from opreg import Value
@@ -9,7 +9,7 @@ from opreg_onnx import register_adapter
 
 @register_adapter("Upsample", since=7)
 @register_adapter("Resize", since=10)
-def upsample(x: Value, scales: Value | list[float], *, mode: Any) -> Any:
+def upsample(x: Value, scales: Value | tuple[float, ...], *, mode: Literal["nearest", "linear"]) -> Value:
     # These opsets do not say where samples lie; this is what their test cases and onnxruntime do.
     return ops.onnx.resize(
         x, scales=scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="simple"
@@ -18,34 +18,30 @@ def upsample(x: Value, scales: Value | list[float], *, mode: Any) -> Any:
 
 @register_adapter("Resize", since=11)
 def resize(
-    x: Value, roi: Value | None = None, scales: Value | None = None, sizes: Value | None = None, **given: Any
-) -> Any:
-    cropping = given["coordinate_transformation_mode"] == "tf_crop_and_resize"
-    return ops.onnx.resize(x, roi=roi if cropping else None, scales=scales, sizes=sizes, **given)
+    x: Value, roi: Value | None = None, scales: Value | None = None, sizes: Value | None = None, **attributes: Any
+) -> Value:
+    cropping = attributes["coordinate_transformation_mode"] == "tf_crop_and_resize"
+    return ops.onnx.resize(x, roi=roi if cropping else None, scales=scales, sizes=sizes, **attributes)
 
 
 @register_adapter("RoiAlign", since=10)
-def roi_align(x: Value, rois: Value, batch_indices: Value, **given: Any) -> Any:
+def roi_align(x: Value, rois: Value, batch_indices: Value, **attributes: Any) -> Value:
     # Opset 10 samples without the half-pixel shift; later ones always bring the attribute or its default.
-    given.setdefault("coordinate_transformation_mode", "output_half_pixel")
+    attributes.setdefault("coordinate_transformation_mode", "output_half_pixel")
     # Exporters pass on torchvision's -1 for adaptive sampling.
-    given["sampling_ratio"] = max(given["sampling_ratio"], 0)
-    return ops.onnx.roi_align(x, rois, batch_indices, **given)
-
-
-@register_adapter("MaxRoiPool")
-def max_roi_pool(x: Value, rois: Value, **given: Any) -> Any:
-    return ops.onnx.max_roi_pool(x, rois, **given)
+    attributes["sampling_ratio"] = max(attributes["sampling_ratio"], 0)
+    return ops.onnx.roi_align(x, rois, batch_indices, **attributes)
 
 
 @register_adapter("GridSample", since=16)
-def grid_sample(x: Value, grid: Value, *, mode: Any, **given: Any) -> Any:
+def grid_sample(x: Value, grid: Value, **attributes: Any) -> Value:
     # Opset 20 renamed bilinear and bicubic.
-    return ops.onnx.grid_sample(x, grid, mode=mode.removeprefix("bi"), **given)
+    attributes["mode"] = attributes["mode"].removeprefix("bi")
+    return ops.onnx.grid_sample(x, grid, **attributes)
 
 
 @register_adapter("AffineGrid", since=20)
-def affine_grid(theta: Value, size: Value, *, align_corners: int) -> Any:
+def affine_grid(theta: Value, size: Value, *, align_corners: int) -> Value:
     return ops.onnx.affine_grid(theta, size=size, align_corners=align_corners)
 
 
@@ -58,7 +54,7 @@ def non_max_suppression(
     score_threshold: Value | None = None,
     *,
     center_point_box: int,
-) -> Any:
+) -> Value:
     return ops.onnx.non_max_suppression(
         boxes,
         scores,

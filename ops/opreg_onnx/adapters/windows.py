@@ -6,7 +6,7 @@ import opreg
 import opreg_ops as ops
 from opreg import Value, rules
 from opreg_onnx import NodeInfo, register_adapter
-from opreg_onnx.adapters.casts import as_dtype
+from opreg_onnx.adapters.direct import Results
 
 
 def sliding(attributes: dict[str, Any], w: Value | None = None) -> dict[str, Any]:
@@ -21,63 +21,54 @@ def sliding(attributes: dict[str, Any], w: Value | None = None) -> dict[str, Any
 
 
 @register_adapter("Conv")
-def conv(x: Value, w: Value, bias: Value | None = None, **attributes: Any) -> Any:
+def conv(x: Value, w: Value, bias: Value | None = None, **attributes: Any) -> Value:
     return ops.onnx.conv(x, w, bias, **sliding(attributes, w))
 
 
 @register_adapter("ConvTranspose")
-def conv_transpose(x: Value, w: Value, bias: Value | None = None, **attributes: Any) -> Any:
+def conv_transpose(x: Value, w: Value, bias: Value | None = None, **attributes: Any) -> Value:
     given = sliding(attributes, w)
-    if w.type.has_rank and len(given.get("output_shape", ())) == w.type.rank:
+    if w.type.has_rank and len(given.get("output_shape", ())) == w.ndim:
         # Old exporters include the batch and the channels.
         given["output_shape"] = given["output_shape"][2:]
     return ops.onnx.conv_transpose(x, w, bias, **given)
 
 
 @register_adapter("DeformConv")
-def deform_conv(x: Value, w: Value, *others: Value | None, **attributes: Any) -> Any:
+def deform_conv(x: Value, w: Value, *others: Value | None, **attributes: Any) -> Value:
     return ops.onnx.deform_conv(x, w, *others, **sliding(attributes, w))
 
 
 @register_adapter("MaxPool")
-def max_pool(x: Value, *, node: NodeInfo, **attributes: Any) -> Any:
-    return ops.onnx.max_pool(x, return_indices=node.wants(1), **sliding(attributes))
+def max_pool(x: Value, *, node: NodeInfo, **attributes: Any) -> Results:
+    results: Results = ops.onnx.max_pool(x, return_indices=node.wants(1), **sliding(attributes))
+    return results
 
 
 @register_adapter("AveragePool")
-def average_pool(x: Value, **attributes: Any) -> Any:
+def average_pool(x: Value, **attributes: Any) -> Value:
     return ops.onnx.average_pool(x, **sliding(attributes))
 
 
 @register_adapter("LpPool", since=2)
-def lp_pool(x: Value, **attributes: Any) -> Any:
+def lp_pool(x: Value, **attributes: Any) -> Value:
     return ops.onnx.lp_pool(x, **sliding(attributes))
 
 
-@register_adapter("GlobalAveragePool")
-def global_average_pool(x: Value) -> Any:
-    return ops.onnx.global_pool(x, kind="mean")
-
-
-@register_adapter("GlobalMaxPool")
-def global_max_pool(x: Value) -> Any:
-    return ops.onnx.global_pool(x, kind="max")
-
-
 @register_adapter("GlobalLpPool", since=2)
-def global_lp_pool(x: Value, *, p: int) -> Any:
+def global_lp_pool(x: Value, *, p: int) -> Value:
     if p < 1:
         raise opreg.InvalidValueError(f"p must be at least 1, got {p}")
     # The powers overflow float32 long before the norm does.
-    powers = ops.power(ops.abs(as_dtype(x, "float64")), p)
-    return as_dtype(ops.power(ops.sum(powers, axis=(0, 1), exclude=True, keepdims=True), 1 / p), x.dtype)
+    powers = abs(x.astype("float64")) ** p
+    return (ops.sum(powers, axis=(0, 1), exclude=True, keepdims=True) ** (1 / p)).astype(x.dtype)
 
 
 @register_adapter("MaxUnpool")
-def max_unpool(x: Value, indices: Value, output_shape: Value | None = None, **attributes: Any) -> Any:
+def max_unpool(x: Value, indices: Value, output_shape: Value | None = None, **attributes: Any) -> Value:
     return ops.onnx.max_unpool(x, indices, output_shape=output_shape, **sliding(attributes))
 
 
 @register_adapter("Col2Im")
-def col2im(x: Value, image_shape: Value, block_shape: Value, **attributes: Any) -> Any:
+def col2im(x: Value, image_shape: Value, block_shape: Value, **attributes: Any) -> Value:
     return ops.onnx.col2im(x, image_shape=image_shape, block_shape=block_shape, **sliding(attributes))
