@@ -84,6 +84,13 @@ def along(vector: Value, axis: int, rank: int) -> Value:
     return vector[:, *[None] * later_axes]
 
 
+def merge_axes_last(x: Value, axes: Sequence[int]) -> Value:
+    """Move some sorted axes to the end, and merge them into one."""
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    length = opreg.dim_product(x.shape[axis] for axis in axes)
+    return x.transpose([*kept, *axes]).reshape([*(x.shape[axis] for axis in kept), length])
+
+
 def from_layout(x: Value, layout: rules.Layout, name: str = "data") -> Value:
     """Return a tensor of a layout, such as NHWC or NCHW4c, in the plain order of its axes."""
     shape = layout.unpack_shape(x.shape, name)

@@ -12,7 +12,7 @@ from opreg import Attrs, TensorType, Value, field, rules
 from opreg_ops.helpers.formulas import rounded_once, widen
 from opreg_ops.helpers.op_types import A, P, UnaryOp
 from opreg_ops.helpers.padding import pad_axis
-from opreg_ops.helpers.traits import set_pattern, set_spelling
+from opreg_ops.helpers.traits import flops_of, set_pattern, set_spelling
 from opreg_ops.kernels.elementwise import elementwise, scale_negatives
 
 # fmt: off
@@ -226,6 +226,23 @@ def bit_shift(attrs: BitShiftAttrs, x: Value, y: Value) -> Value:
     return (widen(x) << bits if attrs.direction == "LEFT" else widen(x) >> bits).astype(x.dtype)
 
 
+@log1p.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x: Value) -> Value:
+    total = 1 + x
+    # The quotient makes up for what the sum has rounded away.
+    return ops.where((total == 1) | (total == math.inf), x, ops.log(total) * (x / (total - 1)))
+
+
+@expm1.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x: Value) -> Value:
+    power = ops.exp(x)
+    # Near 0, the quotient makes up for what the power has rounded away.
+    return ops.where(power == 1, x, ops.where(abs(x) < 1, (power - 1) * (x / ops.log(power)), power - 1))
+
+
+flops_of(expm1, log1p)(lambda attrs, x: x.size if x.has_rank else None)
 set_pattern("elementwise", celu, elu, expm1, hard_sigmoid, hard_swish, log1p, mish, selu, shrink, softsign, swish)
 set_pattern("elementwise", thresholded_relu)
 set_pattern("broadcast", prelu, bit_shift)

@@ -8,14 +8,16 @@ import numpy as np
 
 import opreg
 import opreg_ops as ops
-from opreg import Attrs, DimLike, Example, Graph, TensorType, field, rules
+from opreg import Attrs, DimLike, Example, Graph, TensorType, Value, field, rules
 from opreg_ops.helpers import subgraphs
+from opreg_ops.helpers.formulas import scalar
 from opreg_ops.helpers.subgraphs import CANNOT_RUN, DeclaredShapes, Types, slice_types
 from opreg_ops.helpers.traits import set_pattern
 
 __all__ = ["IfAttrs", "LoopAttrs", "ScanAttrs", "if_else", "loop", "scan"]
 
 Arrays = Sequence[np.ndarray]
+Values = Sequence[Value]
 
 
 def _single(tensor: TensorType, name: str, dtype: str) -> DimLike | None:
@@ -248,6 +250,34 @@ def scan(attrs: ScanAttrs, states: Arrays, sequences: Arrays, captured: Arrays) 
     stacked = stacks.arrays([*map(TensorType.of, states), *slices, *map(TensorType.of, captured)])
     placed = zip(stacked, _placements(attrs, "output", len(stacked)))
     return (*states, *(np.moveaxis(array[::step], 0, axis) for array, (axis, step) in placed))
+
+
+@scan.register_decomposition
+def _(attrs: ScanAttrs, states: Values, sequences: Values, captured: Values) -> tuple[Value, ...] | None:
+    if not all(value.type.has_rank for value in (*attrs.body.inputs.values(), *attrs.body.outputs.values())):
+        return None
+    number, going = opreg.input("number", (), "int64"), opreg.input("going", (), "bool")
+    inputs = [
+        opreg.input(f"x{at}", [size if isinstance(size, int) else None for size in x.shape], x.dtype)
+        for at, x in enumerate((*states, *sequences, *captured))
+    ]
+    arguments, placements = list(inputs), _placements(attrs, "input", len(sequences))
+    for at, (axis, step) in enumerate(placements, len(states)):
+        arguments[at] = ops.take(inputs[at], number if step > 0 else -1 - number, axis=axis)
+    try:
+        # A branch that is always taken is a call.
+        results = if_else.node(np.array(True), arguments, [], then_branch=attrs.body, else_branch=None)
+    except CANNOT_RUN:
+        # A run can still succeed, with no step.
+        return None
+    body = Graph([number, going, *inputs], {f"y{at}": y for at, y in enumerate((going, *results))})
+    length = scalar(sequences[0].shape[placements[0][0]], "int64")
+    outputs = list(loop.node(states, [*sequences, *captured], length, body=body, declared_shapes=attrs.declared_shapes))
+    for at, (axis, step) in enumerate(_placements(attrs, "output", len(outputs) - len(states)), len(states)):
+        order = list(range(1, outputs[at].ndim))
+        order.insert(rules.axis(axis, outputs[at].ndim), 0)
+        outputs[at] = (outputs[at] if step > 0 else outputs[at][::-1]).transpose(order)
+    return tuple(outputs)
 
 
 set_pattern("opaque", if_else, loop, scan)

@@ -28,13 +28,6 @@ def coordinates(per_axis: Sequence[Value], shape: Sequence[DimLike]) -> Value:
     return ops.stack([ops.broadcast_to(index.astype("int64"), shape=shape) for index in per_axis], axis=-1)
 
 
-def merge_axes_last(x: Value, axes: Sequence[int]) -> Value:
-    """Move some sorted axes to the end, and merge them into one."""
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    length = opreg.dim_product(x.shape[axis] for axis in axes)
-    return x.transpose([*kept, *axes]).reshape([*(x.shape[axis] for axis in kept), length])
-
-
 def no_arithmetic(attrs: Attrs, *types: object) -> int:
     """Count the flops of an op that only fills, moves or selects."""
     return 0

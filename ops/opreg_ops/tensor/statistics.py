@@ -8,11 +8,10 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import widened
-from opreg_ops.helpers.formulas import rounded_once, scalar
+from opreg_ops.helpers.formulas import merge_axes_last, rounded_once, scalar
 from opreg_ops.helpers.shapes import reduced_axes, reduced_shape, reduced_type
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.reduce import as_rows, moments
-from opreg_ops.tensor.phrases import merge_axes_last
 from opreg_ops.tensor.reductions import StatisticalAttrs, reduced_count, reduction_keywords
 
 __all__ = ["ArgmaxArgminAttrs", "VarianceAttrs", "argmax", "argmin", "median", "std", "variance"]
