@@ -4,11 +4,12 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import opreg
+from opreg_tvm.exporters import Writer, register_exporter
 
 if TYPE_CHECKING:
     import tvm
 
-__all__ = ["from_relax", "to_relax"]
+__all__ = ["Writer", "from_relax", "register_exporter", "to_relax"]
 
 
 def _require_tvm() -> None:
@@ -23,9 +24,12 @@ def to_relax(graph: opreg.Graph) -> "tvm.IRModule":
     node for which there are none.
     """
     _require_tvm()
+    from opreg_tvm.rewriting import lower_graph
     from opreg_tvm.writer import write_module
 
-    return write_module(graph)
+    if not isinstance(graph, opreg.Graph):
+        raise opreg.ArgumentError(f"to_relax needs a Graph, got {type(graph).__name__}")
+    return write_module(lower_graph(graph))
 
 
 def from_relax(module: "tvm.IRModule", function: str | None = None) -> opreg.Graph:
@@ -35,5 +39,6 @@ def from_relax(module: "tvm.IRModule", function: str | None = None) -> opreg.Gra
     """
     _require_tvm()
     from opreg_tvm.reader import read_module
+    from opreg_tvm.rewriting import without_mends
 
-    return read_module(module, function)
+    return without_mends(read_module(module, function))

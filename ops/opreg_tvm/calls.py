@@ -1,8 +1,9 @@
 """Converts one call between a node and Relax, by the op's fields and the signature of Relax's Python function."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, reduce
+from collections.abc import Callable
+from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ import tvm_ffi
 from tvm import relax, tirx
 
 import opreg
-from opreg import Dim, Node
+from opreg import Dim, Node, Value
 from opreg_ops.helpers.index_map import parse_index_map
-from opreg_tvm.dims import from_prim, to_prim
+from opreg_tvm.dims import Symbols, from_prim, to_prim
+from opreg_tvm.exporters import Writer
+from opreg_tvm.untyped import Expr, PrimExpr, TvmObject
 
 OUTPUT_NAMES = "output_names"
 """The attribute of a function that names its results, since TVM changes the names of variables."""
@@ -39,9 +42,10 @@ def mirror_of(name: str) -> opreg.AnyOp | None:
     return op if relax_name(op) == name else None
 
 
-def relax_function(name: str) -> Any:
+def relax_function(name: str) -> Callable[..., Expr]:
     """Return the Python function that makes calls of a Relax op."""
-    return reduce(getattr, name.split("."), relax.op)
+    function: Callable[..., Expr] = attrgetter(name)(relax.op)
+    return function
 
 
 @cache
@@ -50,7 +54,7 @@ def parameters(name: str) -> list[str]:
     return list(inspect.signature(relax_function(name)).parameters)
 
 
-def attrs_fields(attrs: Any) -> dict[str, Any]:
+def attrs_fields(attrs: TvmObject) -> dict[str, Any]:
     """Return the fields of a Relax call's attrs."""
     fields = () if attrs is None else type(attrs).__tvm_ffi_type_info__.fields
     return {field.name: getattr(attrs, field.name) for field in fields}
@@ -62,51 +66,72 @@ def _other_weight(given: dict[str, Any]) -> None:
         given["momentum"] = round(1 - given["momentum"], 15)
 
 
-def _typed(number: Any, dtype: np.dtype[Any]) -> Any:
-    return tirx.const(dtype.type(number).item(), dtype.name)
+def open_fields(node: Node) -> list[str]:
+    """List the late fields that neither constants nor shapes decide."""
+    return [name for name, value in node.late.items() if value.data is None and None in (value.type.contents or [None])]
 
 
-def write_call(node: Node, name: str, tensors: Sequence[Any], symbols: Mapping[str, Any]) -> Any:
-    """Return the Relax call for a node whose attributes are all known, on the expressions for its inputs."""
+def require_known(node: Node) -> None:
+    """Refuse a node with an attribute that only a run knows."""
+    if fields := open_fields(node):
+        raise opreg.UnsupportedError(f"Relax needs {' and '.join(fields)} when it builds, but a run computes it")
+
+
+def write_call(writer: Writer, node: Node) -> Expr:
+    """Return the call of the Relax op that a node's op mirrors."""
+    if (name := relax_name(node.op)) is None:
+        raise opreg.UnsupportedError("Relax has no such op")
+    result = node.outputs[0].type
+    if name == "zeros" and open_fields(node):
+        sizes = [writer.size(size) for size in result.shape]
+        shape = writer.builder.emit(relax.op.tensor_to_shape(writer.expr(node.late["shape"])))
+        writer.builder.match_cast(shape, relax.ShapeType(sizes))
+        return relax.op.zeros(sizes, result.dtype.name)
+    require_known(node)
+
+    def convert(value: object) -> object:
+        if isinstance(value, tuple):
+            return [convert(entry) for entry in value]
+        if isinstance(value, Value):
+            return writer.expr(value)
+        return value.name if isinstance(value, np.dtype) else writer.size(value) if type(value) is Dim else value
+
+    def typed(number: object) -> PrimExpr:
+        return tirx.const(result.dtype.type(number).item(), result.dtype.name)
+
+    if name == "reshape":
+        # In a list, TVM would read a 0 as the input's size.
+        return relax.op.reshape(convert(node.inputs[0]), relax.ShapeExpr(convert(result.shape)))
     fields = node.attrs.field_values()
     # one_hot's dtype goes into the types of its two values.
     taken = [*parameters(name), *["dtype"] * (name == "one_hot")]
     if extra := {key: value for key, value in node.attrs.non_default_values().items() if key not in taken}:
         raise opreg.UnsupportedError(f"Relax has no {', '.join(f'{key}={value!r}' for key, value in extra.items())}")
-
-    def convert(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return [convert(entry) for entry in value]
-        return value.name if isinstance(value, np.dtype) else to_prim(value, symbols) if type(value) is Dim else value
-
     given = {key: convert(fields[key]) for key in parameters(name) if key in fields}
-    given |= zip([key for key in parameters(name) if key not in fields], tensors)
+    given |= zip([key for key in parameters(name) if key not in fields], map(convert, node.inputs))
     if "out_layout" in given:
         given["out_layout"] = given["out_layout"] or None
-    result = node.outputs[0].type
     match name:
-        case "reshape":
-            # In a list, TVM would read a 0 as the input's size.
-            given["shape"] = relax.ShapeExpr(convert(result.shape))
         case "nn.batch_norm":
             _other_weight(given)
         case "one_hot":
-            given |= {key: _typed(given[key], result.dtype) for key in ("on_value", "off_value")}
+            given |= {key: typed(given[key]) for key in ("on_value", "off_value")}
         case "layout_transform":
-            given["index_map"] = _write_index_map(given["index_map"])
-            if given["pad_value"] is not None:
-                given["pad_value"] = _typed(given["pad_value"], result.dtype)
+            given["index_map"] = _write_index_map(fields["index_map"])
+            given["pad_value"] = None if fields["pad_value"] is None else typed(fields["pad_value"])
+        case "shape_of":
+            return relax.op.shape_to_tensor(relax.op.shape_of(*given.values()))
     return relax_function(name)(**given)
 
 
-def read_call(call: Any, op: opreg.AnyOp, evaluate: Callable[[Any], Any]) -> tuple[list[Any], dict[str, Any]]:
+def read_call(call: Expr, op: opreg.AnyOp, evaluate: Callable[[Expr], object]) -> tuple[list[Expr], dict[str, Any]]:
     """Return a Relax call's input expressions, and its attributes as the op's keywords."""
     name = call.op.name.removeprefix("relax.")
     fields = {info.name for info in op.attrs.list_field_info()}
     stored = attrs_fields(call.attrs)
     arguments = dict(zip(_ARGUMENTS.get(name) or [key for key in parameters(name) if key not in stored], call.args))
 
-    def convert(value: Any) -> Any:
+    def convert(value: TvmObject) -> Any:
         if isinstance(value, tvm.ir.Array):
             return tuple(convert(entry) for entry in value)
         if isinstance(value, tirx.IndexMap):
@@ -135,14 +160,14 @@ def read_call(call: Any, op: opreg.AnyOp, evaluate: Callable[[Any], Any]) -> tup
     return [arguments.get(key) for key in parameters(name) if key not in fields], given
 
 
-def _write_index_map(text: str) -> Any:
+def _write_index_map(text: str) -> TvmObject:
     index_map = parse_index_map(text)
     indices = [tirx.Var(name, "int64") for name in index_map.names]
-    final = [to_prim(index, {}) if type(index) is int else index for index in index_map.map_indices(indices)]
+    final = [to_prim(index, Symbols()) if type(index) is int else index for index in index_map.map_indices(indices)]
     return tirx.IndexMap(indices, final, None)
 
 
-def _read_index_map(index_map: Any) -> str:
+def _read_index_map(index_map: TvmObject) -> str:
     names = {variable: Dim(f"i{axis}") for axis, variable in enumerate(index_map.initial_indices)}
     final = [from_prim(index, names.__getitem__) for index in index_map.final_indices]
     return f"lambda {', '.join(map(str, names.values()))}: [{', '.join(map(str, final))}]"

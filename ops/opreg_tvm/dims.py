@@ -1,39 +1,76 @@
 """Converts between symbolic dims and TVM's scalar expressions."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
 import tvm
-from tvm import tirx
+from tvm import relax, tirx
 
 import opreg
-import opreg_ops as ops
-from opreg import Dim, DimLike, Value
+from opreg import Dim, DimLike
+from opreg_ops.helpers.formulas import scalar
+from opreg_tvm.untyped import BlockBuilder, PrimExpr
 
-_TO_TVM: dict[str, Callable[[Any, Any], Any]] = {
+_TO_TVM: dict[str, Callable[[PrimExpr, PrimExpr], PrimExpr]] = {
     "floordiv": tirx.FloorDiv,
     "mod": tirx.FloorMod,
     "min": tirx.Min,
     "max": tirx.Max,
-    "broadcast": lambda a, b: tirx.Select(tirx.EQ(a, to_prim(1, {})), b, a),
-    "or": lambda a, b: tirx.Select(tirx.EQ(a, to_prim(0, {})), b, a),
+    "broadcast": lambda a, b: tirx.Select(tirx.EQ(a, _int64(1)), b, a),
+    "or": lambda a, b: tirx.Select(tirx.EQ(a, _int64(0)), b, a),
 }
 
 
-def to_prim(dim: DimLike, symbols: Mapping[str, Any]) -> Any:
-    """Return a dim as an int64 expression in the variables that stand for its names."""
+class Symbols(dict[object, PrimExpr]):
+    """The variables of one function: for the names in dims, and for the parts of dims that have their own."""
+
+    def __missing__(self, name: object) -> PrimExpr:
+        return self.setdefault(name, tirx.Var(name, "int64"))
+
+
+def _int64(number: int) -> PrimExpr:
+    return tirx.IntImm("int64", max(-(2**63), min(number, 2**63 - 1)))
+
+
+def to_prim(dim: DimLike, symbols: Symbols, builder: BlockBuilder | None = None) -> PrimExpr:
+    """Return a dim as an int64 expression.
+
+    With a builder, each part that is more than a division by a number is bound to a variable, since TVM's simplifier
+    crashes or stalls on such parts when they nest.
+    """
     if not isinstance(dim, Dim):
-        return tirx.IntImm("int64", max(-(2**63), min(dim, 2**63 - 1)))
-
-    def factor(atom: Any) -> Any:
-        if atom.kind == "name":
-            return symbols[atom.name]
-        return reduce(_TO_TVM[atom.kind], [to_prim(argument, symbols) for argument in atom.args])
-
-    terms = [reduce(operator.mul, [*map(factor, atoms), to_prim(times, {})]) for atoms, times in dim.terms.items()]
+        return _int64(dim)
+    terms = []
+    for atoms, times in dim.terms.items():
+        factors = []
+        for atom in atoms:
+            if atom.kind == "name" or atom in symbols:
+                factors.append(symbols[atom.name or atom])
+                continue
+            part = reduce(_TO_TVM[atom.kind], [to_prim(argument, symbols, builder) for argument in atom.args])
+            if builder is not None and not (atom.kind in ("floordiv", "mod") and isinstance(atom.args[1], int)):
+                part = symbols[atom] = _in_a_variable(part, atom.low, atom.high, builder)
+            factors.append(part)
+        terms.append(reduce(operator.mul, [*factors, _int64(times)]))
     return reduce(operator.add, terms)
+
+
+def _in_a_variable(expr: PrimExpr, low: float, high: float, builder: BlockBuilder) -> PrimExpr:
+    """Write an expression with these bounds in new variables, which TVM takes to be at least 0."""
+
+    def variable(size: PrimExpr) -> PrimExpr:
+        made = tirx.Var("size", "int64")
+        builder.match_cast(builder.emit(relax.ShapeExpr([size])), relax.ShapeType([made]))
+        return made
+
+    if low > -(2**31):
+        least = _int64(int(min(low, 0)))
+        return variable(expr - least) + least
+    if high < 2**31:
+        return _int64(int(high)) - variable(_int64(int(high)) - expr)
+    return variable(tirx.Max(expr, _int64(0))) - variable(tirx.Max(-expr, _int64(0)))
 
 
 def _less(a: DimLike, b: DimLike) -> DimLike:
@@ -45,7 +82,7 @@ def _truncated(a: DimLike, b: DimLike) -> DimLike:
 
 
 # Each operator on dims, where a truth is 0 or 1, and the op that does the same on tensors.
-_FROM_TVM: dict[type, tuple[Callable[[Any, Any], Any], str]] = {
+_FROM_TVM: dict[type, tuple[Callable[[DimLike, DimLike], DimLike], str]] = {
     tirx.Add: (operator.add, "add"),
     tirx.Sub: (operator.sub, "subtract"),
     tirx.Mul: (operator.mul, "multiply"),
@@ -66,15 +103,7 @@ _FROM_TVM: dict[type, tuple[Callable[[Any, Any], Any], str]] = {
 }
 
 
-def scalar_tensor(scalar: Any, dtype: str) -> Value:
-    """Return a number, a dim or a scalar tensor as a tensor of a dtype."""
-    if isinstance(scalar, Dim):
-        scalar = ops.reshape(ops.arange.node(start=scalar, end=scalar + 1), shape=())
-    tensor: Value = scalar if isinstance(scalar, Value) else opreg.constant(scalar, dtype)
-    return tensor if tensor.dtype == opreg.as_dtype(dtype) else ops.astype(tensor, dtype=dtype)
-
-
-def from_prim(expr: Any, variable: Callable[[Any], Any]) -> Any:
+def from_prim(expr: PrimExpr, variable: Callable[[PrimExpr], Any]) -> Any:
     """Return a scalar expression as a number or a dim, or as a scalar tensor if only a run can work it out."""
     if isinstance(expr, tirx.IntImm | tirx.FloatImm):
         return bool(expr.value) if str(expr.ty) == "bool" else expr.value
@@ -85,13 +114,13 @@ def from_prim(expr: Any, variable: Callable[[Any], Any]) -> Any:
     values = [int(value) if type(value) is bool else value for value in values]
     if all(isinstance(value, int | Dim) for value in values) and "float" not in str(expr.ty):
         return _on_dims(expr, values)
-    tensors = [scalar_tensor(value, str(part.ty)) for value, part in zip(values, parts)]
+    tensors = [scalar(value, str(part.ty)) for value, part in zip(values, parts)]
     if isinstance(expr, tirx.Cast):
-        return scalar_tensor(tensors[0], str(expr.ty))
+        return scalar(tensors[0], str(expr.ty))
     return opreg.get_op(_FROM_TVM[type(expr)][1] if len(parts) == 2 else "where")(*tensors)
 
 
-def _operands(expr: Any) -> list[Any]:
+def _operands(expr: PrimExpr) -> list[PrimExpr]:
     if type(expr) in _FROM_TVM:
         return [expr.a, expr.b]
     if isinstance(expr, tirx.Cast):
@@ -103,7 +132,7 @@ def _operands(expr: Any) -> list[Any]:
     raise opreg.UnsupportedError(f"the scalar expression {expr}")
 
 
-def _on_dims(expr: Any, dims: list[Any]) -> Any:
+def _on_dims(expr: PrimExpr, dims: list[DimLike]) -> DimLike:
     if len(dims) == 1:
         return _less(0, abs(dims[0])) if str(expr.ty) == "bool" else dims[0]
     if len(dims) == 2:

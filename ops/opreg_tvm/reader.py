@@ -17,8 +17,9 @@ import opreg
 import opreg_ops as ops
 from opreg import Dim, UnsupportedError, Value
 from opreg.frontend import Unsupported, capture, unused_name
+from opreg_ops.helpers.formulas import scalar
 from opreg_tvm.calls import OUTPUT_NAMES, mirror_of, read_call
-from opreg_tvm.dims import from_prim, scalar_tensor
+from opreg_tvm.dims import from_prim
 
 Scope = ChainMap[Any, Any]
 
@@ -64,10 +65,10 @@ def _tensor(value: Any, ty: Any) -> Any:
     if isinstance(value, Shape):
         if all(type(size) is int for size in value):
             return opreg.constant(np.array(value, "int64"))
-        return ops.stack([scalar_tensor(size, "int64") for size in value])
+        return ops.stack([scalar(size, "int64") for size in value])
     if isinstance(value, tuple):
         return tuple(map(_tensor, value, ty.fields))
-    return scalar_tensor(value, str(ty)) if isinstance(ty, tvm.ir.PrimType) else value
+    return scalar(value, str(ty)) if isinstance(ty, tvm.ir.PrimType) else value
 
 
 def _leaves(value: Any) -> Iterator[Value]:

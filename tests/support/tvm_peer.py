@@ -21,8 +21,8 @@ class Outcome(NamedTuple):
     """The error, or on agreement the names of the ops that TVM ran."""
 
 
-def run_module(module, *arguments, function="main"):
-    """Compile a module, run it on arrays, and return its results as a flat list of arrays."""
+def compiled(module, function="main"):
+    """Compile a module, and return a function that runs it on arrays and gives a flat list of arrays."""
     import tvm
     from tvm import relax
 
@@ -33,9 +33,17 @@ def run_module(module, *arguments, function="main"):
             return [array for part in result for array in flat(part)]
         return [] if result is None else [np.array(result, "int64")]
 
+    def run(*arguments):
+        tensors = [tvm.runtime.tensor(np.array(x, order="C")) if isinstance(x, np.ndarray) else x for x in arguments]
+        return flat(machine[function](*tensors))
+
     machine = relax.VirtualMachine(tvm.compile(module, target="llvm"), tvm.cpu())
-    tensors = [tvm.runtime.tensor(np.array(x, order="C")) if isinstance(x, np.ndarray) else x for x in arguments]
-    return flat(machine[function](*tensors))
+    return run
+
+
+def run_module(module, *arguments, function="main"):
+    """Compile a module and run it once."""
+    return compiled(module, function)(*arguments)
 
 
 def assert_close(actual, expected, tolerance=1e-4):
@@ -51,31 +59,57 @@ def assert_close(actual, expected, tolerance=1e-4):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * largest)
 
 
-def check_bridge(graph, feeds, module=None):
-    """Check that TVM, and the graph that comes back from it, give a graph's types and results."""
-    expected = list(graph.run(feeds).values())
-    module = opreg_tvm.to_relax(graph) if module is None else module
+def check_export(graph, *runs, module=None):
+    """Check that TVM gives a graph's results for each of some feeds."""
+    run = compiled(opreg_tvm.to_relax(graph) if module is None else module)
+    for feeds in runs:
+        try:
+            assert_close(
+                run(*(feeds[name] for name in graph.inputs)), list(graph.run(feeds).values()), _tolerance(graph)
+            )
+        except Exception as error:
+            error.add_note(
+                f"on {opreg.brief({name: x.shape for name, x in feeds.items()})}, run {[*map(id, runs)].index(id(feeds))}"
+            )
+            raise
+
+
+def _tolerance(graph):
     # TVM rounds to float16 after each step of a formula.
-    tolerance = 2e-2 if any(value.dtype == np.float16 for value in graph.tensors.values()) else 1e-4
-    assert_close(run_module(module, *(feeds[name] for name in graph.inputs)), expected, tolerance)
+    return 2e-2 if any(value.dtype == np.float16 for value in graph.tensors.values()) else 1e-4
+
+
+def check_bridge(graph, feeds, *other_feeds, module=None):
+    """Check that TVM, and the graph that comes back from it, give a graph's types and results."""
+    module = opreg_tvm.to_relax(graph) if module is None else module
+    check_export(graph, feeds, *other_feeds, module=module)
     back = opreg_tvm.from_relax(module)
     assert {name: x.type for name, x in back.inputs.items()} == {name: x.type for name, x in graph.inputs.items()}
     assert list(back.outputs) == list(graph.outputs)
-    assert_close(list(back.run(feeds).values()), expected, tolerance)
+    assert_close(list(back.run(feeds).values()), list(graph.run(feeds).values()), _tolerance(graph))
     return back
+
+
+def relax_ops_in(module):
+    """Return the names, less `relax.`, of the ops that a module's `main` calls."""
+    values = [binding.value for block in module["main"].body.blocks for binding in block.bindings]
+    return {getattr(value.op, "name", "").removeprefix("relax.") for value in values if hasattr(value, "op")}
 
 
 def _serve(connection):
     while True:
-        graph, feeds = connection.recv()
+        graph, runs = connection.recv()
         try:
-            check_bridge(graph, feeds, module := opreg_tvm.to_relax(graph))
-            values = [binding.value for block in module["main"].body.blocks for binding in block.bindings]
-            connection.send(Outcome("agrees", " ".join(value.op.name for value in values if hasattr(value, "op"))))
+            module = opreg_tvm.to_relax(graph)
+            names = relax_ops_in(module)
+            # from_relax reads neither a recursion nor a view.
+            comes_back = len(module.functions) == 1 and "memory.view" not in names
+            (check_bridge if comes_back else check_export)(graph, *runs, module=module)
+            connection.send(Outcome("agrees", " ".join(names)))
         except opreg.UnsupportedError as error:
-            connection.send(Outcome("refused", str(error).partition("\n")[2].strip() or str(error)))
+            connection.send(Outcome("refused", str(error).removeprefix("Relax has no counterpart for ")))
         except Exception as error:
-            connection.send(Outcome("differs", f"{type(error).__name__}: {error}"))
+            connection.send(Outcome("differs", " ".join([repr(error), *getattr(error, "__notes__", ())])))
 
 
 class Peer:
@@ -84,17 +118,17 @@ class Peer:
     def __init__(self):
         self.context, self.process = multiprocessing.get_context("forkserver"), None
         self.context.set_forkserver_preload(
-            ["tvm.relax", "opreg_tvm.writer", "opreg_tvm.reader", "opreg_ops.nn", "scipy.special"]
+            ["tvm.relax", "opreg_tvm.rewriting", "opreg_tvm.reader", "opreg_ops.nn", "scipy.special"]
         )
 
-    def compare(self, graph, feeds):
+    def compare(self, graph, *runs):
         if self.process is None:
             self.connection, theirs = self.context.Pipe()
             self.process = self.context.Process(target=_serve, args=[theirs], daemon=True)
             self.process.start()
             theirs.close()
         try:
-            self.connection.send((graph, feeds))
+            self.connection.send((graph, runs))
             outcome = self.connection.recv() if self.connection.poll(60) else Outcome("crashed", "no answer")
         except (EOFError, OSError):
             outcome = Outcome("crashed")

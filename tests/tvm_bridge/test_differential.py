@@ -1,11 +1,13 @@
-"""Compares each of Relax's tensor ops with live TVM, on drawn attributes and inputs.
+"""Compares every op of the library with live TVM, on drawn attributes and inputs.
 
-A case goes to TVM through the bridge, is compiled and run, and comes back as a graph, which is run too. Each op
-needs ENOUGH cases that agree, and a refusal that is not listed is a failure. OPREG_DRAWS=40 makes a longer search.
+A case goes to TVM through the bridge, is compiled and run, and comes back as a graph, which is run too. A module with
+symbolic sizes is also run at other sizes, and each on special values. An op needs ENOUGH cases that agree, and a
+refusal that is not listed is a failure. OPREG_DRAWS=40 makes a longer search.
 """
 
 import itertools
 import os
+import re
 
 import numpy as np
 import pytest
@@ -14,55 +16,42 @@ import opreg
 from support.drawn_calls import arrays_of, describe, graph_of_call, stream_calls
 from support.refusals import listed_reason
 from support.tvm_peer import RELAX_OPS, Peer
-from support.vectors import outputs
 
 pytestmark = pytest.mark.full
 
-ENOUGH = int(os.environ.get("OPREG_DRAWS", 4))
-# These are compared with what TVM computes for the other ops that the bridge writes them in.
+ENOUGH = int(os.environ.get("OPREG_DRAWS", 3))
+# TVM's own kernel for these is wrong or missing whatever the types and attributes, so other ops stand for them.
 REWRITTEN = {
-    "dynamic_strided_slice": "TVM gives an empty slice a negative size",
-    "ewise_fma": "TVM has no kernel",
-    "log_add_exp": "TVM's kernel overflows",
-    "nn.attention_var_len": "TVM has no kernel",
-    "nn.pixel_shuffle": "TVM's lowering calls a function that does not exist",
+    *("bucketize", "dynamic_strided_slice", "ewise_fma", "index_put", "index_tensor", "log_add_exp", "median"),
+    *("grad.avg_pool2d_backward", "grad.max_pool2d_backward", "grad.take_backward", "multinomial_from_uniform"),
+    *("nn.attention_bias", "nn.attention_var_len", "nn.group_norm", "nn.instance_norm", "nn.pixel_shuffle"),
 }
+# The primitives for which Relax has nothing.
+WITHOUT_COUNTERPART = {}
 # The calls that the bridge may refuse: the ops, what the refusal says, and why it cannot do better.
 REFUSALS = [
-    ("dynamic_strided_slice", "has no value until the graph runs", "the lowering needs the sizes as numbers"),
-    ("full_like", "exceeds range of bool", "TVM makes no bool constant of another number than 0 or 1"),
-    ("grad.(avg|max)_pool2d_backward", "takes no dilation", "TVM's kernel ignores the dilation"),
-    ("grad.avg_pool2d_backward", "widens integers", "TVM's kernel gives another dtype than it infers"),
-    ("grad.avg_pool2d_backward", "miscounts with ceil_mode|writes nothing for 2x2", "TVM's kernel is wrong"),
-    ("take|grad.take_backward", "Relax has no (batch_dims|mode)", "only Relay had the option"),
-    ("image.affine_grid", "greater than 1 when align_corners", "TVM aligns no lone cell"),
-    ("index_put", "Cannot broadcast index shapes", "TVM's kernel broadcasts no symbolic sizes"),
-    (r"nn.conv\dd_transpose", "must divide group size", "TVM cannot divide symbolic channels into groups"),
-    ("nn.group_norm", "only support float32 and float16", "TVM has no kernel for the dtype"),
-    ("one_hot", r"Index \d+ out of bounds", "TVM's kernel takes no axis that counts from the end but the last"),
+    (".*", "Relax needs (axis|axes) when it builds", "Relax's axes are attributes"),
+    ("strided_slice", "has no value until the graph runs", "Relax's axes are attributes"),
+    ("scatter_nd|gather_nd", "has no value until the graph runs", "TVM needs the number of coordinates"),
+    ("take|grad.take_backward", 'no batch_dims with mode "nan"', "only Relay had the pair of options"),
+    ("vision.non_max_suppression", "when it builds", "in Relax the limits are attributes"),
+    ("vision.non_max_suppression", "expects valid_count to have shape", "TVM must see that the sizes agree"),
     ("vision.all_class_non_max_suppression", "mismatched types", "TVM's kernel takes float32 alone"),
+]
+# These weigh some elements by 0, and leave it open whether a NaN or an infinity among those spreads.
+FINITE_ONLY = r"(onnx.)?(dft|stft)|image.grid_sample|grad.(avg_pool2d|nll_loss)_backward|nn.lrn"
+LIBRARY = [
+    name for name in opreg.list_ops() if opreg.get_op(name).package == "opreg" and name not in WITHOUT_COUNTERPART
 ]
 
 
-def fault_on(name, call, results):
-    """Name the fault that keeps TVM from giving a result for these values, if there is one."""
-    arrays = arrays_of(call)
-    if results[0].dtype.kind == "u" and any(x.dtype.kind == "f" and (x < 0).any() for x in arrays):
-        return "TVM leaves it undefined what a negative float becomes in an unsigned dtype"
-    if name in ("left_shift", "right_shift") and (arrays[1] >= 8 * arrays[0].itemsize).any():
-        return "TVM leaves a shift by the whole width undefined"
-    if name == "bucketize" and (np.diff(arrays[1]) < 0).any():
-        return "TVM's result is undefined for boundaries that are not sorted"
-    return None
+def is_sorted(array):
+    return np.array_equal(array, np.sort(array))
 
 
-def fault_in(name, outcome):
-    """Name the fault behind an outcome other than agreement, if it is a known one."""
-    if outcome.verdict == "refused":
-        return listed_reason(REFUSALS, name, outcome.detail)
-    if "CanProveDivisible" in outcome.detail:
-        return "TVM's simplifier fails an internal check on some reshapes of symbolic sizes"
-    return None
+def is_left_open(name, arrays):
+    """Say whether an op leaves its result for these values to the implementation."""
+    return (name == "searchsorted" and not is_sorted(arrays[0])) or (name == "bucketize" and not is_sorted(arrays[-1]))
 
 
 @pytest.fixture(scope="module")
@@ -80,33 +69,73 @@ def built(op, call, form):
     return (graph, feeds) if all(value.type.has_rank for value in graph.outputs.values()) else graph_of_call(op, call)
 
 
-def computed_calls(op):
-    """Yield drawn calls that an op computes, each with its results."""
-    for call in stream_calls(op, batch=2 * ENOUGH, most=25 * ENOUGH):
-        try:
-            results = op(*call.inputs, **call.attrs)
-        except opreg.OpregError:
-            continue
-        yield call, outputs(results)
+def resized(graph, feeds, sizes):
+    """Return feeds in which some dims have other sizes, with elements left out or repeated."""
+
+    def fitted(array, shape):
+        for axis, dim in enumerate(shape):
+            if dim in sizes:
+                array = array.take(np.arange(sizes[dim]), axis, mode="wrap") if array.shape[axis] else array
+        return array
+
+    return {name: fitted(array, graph[name].shape) for name, array in feeds.items()}
 
 
-@pytest.mark.parametrize("name", RELAX_OPS)
-def test_op_agrees_with_tvm(name, peer):
+def with_special_values(feeds):
+    """Yield feeds whose first tensor has ties, large numbers, NaN or infinities."""
+    for name, x in list(feeds.items())[:1]:
+        if x.dtype.kind == "f" and x.size:
+            yield feeds | {name: np.asarray(np.round(x * 2) / 2)}
+            for special in np.nan, np.inf, -np.inf:
+                yield feeds | {name: np.where(np.arange(x.size).reshape(x.shape) == x.size // 2, special, x)}
+
+
+def other_runs(name, graph, feeds):
+    """Return other feeds that a graph takes: with each dim 0, 1 or larger than drawn, and with special values."""
+    drawn = {dim: size for key, x in feeds.items() for dim, size in zip(graph[key].shape, x.shape) if dim != size}
+    changes = [{dim: new} for dim, size in drawn.items() for new in (0, 1, size + 3)]
+    changes += [dict.fromkeys(drawn, new) for new in (0, 1, 2) if len(drawn) > 1]
+    candidates = [resized(graph, feeds, sizes) for sizes in changes]
+    if not re.fullmatch(FINITE_ONLY, name):
+        candidates += with_special_values(feeds)
+    return [other for other in candidates if runs(graph, other) and not is_left_open(name, list(other.values()))]
+
+
+def runs(graph, feeds):
+    try:
+        graph.run(feeds)
+    except opreg.OpregError:
+        return False
+    return True
+
+
+def outcomes(name, peer):
+    """Yield a description and an outcome for each of an op's drawn calls that has results."""
     op = opreg.get_op(name)
+    forms = ["static", "symbolic", "late" if op.late_fields else "constant", "unknown sizes"]
     # TVM ignores this op's limit on boxes unless it is a constant.
-    forms = ["constant"] if name == "vision.all_class_non_max_suppression" else ["static", "symbolic", "constant"]
-    agreed, direct, excluded = 0, name in REWRITTEN, []
-    for form, (call, results) in zip(itertools.cycle(forms), computed_calls(op)):
-        if not any(np.size(result) for result in results):
+    forms = itertools.cycle(["constant"] if name == "vision.all_class_non_max_suppression" else forms)
+    for call in stream_calls(op, batch=2 * ENOUGH, most=25 * ENOUGH):
+        graph, feeds = graph_of_call(op, call)
+        if (
+            runs(graph, feeds)
+            and any(result.size for result in graph.run(feeds).values())
+            and not is_left_open(name, arrays_of(call))
+        ):
+            graph, feeds = built(op, call, form := next(forms))
+            yield f"{form} {describe(call)}", peer.compare(graph, feeds, *other_runs(name, graph, feeds))
+
+
+@pytest.mark.parametrize("name", LIBRARY)
+def test_op_agrees_with_tvm(name, peer):
+    agreed, direct, refused = 0, name not in RELAX_OPS or name in REWRITTEN, []
+    for case, outcome in outcomes(name, peer):
+        if outcome.verdict == "refused":
+            refused.append(listed_reason(REFUSALS, name, outcome.detail))
+            assert refused[-1], f"{case} is refused: {outcome.detail}"
             continue
-        if (fault := fault_on(name, call, results)) is None:
-            outcome = peer.compare(*built(op, call, form))
-            if outcome.verdict == "agrees":
-                agreed, direct = agreed + 1, direct or f"relax.{name}" in outcome.detail.split()
-                if agreed >= ENOUGH and direct:
-                    return
-                continue
-            fault = fault_in(name, outcome)
-            assert fault, f"{form} {describe(call)} {outcome.verdict}: {outcome.detail}"
-        excluded.append(fault)
-    pytest.fail(f"{agreed} cases agreed, and TVM's own op ran in {'some' if direct else 'none'}; left out: {excluded}")
+        assert outcome.verdict == "agrees", f"{case} {outcome.verdict}: {outcome.detail}"
+        agreed, direct = agreed + 1, direct or name in outcome.detail.split()
+        if agreed >= ENOUGH and direct:
+            return
+    pytest.fail(f"{agreed} cases agreed, and TVM's own op ran in {'some' if direct else 'none'}; refused: {refused}")

@@ -124,14 +124,14 @@ def test_sizes_that_cannot_be_proved_positive():
 
 
 @full
-def test_one_error_names_everything_without_a_counterpart():
-    x, k = opreg.input("x", (1, 4, 4, 4)), opreg.input("k", (), "int64")
-    first = ops.vision.yolo_reorg(ops.nn.lrn(x).named("norm"), stride=2)
-    outputs = [ops.take(first, np.array([[0]]), axis=1, batch_dims=1), ops.tril(x, k=k)]
-    with pytest.raises(opreg.UnsupportedError) as raised:
-        to_relax(opreg.Graph([x, k], outputs))
-    for part in "nn.lrn", "'norm'", "vision.yolo_reorg", "batch_dims=1", "tril: Relax needs k":
-        assert part in str(raised.value)
+def test_what_relax_cannot_hold_is_refused():
+    x, y = opreg.input("x", None), opreg.input("y", (2,), "complex64")
+    with pytest.raises(
+        opreg.UnsupportedError, match="exp: TVM compiles nothing whose rank .*no complex dtypes .at 'y'"
+    ):
+        to_relax(opreg.Graph([x, y], [ops.exp(x), y]))
+    with pytest.raises(opreg.UnsupportedError, match=r"each dim alone .*\['n'\]"):
+        to_relax(opreg.Graph([x := opreg.input("x", (2 * n,))], -x))
 
 
 @full

@@ -1,6 +1,5 @@
-"""Rewrites, in opreg's own ops, the calls that Relax lacks or that TVM 0.27 gets wrong."""
+"""Rewrites, in opreg's own ops, the calls that TVM 0.27 gets wrong. Each module fills the tables in `table`."""
 
-from opreg_tvm.lowering import attention, dtypes, foreign, indexing, networks, tensors
-from opreg_tvm.lowering.table import lower, open_fields
+from opreg_tvm.lowering import dtypes, faults, indexing, networks, special_values, tensors
 
-__all__ = ["attention", "dtypes", "foreign", "indexing", "lower", "networks", "open_fields", "tensors"]
+__all__ = ["dtypes", "faults", "indexing", "networks", "special_values", "tensors"]

@@ -1,77 +1,70 @@
-"""Lowerings that compute in a wider dtype, where TVM lacks the narrow one or would sum in it."""
+"""Lowerings that compute in a wider dtype, where TVM lacks the narrow one or would round in it at each step."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-import opreg
-from opreg import Node, Value
-from opreg_tvm.lowering.table import again, cast, lowers
+import opreg_ops as ops
+from opreg import Attrs, Node, Value
+from opreg_ops.helpers.dtypes import working_dtype
+from opreg_tvm.lowering.special_values import CONVOLUTIONS, is_float
+from opreg_tvm.lowering.table import Lowered, lowers, remade
 
-# TVM's kernels fail on bool for these.
-_ORDERED = """argmax argmin equal greater greater_equal isfinite isinf isnan less less_equal max maximum min minimum
-not_equal"""
-# opreg sums narrow floats in float32 for these, or LLVM has no such function for them.
-_SUMMING = """atan2 collapse_sum_like collapse_sum_to cumprod cumsum einsum mean prod std sum variance nn.attention
-nn.attention_bias nn.adaptive_avg_pool1d nn.adaptive_avg_pool2d nn.adaptive_avg_pool3d nn.avg_pool1d nn.avg_pool2d
-nn.avg_pool3d nn.batch_norm nn.cross_entropy_with_logits nn.group_norm nn.instance_norm nn.layer_norm nn.log_softmax
-nn.nll_loss nn.rms_norm nn.softmax vision.roi_align vision.roi_pool acos acosh asin asinh atan atanh cosh sinh tan"""
-_SORTING = "argsort", "median", "sort", "topk"
-_PRODUCTS = "matmul", *(f"nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose"))
+# fmt: off
+_FAIL_ON_BOOL = (
+    ops.argmax, ops.argmin, ops.equal, ops.greater, ops.greater_equal, ops.isfinite, ops.isinf, ops.isnan, ops.less,
+    ops.less_equal, ops.max, ops.maximum, ops.min, ops.minimum, ops.not_equal,
+)
+# These take several steps, or LLVM has no such function of narrow floats.
+_NEED_FLOAT32 = (
+    ops.acos, ops.acosh, ops.asin, ops.asinh, ops.atan, ops.atan2, ops.atanh, ops.collapse_sum_like,
+    ops.collapse_sum_to, ops.cosh, ops.cumprod, ops.cumsum, ops.einsum, ops.mean, ops.prod, ops.sigmoid, ops.sinh,
+    ops.std, ops.sum, ops.tan, ops.tanh, ops.variance, ops.nn.batch_norm, ops.nn.cross_entropy_with_logits,
+    ops.nn.gelu_tanh, ops.nn.log_softmax, ops.nn.nll_loss, ops.nn.silu, ops.nn.softmax, ops.nn.softplus,
+)
+# fmt: on
 
 
-def _is_float(dtype: np.dtype[Any]) -> bool:
-    return opreg.dtype_kind(dtype) == "float"
-
-
-def _converted(node: Node, wide: Callable[[np.dtype[Any]], Any], **changes: Any) -> Any:
+def converted(node: Node, wide: Callable[[Value], DTypeLike], **changes: object) -> Lowered:
     """Call a node's op on inputs in other dtypes, and cast the results back. Return None if nothing changes."""
 
-    def convert(given: Any) -> Any:
-        return cast(given, wide(given.dtype)) if isinstance(given, Value) else given and tuple(map(convert, given))
+    def convert(given: Value | tuple[Value, ...] | None) -> object:
+        return given.astype(wide(given)) if isinstance(given, Value) else given and tuple(map(convert, given))
 
-    inputs = tuple(map(convert, node.inputs))
-    if inputs == node.inputs and not changes:
+    tensors = node.operands[: len(node.operands) - len(node.late)]
+    if not changes and all(x.dtype == wide(x) for x in tensors):
         return None
-    results = again(node, *inputs, **changes)
-    return [cast(new, old.dtype) for new, old in zip([results] if node.single else results, node.outputs)]
+    results = remade(node, *map(convert, node.inputs), **changes)
+    return [new.astype(old.dtype) for new, old in zip(results, node.outputs)]
 
 
-@lowers(*_ORDERED.split())
-def booleans(node: Node, attrs: Any, *inputs: Value) -> Any:
-    return _converted(node, lambda dtype: "uint8" if dtype == np.bool else dtype)
+@lowers(*_FAIL_ON_BOOL)
+def booleans(node: Node, attrs: Attrs, *inputs: Value) -> Lowered:
+    return converted(node, lambda x: "uint8" if x.dtype == bool else x.dtype)
 
 
-@lowers(*_SUMMING.split())
-def narrow_floats(node: Node, attrs: Any, *inputs: Any) -> Any:
-    def wide(dtype: np.dtype[Any]) -> Any:
-        return "float32" if _is_float(dtype) and dtype.itemsize < 4 else dtype
-
-    dtype = getattr(attrs, "dtype", None)
-    return _converted(node, wide, **{} if dtype is None or wide(dtype) == dtype else {"dtype": "float32"})
+@lowers(*_NEED_FLOAT32)
+def narrow_floats(node: Node, attrs: Attrs, *inputs: object) -> Lowered:
+    dtype = node.keywords.get("dtype")
+    changes = {} if dtype is None or working_dtype(dtype) == dtype else {"dtype": "float32"}
+    return converted(node, lambda x: working_dtype(x.dtype), **changes)
 
 
-@lowers(*_SORTING)
-def sort_keys(node: Node, attrs: Any, x: Value) -> Any:
+@lowers(ops.argsort)
+def sort_keys(node: Node, attrs: ops.ArgsortAttrs, x: Value) -> Lowered:
     """TVM's runtime sorts signed numbers of 32 and 64 bits."""
-
-    def wide(dtype: np.dtype[Any]) -> Any:
-        if dtype.name in ("int32", "int64", "float32", "float64"):
-            return dtype
-        return "float32" if _is_float(dtype) else "int64"
-
     if x.dtype == np.uint64:
-        raise opreg.UnsupportedError("TVM's runtime does not sort uint64")
-    usual = getattr(attrs, "dtype", np.dtype("int64")).name in ("int32", "int64")
-    return _converted(node, wide, **{} if usual else {"dtype": "int64"})
+        return remade(node, (x ^ np.uint64(2**63)).astype("int64"))
+    wide = working_dtype(x.dtype) if is_float(x) or x.dtype == np.int32 else "int64"
+    return converted(node, lambda _: wide, **{} if attrs.dtype in ("int32", "int64") else {"dtype": "int64"})
 
 
-@lowers(*_PRODUCTS)
-def products(node: Node, attrs: Any, *inputs: Value) -> Any:
+@lowers(ops.matmul, *CONVOLUTIONS)
+def products(node: Node, attrs: Attrs, *inputs: Value) -> Lowered:
     """TVM's convolutions ignore out_dtype, and its products sum narrow floats as they are."""
     dtypes = [value.dtype for value in (*inputs, *node.outputs)]
     wide = dtypes[-1]
-    if _is_float(wide):
+    if is_float(node.outputs[0]):
         wide = np.dtype("float64" if any(dtype.itemsize == 8 for dtype in dtypes) else "float32")
-    return None if set(dtypes) == {wide} else _converted(node, lambda _: wide, out_dtype=None)
+    return None if set(dtypes) == {wide} else converted(node, lambda _: wide, out_dtype=None)

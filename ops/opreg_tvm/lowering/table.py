@@ -1,42 +1,56 @@
-"""The table of lowerings, and the few phrases that they share."""
+"""The tables of lowerings and mends, and the few phrases that they share."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeAlias, TypeVar
 
 import opreg
 import opreg_ops as ops
-from opreg import DimLike, Node, Value, rules
+from opreg import AnyOp, DimLike, Node, Value
+from opreg_tvm.calls import open_fields
 
-F = TypeVar("F", bound=Callable[..., Any])
+Lowered: TypeAlias = Value | Sequence[Value] | None
+L = TypeVar("L", bound=Callable[..., Lowered])
+M = TypeVar("M", bound=Callable[[Node, Value], Value])
 
-_LOWERINGS: dict[str, list[Callable[..., Any]]] = defaultdict(list)
-_FINAL: set[int] = set()
+_LOWERINGS: dict[AnyOp, list[Callable[..., Lowered]]] = defaultdict(list)
+_MENDS: dict[AnyOp, list[Callable[[Node, Value], Value]]] = defaultdict(list)
 
 
-def lowers(*names: str) -> Callable[[F], F]:
-    """Register a function of a node, its attrs and its inputs, which returns other values for its outputs or None.
+def lowers(*lowered_ops: AnyOp) -> Callable[[L], L]:
+    """Register a function of a node, its attrs and its inputs, which deals with one of TVM's quirks.
 
-    What it returns is lowered in turn, so each function deals with one matter.
+    It returns None if the quirk does not touch the node, or other values for its outputs, which are lowered in turn.
+    Or it refuses the node, which leaves it to the op's decomposition.
     """
 
-    def register(function: F) -> F:
-        for name in names:
-            _LOWERINGS[name].append(function)
+    def register(function: L) -> L:
+        for op in lowered_ops:
+            _LOWERINGS[op].append(function)
         return function
 
     return register
 
 
-def lower(node: Node) -> tuple[Value, ...] | None:
+def mends(*mended_ops: AnyOp) -> Callable[[M], M]:
+    """Register a function of a node and TVM's result, which returns that or `where(wrong, right_value, result)`."""
+
+    def register(function: M) -> M:
+        for op in mended_ops:
+            _MENDS[op].append(function)
+        return function
+
+    return register
+
+
+def lower(node: Node) -> Sequence[Value] | None:
     """Return values that equal a node's outputs and are nearer to what TVM gets right, or None if it is there."""
-    if node.serial in _FINAL:
-        _FINAL.remove(node.serial)
-        return None
+    if all(value.data is not None for value in node.outputs):
+        return [opreg.constant(value.data) for value in node.outputs]
     # TVM refuses many calls whose results are empty.
-    if node.op is not ops.zeros and not node.fresh and all(0 in value.type.shape for value in node.outputs):
-        return tuple(ops.zeros.node(shape=value.type.shape, dtype=value.dtype) for value in node.outputs)
-    for function in _LOWERINGS.get(node.op.name, ()):
+    if node.op is not ops.zeros and not node.fresh and all(0 in value.shape for value in node.outputs):
+        return [ops.zeros.node(shape=value.shape, dtype=value.dtype) for value in node.outputs]
+    for function in (_sizes_from_run, *_LOWERINGS.get(node.op, ())):
         try:
             result = function(node, node.attrs, *node.inputs)
         except opreg.UndecidedError as error:
@@ -44,86 +58,66 @@ def lower(node: Node) -> tuple[Value, ...] | None:
         except (opreg.DTypeError, opreg.ShapeError) as error:
             raise opreg.UnsupportedError(f"Relax's ops do not take these types: {error}") from error
         if result is not None:
-            return tuple(result) if isinstance(result, tuple | list) else (result,)
+            return [result] if isinstance(result, Value) else result
     return None
 
 
-def open_fields(node: Node) -> list[str]:
-    """List the late fields that neither constants nor shapes decide."""
-    return [name for name, value in node.late.items() if value.data is None and None in (value.type.contents or [None])]
+def mend(node: Node) -> Sequence[Value] | None:
+    """Return a node's result with what TVM gets wrong in it put right, or None if there is nothing."""
+    result = node.outputs[0]
+    for function in _MENDS.get(node.op, ()):
+        result = function(node, result)
+    return None if result is node.outputs[0] else [result]
 
 
-def require_known(node: Node) -> None:
-    """Refuse a node with an attribute that only a run knows."""
-    if fields := open_fields(node):
-        raise opreg.UnsupportedError(f"Relax needs {' and '.join(fields)} when it builds, but a run computes it")
+def _sizes_from_run(node: Node, attrs: opreg.Attrs, *inputs: Value) -> Lowered:
+    """Relax takes a size that a run computes as a dim, which `zeros` alone can make of a tensor."""
+    fields = [name for name in open_fields(node) if node.op.late_fields[name].bounds.get("ge") in (0, 1)]
+    sizes = {name: node.late[name] for name in fields if node.late[name].dtype.kind in "iu"}
+    if not sizes or (node.op is ops.zeros and sizes["shape"].dtype == "int64" and sizes["shape"].ndim == 1):
+        return None
+    return remade(node, **{name: as_dims(value) for name, value in sizes.items()})
 
 
-def refuse_if(condition: Any, reason: str) -> None:
+def refuse_if(condition: object, reason: str) -> None:
     """Refuse the node if the condition holds."""
     if condition:
         raise opreg.UnsupportedError(reason)
 
 
-def again(node: Node, *inputs: Any, **changes: Any) -> Any:
-    """Call a node's op with some attributes changed, and on other inputs if any are given."""
-    return node.op.node(*(inputs or node.inputs), **node.keywords | changes)
+def remade(node: Node, *inputs: object, **changes: object) -> tuple[Value, ...]:
+    """Return the outputs of a node's op with some attributes changed, and on other inputs if any are given."""
+    made = node.op.node(*(inputs or node.inputs), **node.keywords | changes)
+    return (made,) if isinstance(made, Value) else tuple(made)
 
 
-def as_it_is(node: Node) -> Any:
-    """Call a node's op again, for a lowering that mends TVM's result. That call is not lowered."""
-    made = again(node)
-    _FINAL.add((made if node.single else made[0]).producer.serial)
-    return made
-
-
-def cast(x: Value, dtype: Any) -> Any:
-    """Return a tensor in a dtype."""
-    return x if x.dtype == dtype else ops.astype(x, dtype=dtype)
-
-
-def shaped(x: Value, shape: Sequence[DimLike]) -> Any:
-    """Return a tensor in a shape."""
-    if x.type.shape == tuple(shape):
-        return x
-    if all(opreg.prove_le(0, size) for size in shape):
-        return ops.reshape(x, shape=shape)
-    # reshape would allow for a size that turns out -1, and so lose the expression.
-    return ops.reshape_like(x, ops.zeros.node(shape=shape, dtype="bool"))
-
-
-def along(vector: Value, axis: int, rank: int) -> Any:
-    """Return a vector in a shape that broadcasts along one axis."""
-    return shaped(vector, vector.type.shape + (1,) * (rank - 1 - rules.axis(axis, rank)))
+def changed(node: Node, *inputs: Value) -> Lowered:
+    """Return the outputs of a node's op on other inputs, or None if they are the node's own."""
+    return None if all(new is old for new, old in zip(inputs, node.inputs)) else remade(node, *inputs)
 
 
 def result_shape(node: Node) -> tuple[DimLike, ...]:
     """Return the shape of a node's first output, which must not depend on data."""
     refuse_if(node.fresh, "Relax needs the result's shape when it builds, but it depends on data")
-    return node.outputs[0].type.shape
+    return node.outputs[0].shape
 
 
-def permuted(x: Value, axes: Sequence[int]) -> Any:
-    """Return a tensor with its axes in another order."""
-    return x if list(axes) == sorted(axes) else ops.permute_dims(x, axes=axes)
+def as_dims(sizes: Value) -> Value:
+    """Return a tensor of sizes that a run computes as one whose entries are dims."""
+    # The last size keeps the tensor from taking memory.
+    shape = ops.concat([sizes.astype("int64").reshape(int(sizes.type.size)), opreg.constant([0], "int64")])
+    return ops.shape_of(ops.zeros.node(shape=shape, dtype="bool"))[:-1].reshape(sizes.shape)
 
 
-def unpacked(x: Value, layout: rules.Layout) -> Any:
-    """Return a tensor of a layout in the plain one."""
-    return shaped(permuted(x, layout.order), layout.unpack_shape(x.type.shape))
-
-
-def packed(x: Value, layout: rules.Layout) -> Any:
-    """Return a tensor of the plain layout in another."""
-    sizes, order = layout.pack_shape(x.type.shape), layout.order
-    return permuted(shaped(x, [sizes[axis] for axis in order]), [order.index(axis) for axis in range(len(order))])
-
-
-def run_time_shape(sizes: Value) -> Any:
-    """Return a vector of sizes that a run computes as one whose entries are dims, which attributes can hold."""
-    return ops.shape_of(ops.zeros.node(shape=cast(sizes, "int64"), dtype="bool"))
-
-
-def counting(count: Value | DimLike) -> Any:
-    """Return the int64 numbers from 0 up to a count that is not negative."""
-    return ops.arange.node(start=run_time_shape(shaped(count, (1,))) if isinstance(count, Value) else count)
+def alike(a: Value, b: Value) -> bool:
+    """Say whether two tensors come from the same ones by the same calls."""
+    if a is b:
+        return True
+    if a.data is not None and b.data is not None:
+        return a.type == b.type and a.data.tobytes() == b.data.tobytes()
+    if None not in (a.type.contents or [None]):
+        return (a.type, a.type.contents) == (b.type, b.type.contents)
+    first, second = a.producer, b.producer
+    if first is None or second is None or (first.op, first.attrs) != (second.op, second.attrs):
+        return False
+    return all(map(alike, first.operands, second.operands))

@@ -1,0 +1,123 @@
+"""Lowerings and mends for the values that TVM's kernels lose: NaN, infinities, and the result of reducing nothing."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+import opreg
+import opreg_ops as ops
+from opreg import Attrs, Node, Value
+from opreg_ops.helpers.formulas import scalar
+from opreg_tvm.lowering.table import Lowered, alike, lowers, mends, remade
+
+_TRANSPOSED = ops.nn.conv1d_transpose, ops.nn.conv2d_transpose, ops.nn.conv3d_transpose
+CONVOLUTIONS = ops.nn.conv1d, ops.nn.conv2d, ops.nn.conv3d, *_TRANSPOSED
+
+
+def is_float(x: Value) -> bool:
+    """Say whether a tensor holds floats."""
+    return opreg.dtype_kind(x.dtype) == "float"
+
+
+def _lacks(x: Value, test: Callable[[Value], Value]) -> bool:
+    """Say whether a tensor is `where(test(y), constant, y)`, which is how these lowerings get rid of a value."""
+    node = x.producer
+    if node is None or node.op is not ops.where or (other := node.inputs[1].data) is None:
+        return False
+    return alike(node.inputs[0], test(node.inputs[2])) and other.shape == () and not test(opreg.constant(other)).data
+
+
+def _may_be_nan(x: Value) -> bool:
+    return is_float(x) and (not _lacks(x, ops.isnan) if x.data is None else bool(np.isnan(x.data).any()))
+
+
+@mends(ops.clip, ops.maximum, ops.minimum, ops.nn.relu, ops.sign)
+def lost_nan(node: Node, result: Value) -> Value:
+    for x in filter(_may_be_nan, node.inputs):
+        result = ops.where(ops.isnan(x), x, result)
+    return result
+
+
+@mends(ops.nn.gelu)
+def gelu(node: Node, result: Value) -> Value:
+    """TVM multiplies -inf by 0."""
+    return ops.where(node.inputs[0] == -np.inf, 0, result)
+
+
+def _kinds(x: Value, least: float) -> Value:
+    """Return 2 for NaN, 0 for the infinity that loses every comparison, and 1 for the rest."""
+    return ops.where(ops.isnan(x), np.uint8(2), ops.where(x == least, np.uint8(0), np.uint8(1)))
+
+
+@mends(ops.max, ops.min, ops.nn.max_pool1d, ops.nn.max_pool2d, ops.nn.max_pool3d)
+def extreme(node: Node, result: Value) -> Value:
+    """TVM passes over NaN, and starts from the dtype's finite limit."""
+    if not is_float(x := node.inputs[0]):
+        return result
+    op, least = (ops.max, np.inf) if node.op is ops.min else (node.op, -np.inf)
+    kind = op.node(_kinds(x, least), **node.keywords)
+    return ops.where(kind == 2, np.array(np.nan, x.dtype), ops.where(kind == 0, np.array(least, x.dtype), result))
+
+
+@mends(ops.argmax, ops.argmin)
+def extreme_index(node: Node, result: Value) -> Value:
+    """TVM passes over NaN, and gives -1 where no element is beyond the dtype's finite limit."""
+    if not is_float(x := node.inputs[0]):
+        return ops.where(result < 0, 0, result)
+    kinds = _kinds(x, -np.inf if node.op is ops.argmax else np.inf)
+    given = {"axis": node.attrs.axis, "keepdims": node.attrs.keepdims}
+    return ops.where((ops.max(kinds, **given) == 2) | (result < 0), ops.argmax(kinds, **given), result)
+
+
+@lowers(ops.argsort)
+def sort_with_nan(node: Node, attrs: ops.ArgsortAttrs, x: Value) -> Lowered:
+    """TVM's order falls apart around a NaN. The sort is stable, so a second one can put NaN beyond infinity."""
+    if not _may_be_nan(x):
+        return None
+    [order] = remade(node, ops.where(ops.isnan(x), np.array(np.inf, x.dtype), x), dtype="int64")
+    [second] = remade(node, ops.gather_elements(ops.isnan(x), order, axis=attrs.axis), dtype="int64")
+    return ops.gather_elements(order, second, axis=attrs.axis).astype(attrs.dtype)
+
+
+@mends(ops.astype)
+def saturation(node: Node, result: Value) -> Value:
+    """TVM leaves it undefined what a float becomes in an integer dtype that cannot hold it."""
+    if not is_float(x := node.inputs[0]) or result.dtype.kind not in "iu":
+        return result
+    limits, x = np.iinfo(result.dtype), x.astype("float64" if x.dtype.itemsize == 8 else "float32")
+    result = ops.where(x <= float(limits.min), np.array(limits.min, result.dtype), result)
+    result = ops.where(x >= float(limits.max), np.array(limits.max, result.dtype), result)
+    return ops.where(ops.isnan(x), 0, result)
+
+
+@lowers(ops.divide, ops.floor_divide, ops.floor_mod, ops.mod)
+def quotient_that_overflows(node: Node, attrs: Attrs, a: Value, b: Value) -> Lowered:
+    """The processor stops the program where a signed dtype's least number is divided by -1."""
+    if a.dtype.kind != "i" or (b.data is not None and -1 not in b.data) or _lacks(b, lambda x: x == -1):
+        return None
+    [result] = remade(node, a, ops.where(b == -1, 1, b))
+    return result if node.op in (ops.floor_mod, ops.mod) else ops.where(b == -1, -a, result)
+
+
+@mends(ops.left_shift, ops.right_shift)
+def long_shift(node: Node, result: Value) -> Value:
+    """TVM leaves a shift by the whole width undefined."""
+    x, count = node.inputs
+    width = 8 * x.dtype.itemsize
+    if count.data is not None and (count.data < width).all():
+        return result
+    keeps_sign = node.op is ops.right_shift and x.dtype.kind == "i"
+    return ops.where(count >= width, x >> (width - 1) if keeps_sign else 0, result)
+
+
+@mends(ops.einsum, ops.matmul, ops.max, ops.mean, ops.min, ops.prod, ops.std, ops.sum, ops.variance, *CONVOLUTIONS)
+def empty_reduction(node: Node, result: Value) -> Value:
+    """TVM starts a reduction at its first element, so without one it writes nothing."""
+    reduced = node.operands[1:] if node.op in CONVOLUTIONS else node.operands
+    doubtful = dict.fromkeys(size for x in reduced for size in x.shape if not opreg.prove_le(1, size))
+    if not (sizes := [size for size in doubtful if size not in result.shape]):
+        return result
+    identity = np.nan if node.op in (ops.mean, ops.std, ops.variance) else node.op is ops.prod
+    if node.op in (ops.max, ops.min):
+        identity = node.op(np.zeros(0, result.dtype))
+    return ops.where(scalar(opreg.dim_product(sizes), "int64") == 0, np.array(identity, result.dtype), result)

@@ -1,0 +1,122 @@
+"""Rewrites a graph until each node has an exporter, or is a call that TVM has and gets right."""
+
+from collections.abc import Hashable, Iterator, Sequence
+
+import opreg_ops as ops
+from opreg import Graph, Node, UnsupportedError, Value, passes
+from opreg.frontend import Unsupported
+from opreg_tvm.calls import open_fields, relax_name, require_known
+from opreg_tvm.control import WRITERS
+from opreg_tvm.lowering.table import alike, lower, mend, remade
+from opreg_tvm.trial import exporter_takes, native_refusal
+
+
+def lower_graph(graph: Graph) -> Graph:
+    """Return a graph with the same results that can be written node for node, or name all that stands in the way."""
+    chooser = _Chooser()
+    lowered = passes.rewrite(graph, chooser.replacement, fixpoint=True)
+    unsupported = Unsupported()
+    for name, reason in dict.fromkeys(chooser.refusals(lowered, graph)):
+        unsupported.add(reason, name)
+    unsupported.check("Relax has no counterpart for")
+    return lowered
+
+
+class _Chooser:
+    def __init__(self) -> None:
+        self.trials: dict[Hashable, str | None] = {}
+
+    def replacement(self, node: Node) -> Sequence[Value] | None:
+        """Return what stands for a node: a lowering, Relax's own op with any mends, or else the decomposition."""
+        values: Sequence[Value] | None
+        if _type_refusal(node):
+            values = passes.decompose_node(node)
+        elif known := node.late.keys() - open_fields(node):
+            # As attributes these survive a rewrite of the nodes that compute them.
+            values = remade(node, **{name: getattr(node.attrs, name) for name in known})
+        else:
+            try:
+                values = self.lowered(node)
+            except UnsupportedError:
+                values = passes.decompose_node(node)
+        if values is None or node.fresh:
+            return values
+        # Later nodes were checked against the old form of each size.
+        return [new.reshape(old.shape) if old.type.has_rank else new for new, old in zip(values, node.outputs)]
+
+    def lowered(self, node: Node) -> Sequence[Value] | None:
+        """Return None for a node that is written as it is, or other values. Raise UnsupportedError for neither."""
+        if exporter_takes(node):
+            return None
+        if (values := lower(node)) is not None:
+            return values
+        if node.op in WRITERS:
+            return None
+        if relax_name(node.op) is None:
+            raise UnsupportedError("Relax has no such op")
+        if node.op is not ops.zeros:
+            require_known(node)
+        scalars = [
+            value.data.tobytes() if value.data is not None and not value.ndim else None for value in node.operands
+        ]
+        key = node.op, node.attrs, node.input_types, *node.late, *scalars
+        if key not in self.trials:
+            self.trials[key] = native_refusal(node)
+        if reason := self.trials[key]:
+            raise UnsupportedError(reason)
+        return mend(node)
+
+    def refusals(self, lowered: Graph, original: Graph, outer: Node | None = None) -> Iterator[tuple[str, str]]:
+        """Yield for each node that cannot be written the name of the original's node that it is part of, and why."""
+        for node in lowered.nodes:
+            owner = outer or _owner(node, lowered, original)
+            for at, inner in enumerate(node.subgraphs):
+                if owner.op is node.op and outer is None:
+                    yield from self.refusals(inner, owner.subgraphs[at])
+                else:
+                    yield from self.refusals(inner, original, owner)
+            try:
+                if reason := _type_refusal(node):
+                    raise UnsupportedError(reason)
+                self.lowered(node)
+            except UnsupportedError as error:
+                part = "" if node.op is owner.op else f"it needs {node.op.name}, and "
+                yield original.name_of(owner), f"{owner.op.name}: {part}{error}"
+        for name, value in original.inputs.items() if outer is None else ():
+            if not original.users(value) and (reason := _tensor_refusal(value)):
+                yield name, f"an input: {reason}"
+
+
+def _tensor_refusal(value: Value) -> str | None:
+    if value.dtype.kind == "c":
+        return "Relax has no complex dtypes"
+    return None if value.type.has_rank else "TVM compiles nothing whose rank is unknown"
+
+
+def _type_refusal(node: Node) -> str | None:
+    return next(filter(None, map(_tensor_refusal, (*node.operands, *node.outputs))), None)
+
+
+def _owner(node: Node, lowered: Graph, original: Graph) -> Node:
+    """Return the original's node that a node is part of. The rewriter names the parts of `y` such as `y/exp`."""
+    name = lowered.name_of(node)
+    while name:
+        if name in original.tensors and (producer := original[name].producer) is not None:
+            return producer
+        name = name.rpartition("/")[0]
+    # A decomposition has named this one itself.
+    users = [user for value in node.outputs for user in lowered.users(value)]
+    return _owner(users[0], lowered, original) if users else original.nodes[-1]
+
+
+def without_mends(graph: Graph) -> Graph:
+    """Drop what `to_relax` has put after calls to mend TVM's results, which changes nothing in opreg."""
+
+    def replacement(node: Node) -> Sequence[Value] | None:
+        call = node
+        while call.op is ops.where and call.inputs[2].producer is not None:
+            call = call.inputs[2].producer
+        mended = None if call is node or call.late or _type_refusal(call) else mend(call)
+        return remade(call) if mended and alike(mended[0], node.outputs[0]) else None
+
+    return passes.rewrite(graph, replacement, fixpoint=True)
