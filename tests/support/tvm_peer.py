@@ -62,15 +62,13 @@ def assert_close(actual, expected, tolerance=1e-4):
 def check_export(graph, *runs, module=None):
     """Check that TVM gives a graph's results for each of some feeds."""
     run = compiled(opreg_tvm.to_relax(graph) if module is None else module)
-    for feeds in runs:
+    for number, feeds in enumerate(runs):
         try:
             assert_close(
                 run(*(feeds[name] for name in graph.inputs)), list(graph.run(feeds).values()), _tolerance(graph)
             )
         except Exception as error:
-            error.add_note(
-                f"on {opreg.brief({name: x.shape for name, x in feeds.items()})}, run {[*map(id, runs)].index(id(feeds))}"
-            )
+            error.add_note(f"on {opreg.brief({name: x.shape for name, x in feeds.items()})}, run {number}")
             raise
 
 

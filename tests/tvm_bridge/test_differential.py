@@ -14,6 +14,7 @@ import pytest
 
 import opreg
 from support.drawn_calls import arrays_of, describe, graph_of_call, stream_calls
+from support.library import LIBRARY
 from support.refusals import listed_reason
 from support.tvm_peer import RELAX_OPS, Peer
 
@@ -27,7 +28,9 @@ REWRITTEN = {
     *("nn.attention_bias", "nn.attention_var_len", "nn.group_norm", "nn.instance_norm", "nn.pixel_shuffle"),
 }
 # The primitives for which Relax has nothing.
-WITHOUT_COUNTERPART = {}
+WITHOUT_COUNTERPART = {
+    *("onnx.fresh_seed", "onnx.multinomial", "onnx.random_normal", "onnx.random_uniform"),
+}
 # The calls that the bridge may refuse: the ops, what the refusal says, and why it cannot do better.
 REFUSALS = [
     (".*", "Relax needs (axis|axes) when it builds", "Relax's axes are attributes"),
@@ -40,9 +43,6 @@ REFUSALS = [
 ]
 # These weigh some elements by 0, and leave it open whether a NaN or an infinity among those spreads.
 FINITE_ONLY = r"(onnx.)?(dft|stft)|image.grid_sample|grad.(avg_pool2d|nll_loss)_backward|nn.lrn"
-LIBRARY = [
-    name for name in opreg.list_ops() if opreg.get_op(name).package == "opreg" and name not in WITHOUT_COUNTERPART
-]
 
 
 def is_sorted(array):
@@ -126,7 +126,13 @@ def outcomes(name, peer):
             yield f"{form} {describe(call)}", peer.compare(graph, feeds, *other_runs(name, graph, feeds))
 
 
-@pytest.mark.parametrize("name", LIBRARY)
+@pytest.mark.parametrize("name", sorted(WITHOUT_COUNTERPART))
+def test_op_without_a_counterpart_is_refused(name, peer):
+    _, outcome = next(outcomes(name, peer))
+    assert outcome.verdict == "refused" and "Relax has no such op" in outcome.detail
+
+
+@pytest.mark.parametrize("name", sorted({*LIBRARY} - WITHOUT_COUNTERPART))
 def test_op_agrees_with_tvm(name, peer):
     agreed, direct, refused = 0, name not in RELAX_OPS or name in REWRITTEN, []
     for case, outcome in outcomes(name, peer):
