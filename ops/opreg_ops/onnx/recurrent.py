@@ -90,9 +90,9 @@ def _unroll(
         if offsets is not None:
             projected += offsets[index]
         cell = Cell(attrs, attrs.array_functions(index), clip, weights[1], None if extra is None else extra[index])
-        states = list(final[:, index])
+        step, states = cell.step_function(), list(final[:, index])
         for time in range(steps)[:: -1 if attrs.is_reversed(index) else 1]:
-            new = cell.step(projected[time], states)
+            new = step(projected[time], *states)
             if lengths is None or time < shortest:
                 states, y[time, index] = new, new[0]
             else:
@@ -125,7 +125,7 @@ def _step_graph(attrs: RNNAttrs, direction: int, given: dict[str, Value]) -> opr
 
     cell = Cell(attrs, attrs.value_functions(direction), clip, inputs["r"], inputs.get("extra"))
     states = [inputs[name] for name in ("h", "c") if name in inputs]
-    new = cell.step(inputs["projected"], states)
+    new = cell.step_function()(inputs["projected"], *states)
     y = new[0]
     if (live := inputs.get("live")) is not None:
         new, y = [ops.where(live, *pair) for pair in zip(new, states)], ops.where(live, y, 0)

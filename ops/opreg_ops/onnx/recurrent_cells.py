@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic
 
 import opreg_ops as ops
@@ -11,7 +12,7 @@ from opreg_ops.onnx.recurrent_attrs import GRUAttrs, LSTMAttrs, RNNAttrs
 
 @dataclass(frozen=True)
 class Cell(Generic[Tensor]):
-    """One direction of a layer. A step takes `x @ w` plus the bias, and the states. The first is the output."""
+    """One direction of a layer. The first of its states is also its output."""
 
     attrs: RNNAttrs
     functions: Sequence[Callable[[Tensor], Tensor]]
@@ -21,13 +22,14 @@ class Cell(Generic[Tensor]):
     extra: Tensor | None = None
     """An LSTM's peepholes, or the part of a GRU's bias that its reset gate scales."""
 
-    def step(self, projected: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
-        """Return the next states."""
+    def step_function(self) -> Callable[..., list[Tensor]]:
+        """Return the function that gives the next states from `x @ w` plus the bias, and from the states."""
         if isinstance(self.attrs, LSTMAttrs):
-            return self._lstm(self.attrs, projected, *states)
-        if isinstance(self.attrs, GRUAttrs):
-            return self._gru(self.attrs, projected, *states)
-        return [self.functions[0](self.clip(projected + states[0] @ self.r))]
+            return partial(self._lstm, self.attrs)
+        return partial(self._gru, self.attrs) if isinstance(self.attrs, GRUAttrs) else self._rnn
+
+    def _rnn(self, projected: Tensor, h: Tensor) -> list[Tensor]:
+        return [self.functions[0](self.clip(projected + h @ self.r))]
 
     def _gru(self, attrs: GRUAttrs, projected: Tensor, h: Tensor) -> list[Tensor]:
         (f, g), r, size = self.functions, self.r, h.shape[1]
