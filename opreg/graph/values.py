@@ -1,6 +1,7 @@
 """The tensors of a graph, and the nodes that make them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Number
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, cast
 
 import numpy as np
@@ -41,8 +42,10 @@ def _reflected(op: str) -> Callable[["Value", Any], "Value"]:
 
 def _equality(op: str) -> Callable[["Value", Any], Any]:
     def apply(value: "Value", other: Any) -> Any:
-        tensor = isinstance(other, Value | Dim | int | float | complex | list | tuple) or hasattr(other, "__array__")
-        return _apply(op, value, other) if tensor or hasattr(other, "__dlpack__") else NotImplemented
+        # Whatever is, or may hold, numbers is compared, so that Python's own False never stands in for a tensor.
+        numeric = isinstance(other, Value | Dim | Number | Sequence) and not isinstance(other, str)
+        array = hasattr(other, "__array__") or hasattr(other, "__dlpack__")
+        return _apply(op, value, other) if numeric or array else NotImplemented
 
     return apply
 
