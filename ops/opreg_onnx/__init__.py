@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 
 import opreg
 from opreg.frontend import Shapes
+from opreg_onnx.export.hook import Emitter, Subgraph, register_exporter
 from opreg_onnx.registry import NodeInfo, register_adapter
 
 if TYPE_CHECKING:
     import onnx
 
-__all__ = ["NodeInfo", "from_onnx", "read", "register_adapter", "to_onnx"]
+__all__ = ["Emitter", "NodeInfo", "Subgraph", "from_onnx", "read", "register_adapter", "register_exporter", "to_onnx"]
 
 
 def _require_onnx() -> None:
@@ -46,7 +47,7 @@ def read(path: str | os.PathLike[str], shapes: Shapes | None = None) -> opreg.Gr
 def to_onnx(graph: opreg.Graph) -> "onnx.ModelProto":
     """Convert a graph to a model. One UnsupportedError names all the ops and attributes with no exact counterpart."""
     _require_onnx()
-    from opreg_onnx.export import write_model
+    from opreg_onnx.export.writer import write_model
 
     if not isinstance(graph, opreg.Graph):
         raise opreg.ArgumentError(f"to_onnx needs a Graph, got {opreg.brief(graph)}")

@@ -58,6 +58,22 @@ def assert_same(actual, expected, rtol=1e-4, atol=1e-5):
             np.testing.assert_array_equal(got, wanted)
 
 
+def exported(inputs, outputs, *feeds, atol=1e-5):
+    """Export a graph, require that onnxruntime agrees on each list of arrays, and return the model."""
+    graph = opreg.Graph(inputs, outputs)
+    model = opreg_onnx.to_onnx(graph)
+    if all(value.type.has_rank for value in (*graph.inputs.values(), *graph.outputs.values())):
+        onnx.checker.check_model(model, full_check=True)
+    for arrays in feeds:
+        named = dict(zip(graph.inputs, map(np.asarray, arrays)))
+        assert_same(run_onnxruntime(model, named), list(graph.run(named).values()), atol=atol)
+    return model
+
+
+def op_types(model):
+    return [node.op_type for node in model.graph.node]
+
+
 def check_types(graph, feeds):
     """Run a graph, require that each tensor has its inferred type, and return the names of the unresolved ones."""
     types, dims, unresolved = graph.types(), {}, []

@@ -14,7 +14,9 @@ RoundMode = Literal["up", "down", "nearest"]
 
 
 def _converted(x: Value, dtype: np.dtype, opset: int, saturate: int, round_mode: RoundMode) -> Value:
-    if not dtype.name.startswith(("float8", "int2", "int4", "uint2", "uint4")):
+    # ONNX leaves open what a float gives that does not fit, so such a cast goes back out without astype's guards.
+    is_truncating = opreg.dtype_kind(x.dtype) == "float" and dtype.kind in "iu"
+    if not is_truncating and not dtype.name.startswith(("float8", "int2", "int4", "uint2", "uint4")):
         return ops.astype(x, dtype=dtype)
     if opset < 24 and saturate and dtype.name.endswith("fnuz") and opreg.dtype_kind(x.dtype) == "float":
         # Until opset 24, infinities did not saturate in the types that have no infinity and no negative zero.

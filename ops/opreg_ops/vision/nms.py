@@ -1,5 +1,6 @@
 """TVM's non-maximum suppression."""
 
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -9,9 +10,7 @@ import opreg_ops as ops
 from opreg import Attrs, Late, TensorType, Value, field, rules
 from opreg_ops.helpers.boxes import check_scored_boxes
 from opreg_ops.helpers.dtypes import as_float, float_dtype
-from opreg_ops.helpers.formulas import (
-    indices,
-)
+from opreg_ops.helpers.formulas import indices, scalar, widen
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels import boxes as kernel
 from opreg_ops.kernels.index import check_range
@@ -161,6 +160,35 @@ def non_max_suppression(
     return (boxes, chosen, counts)[_chosen_outputs(attrs)]
 
 
+@non_max_suppression.register_decomposition
+def _(
+    attrs: NonMaximumSuppressionAttrs, data: Value, valid_count: Value, labels: Value
+) -> Value | tuple[Value, Value] | None:
+    if attrs.soft_nms_sigma > 0:
+        return None
+    count, places, by_image = data.shape[1], indices(data.shape[1]), partial(ops.take, axis=1, batch_dims=1)
+    scores = widen(data)[:, :, attrs.score_index]
+    scores = ops.where((places < valid_count.astype("int64")[:, None]) & (scores > 0), scores, 0)
+    order = ops.argsort(scores, axis=1, descending=True)
+    rows, scores = by_image(data, order), by_image(scores, order)
+    scores = (ops.where(places < attrs.top_k, scores, 0) if attrs.top_k > 0 else scores)[:, None]
+    if not attrs.force_suppress and attrs.id_index >= 0:
+        classes = rows[:, None, :, attrs.id_index]
+        scores = ops.where(classes == ops.unique(classes)[:, None], scores, 0)
+    corners = widen(rows)[:, :, attrs.coord_start : attrs.coord_start + 4]
+    limits = scalar(count, "int64"), scalar(attrs.iou_threshold, "float64"), 0.0
+    found, _ = all_class_non_max_suppression(corners, scores, *limits)
+    marks = ops.scatter_nd(ops.zeros_like(labels), found[:, ::2], ops.ones_like(found[:, 0], dtype="int32"))
+    most = scalar(attrs.max_output_size, "int64")
+    kept = (marks == 1) & ((ops.cumsum(marks, axis=1).astype("int64") <= most) | (most <= 0))
+    if attrs.return_indices or attrs.invalid_to_bottom:
+        front = ops.argsort((~kept).astype("uint8"), axis=1)
+        order, rows, kept = by_image(order, front), by_image(rows, front), by_image(kept, front)
+    if not attrs.return_indices:
+        return ops.where(kept[..., None], rows, -1)
+    return ops.where(kept, by_image(labels, order), -1), ops.sum(kept.astype("int32"), axis=1, keepdims=True)
+
+
 class AllClassNonMaximumSuppressionAttrs(Attrs, type_key="relax.attrs.AllClassNonMaximumSuppressionAttrs"):
     """Attributes of all_class_non_max_suppression."""
 
@@ -180,13 +208,13 @@ def infer_all_class_non_max_suppression(
     score_threshold: TensorType,
 ) -> tuple[TensorType, ...]:
     batch, classes, count = check_scored_boxes(boxes, scores)
-    for name, scalar, kind in (
+    for name, limit, kind in (
         ("max_output_boxes_per_class", max_output_boxes_per_class, "integer"),
         ("iou_threshold", iou_threshold, "real"),
         ("score_threshold", score_threshold, "real"),
     ):
-        rules.check_dtype(scalar, name, kind)
-        rules.check_shape(scalar, name, (1,) if scalar.rank else ())
+        rules.check_dtype(limit, name, kind)
+        rules.check_shape(limit, name, (1,) if limit.rank else ())
     if attrs.output_format == "onnx":
         return TensorType((opreg.unknown_dim(at_most=scores.size), 3), "int64"), TensorType((1,), "int64")
     places = (batch, classes * count)

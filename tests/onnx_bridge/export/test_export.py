@@ -1,6 +1,7 @@
 """Export of whole graphs, and of the ops whose conventions differ from ONNX's."""
 
 import itertools
+from collections import Counter
 
 import numpy as np
 import onnx
@@ -12,25 +13,10 @@ import opreg_onnx
 import opreg_ops as ops
 from support.arrays import floats
 from support.models import model_path
-from support.onnx_models import assert_same, one_node, run_onnxruntime
+from support.onnx_models import assert_same, exported, one_node, op_types, run_onnxruntime
 from support.paths import DATA
 
 CASES = sorted((DATA / "onnx").glob("**/model.onnx"))
-
-
-def exported(inputs, outputs, *feeds, atol=1e-5):
-    """Export a graph, require that onnxruntime agrees on each list of arrays, and return the model."""
-    graph = opreg.Graph(inputs, outputs)
-    model = opreg_onnx.to_onnx(graph)
-    onnx.checker.check_model(model, full_check=True)
-    for arrays in feeds:
-        named = dict(zip(graph.inputs, arrays))
-        assert_same(run_onnxruntime(model, named), list(graph.run(named).values()), atol=atol)
-    return model
-
-
-def op_types(model):
-    return [node.op_type for node in model.graph.node]
 
 
 def dims(info):
@@ -160,20 +146,6 @@ def test_random_operators_keep_their_seed(op_type, seed):
         assert_same(run_onnxruntime(model, feeds), run_onnxruntime(original, feeds))
 
 
-def test_one_error_names_everything_that_has_no_counterpart():
-    x, rois = opreg.input("x", (1, 4, 6, 6)), opreg.input("rois", ("k", 5))
-    outputs = {
-        "angle": ops.atan2(x, x),
-        "pooled": ops.vision.roi_align(x, rois, pooled_size=2, spatial_scale=1.0, mode="max"),
-        "mean": ops.nn.avg_pool2d(ops.astype(x, dtype="int8"), pool_size=2),
-        "blocked": ops.nn.max_pool2d(x, out_layout="NCHW2c"),
-    }
-    with pytest.raises(opreg.UnsupportedError) as caught:
-        opreg_onnx.to_onnx(opreg.Graph([x, rois], outputs))
-    for part in 'atan2 (node "angle")', "mode='max'", "AveragePool is not defined", "int8", "out_layout='NCHW2c'":
-        assert part in str(caught.value)
-
-
 def round_trip(path, feeds):
     graph = opreg.load(path)
     model = opreg_onnx.to_onnx(graph)
@@ -182,7 +154,9 @@ def round_trip(path, feeds):
     expected = list(graph.run(feeds).values())
     assert_same(run_onnxruntime(model, feeds), expected, 1e-3, 1e-3)
     assert_same(list(opreg_onnx.from_onnx(model).run(feeds).values()), expected, 1e-3, 1e-3)
-    assert [info.name for info in model.graph.output] == [info.name for info in onnx.load(path).graph.output]
+    original = onnx.load(path)
+    assert [info.name for info in model.graph.output] == [info.name for info in original.graph.output]
+    return original, model
 
 
 @pytest.mark.parametrize("path", CASES, ids=lambda path: path.parent.name)
@@ -204,7 +178,11 @@ REAL = {
 @pytest.mark.full
 @pytest.mark.parametrize("name", REAL)
 def test_real_models_go_back_out(name):
-    round_trip(model_path(name), REAL[name])
+    original, model = (Counter(op_types(model)) for model in round_trip(model_path(name), REAL[name]))
+    assert set(original - model) <= {"Constant", "Identity", "Reciprocal"}
+    # A reciprocal is a division, and a strided pool on a symbolic size has a guard.
+    assert set(model - original) <= {"Div", "Identity", "Shape", "Sub", "Max", "Slice"}
+    assert (model - original).total() <= 8
 
 
 @pytest.mark.parametrize("mask", [None, "TopLeft", "BottomRight"])

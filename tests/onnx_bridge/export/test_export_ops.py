@@ -1,4 +1,8 @@
-"""Every exportable op, on drawn calls: the model passes ONNX's checker and gives the same results in onnxruntime."""
+"""Every op, on drawn calls: the model passes ONNX's checker and gives the same results in onnxruntime.
+
+A call is exported for static sizes, for symbolic ones and with its late attributes as inputs. Each model runs on the
+drawn data and on extreme values, and a symbolic one at other sizes too.
+"""
 
 import itertools
 import re
@@ -11,104 +15,106 @@ from onnx.reference import ReferenceEvaluator
 
 import opreg
 import opreg_onnx
-from opreg_onnx.export.writer import CONVERTERS
 from support.drawn_calls import describe, graph_of_call, stream_calls
 from support.draws import draws
-from support.onnx_models import assert_same, run_onnxruntime
+from support.onnx_models import assert_same, op_types, run_onnxruntime
 from support.refusals import listed_reason
 
 DTYPES = ("float32", "int64", "int32", "bool", "uint8", "float16")
+FORMS = ["static", "symbolic", "late", "unknown sizes"]
 MOST_DRAWS = 300
 
-# Drawn calls do not suit these, whose numbers are random or whose arguments must make sense. test_export.py has them.
+# Drawn calls do not suit these, whose numbers are random or whose arguments must make sense. Other tests have them.
 APART = {"onnx.fresh_seed", "onnx.random_normal", "onnx.random_uniform", "onnx.multinomial", "onnx.dropout"}
-APART |= {"onnx.mel_weight_matrix", "onnx.non_max_suppression", "qnn.conv2d"}
+APART |= {"onnx.mel_weight_matrix", "onnx.non_max_suppression", "searchsorted", "bucketize"}
+# These are primitives that ONNX has no operator for, or need one.
+NOT_EXPORTED = {"acl.roi_align", "acl.roi_pool", "tidl.detect_output", "tidl.scatter_elements", "vision.proposal"}
+NOT_EXPORTED |= {"random.threefry_generate", "random.threefry_split"}
+NOT_EXPORTED |= {"random.multinomial", "random.normal", "random.uniform"}
 # onnxruntime does not know the opset of these yet, so ONNX's reference evaluator runs them.
 TOO_NEW = "Opset 29 is under development"
-# What onnxruntime says of valid models that it cannot run.
+# What onnxruntime says of valid models that it cannot run. Only an `onnx.*` op, which stays its operator, may give one.
 BEYOND_ONNXRUNTIME = re.compile(
-    "NOT_IMPLEMENTED|No corresponding Numpy type|Pad reflect|data_rank > 0|'(Cubic|Linear)' mode only supports"
-    "|size_ % 2|in 4-D cases|must be 4D|Only 4-D or 5-D|IsScalarOr1ElementVector|RoiAlign node.*overflow"
-    "|RotaryEmbedding node|inconsistent total_sequence_length|STFT node|(alpha|beta|scale)_ > 0"
-    "|must be less than max.stride|block_size must be 0 for per-tensor|TensorScatter: write_indices"
-    "|IsBQuantParamSupported|QuantizeLinear only supports precision"
+    "NOT_IMPLEMENTED|Pad reflect|'(Cubic|Linear)' mode only supports"
+    "|in 4-D cases|must be 4D|Only 4-D or 5-D|IsScalarOr1ElementVector|RoiAlign node.*overflow"
+    "|RotaryEmbedding node|inconsistent total_sequence_length|STFT node|must be less than max.stride"
+    "|block_size must be 0 for per-tensor|TensorScatter: write_indices|IsBQuantParamSupported"
+    "|QuantizeLinear only supports precision"
 )
+DECLINED = "the decomposition declines the call"
 # The calls that the exporter may refuse: the ops, what the refusal says, and why it does no better.
-WINDOWS = r"nn.(conv\dd(_transpose)?|(global_|adaptive_)?(avg|max)_pool\dd)|cker.\w+_pool|tidl.(conv|pooling)"
-RESAMPLING = r"image.(resize\dd|grid_sample)|nn.upsampling(3d)?"
 REFUSALS = [
     (
-        rf"{WINDOWS}|vision.roi_pool|onnx.(max_pool|max_unpool)",
-        r"(Conv|ConvTranspose|Pool|Unpool) is not defined for these attributes on u?int",
-        "ONNX's windows take few integers",
+        r"nn.(contrib_\w*)?conv\dd\w*|qnn.conv2d|onnx.(\w*conv\w*|col2im)|tidl.conv|image.dilation2d",
+        DECLINED,
+        "ONNX's convolutions take few dtypes, and the decompositions need a known kernel and a float result of floats",
     ),
     (
-        "nn.relu|power|onnx.(accumulate|gemm|prelu|reduce)",
-        "is not defined for these attributes on uint8",
-        "ONNX's operator takes no uint8",
+        "expand_dims|collapse_sum_to|all|any|max|mean|median|min|prod|std|sum|variance|onnx.accumulate",
+        f"axis must be known before the run|{DECLINED}",
+        "the nodes that are written depend on the axes",
     ),
-    ("onnx.tensor_scatter", "is not defined for these attributes on int32", "ONNX's write indices are int64"),
-    (
-        rf"{WINDOWS}|{RESAMPLING}|nn.(depth_to_space|space_to_depth)",
-        r"layout='\w*\d\w+' has no exact counterpart",
-        "ONNX has no blocked layouts",
-    ),
-    (WINDOWS, "padding must be shorter than the kernel", "onnxruntime pools no window that lies wholly in the padding"),
-    (r"nn.adaptive_\w+", "must divide the sizes", "ONNX's windows are all of one size"),
-    (RESAMPLING, "method='.*(linear|cubic)' has no exact counterpart on integers", "ONNX rounds otherwise"),
-    (r"image.resize\dd", "coordinate_transformation_mode='tf_", "no ONNX form is written for these two modes"),
-    (
-        "expand_dims|max|mean|min|prod|std|sum|variance|onnx.accumulate",
-        "axis must be known before the run",
-        "the nodes that are written depend on the axis",
-    ),
+    ("reshape", "codes must be known before the run", "Relay's codes are resolved when the model is written"),
     ("onnx.(gru|lstm|rnn)", "the hidden size must be known before the run", "in ONNX it is an attribute"),
-    ("onnx.attention", "needs q, k and v of one rank", "ONNX splits the heads of all three or of none"),
-    ("reshape", "codes=True .* only a run knows", "Relay's codes are resolved when the model is written"),
-    (r"(nn.)?(batch_)?matmul|nn.dense", "out_dtype=.* for floats", "ONNX gives no integer sum of floats"),
-    ("quantize", r"out_dtype=dtype\('?float8", "only integers are written, as a division, a rounding and a clip"),
-    ("nn.layer_norm", r"axes=\(\)", "ONNX normalises at least one axis"),
-    ("take", r"batch_dims=-?\d|mode='nan'", "ONNX's Gather has no such option"),
-    ("scatter_elements", "reduction='mean'", "ONNX has no such reduction"),
-    ("vision.roi_align", "mode='max' .* unless sample_ratio is positive", "each sample is written as a bin"),
-    ("tidl.pad", "PER_CHANNEL", "ONNX pads with one value"),
-    ("tidl.soft_max", "an input's rank is unknown", "TIDL's axis is counted from the rank"),
+    ("vision.roi_pool|tidl.roi_pooling|onnx.max_roi_pool", "MaxRoiPool is not defined", "it takes only floats"),
+    ("tidl.roi_pooling", DECLINED, "ONNX has no average over whole-pixel bins"),
+    (r"vision.\w*non_max_suppression", "no exact counterpart", "ONNX has no soft suppression, nor padded results"),
 ]
 # Calls that cannot be compared: ONNX leaves the result open, or onnxruntime or the checker gets it wrong.
 AT_FAULT = {
-    "nn.lrn": lambda attrs, x, *_: attrs.bias <= 0,
     # The checker adds output_padding to a size that SAME padding already fixes.
-    "onnx.conv_transpose": lambda attrs, x, *_: attrs.output_shape is not None or (attrs.same and attrs.output_padding),
+    "onnx.conv_transpose": lambda attrs, x: attrs.output_shape is not None or (attrs.same and attrs.output_padding),
     # A lone aligned cell is at -1 in ONNX's reference, and at 1 in onnxruntime.
-    "onnx.affine_grid": lambda attrs, x, *_: attrs.align_corners and 1 in attrs.size[2:],
+    "onnx.affine_grid": lambda attrs, x: attrs.align_corners and 1 in attrs.size[2:],
     # ONNX's reference drops the bins that the length has no use for, and onnxruntime reads them.
-    "onnx.dft": lambda attrs, x, *_: attrs.inverse and attrs.onesided and has_spare_bins(attrs, x),
-    "onnx.cast": lambda attrs, x, *_: attrs.to.isbuiltin != 1 or (attrs.to.kind == "u" and (x < 0).any()),
-    "astype": lambda attrs, x: below_unsigned(x, attrs.dtype),
-    "full": lambda attrs, fill: below_unsigned(fill, attrs.dtype or fill.dtype),
-    "full_like": lambda attrs, x, fill: below_unsigned(fill, attrs.dtype or x.dtype),
-    "onnx.resize": lambda attrs, x, *_: attrs.mode != "nearest" and x.dtype.kind != "f",
+    "onnx.dft": lambda attrs, x: attrs.inverse and attrs.onesided and has_spare_bins(attrs, x),
+    "onnx.cast": lambda attrs, x: attrs.to.isbuiltin != 1 or (attrs.to.kind == "u" and (x < 0).any()),
 }
-
-
-def below_unsigned(x, dtype):
-    return dtype.kind == "u" and x.dtype.kind == "f" and (x < 0).any()
+NO_EXTREMES = re.compile(
+    # ONNX leaves open where NaN stands in an order, and what a number gives that does not fit an integer.
+    r"argm(ax|in)|unique|\w+.(\w*_)?max_pool\w*|(vision|tidl).roi_pool\w*|tidl.(arg_max|pooling|conv)"
+    r"|onnx.(hardmax|global_pool|max_roi_pool|cast|reduce|dynamic_quantize_linear)|vision.\w*non_max_suppression"
+    # How far an infinity spreads as NaN depends on whether a weight of 0 is applied, and on the order of the steps.
+    r"|(onnx.)?(dft|stft)|nn.(gelu|lrn|upsampling\w*)|image.(resize\dd|grid_sample)|vision.roi_align"
+    r"|onnx.(deform_conv|det|gru|lstm|rnn|grid_sample|resize|roi_align|layer_normalization)"
+    # The sum of an int64 image may wrap in the compute, and does not in the decomposition, which is `mean`.
+    r"|nn.(global|adaptive)_avg_pool\dd"
+)
 
 
 def has_spare_bins(attrs, x):
     return attrs.dft_length is not None and x.shape[attrs.axis] > attrs.dft_length // 2 + 1
 
 
+def with_extremes(feeds, rng):
+    """Put NaN and infinities, or integers of the dtype's whole range, into the first tensor."""
+    name, array = next(iter(feeds.items()))
+    if array.dtype.kind in "iu":
+        limits = np.iinfo(array.dtype)
+        extremes = rng.integers(limits.min, limits.max, array.shape, array.dtype)
+    else:
+        extremes = rng.choice([np.nan, np.inf, -np.inf, 0], array.shape).astype(array.dtype)
+    return feeds | {name: np.where(rng.random(array.shape) < 0.3, extremes, array)}
+
+
+def at_other_sizes(graph, feeds, rng):
+    """Give about half of the dims other sizes, of which one may be 0, and repeat the data to fill that."""
+    dims = {dim: None for x in graph.inputs.values() for dim in x.shape if isinstance(dim, opreg.Dim)}
+    sizes = dict(zip((dim for dim in dims if rng.random() < 0.5), rng.permutation([0, 1, 1, 2, 3, 7])))
+    return {
+        name: np.resize(feeds[name], [sizes.get(dim, size) for dim, size in zip(x.shape, feeds[name].shape)])
+        for name, x in graph.inputs.items()
+    }
+
+
 def compare(op, call, form):
     """Check one call. Return None if its results were compared, or else the reason why not."""
     try:
         graph, feeds = graph_of_call(op, call, form)
-        expected = list(graph.run(feeds).values())
+        graph.run(feeds)
     except opreg.OpregError:
         return "the op refuses the call"
-    if any(not array.size for array in expected):
-        return "onnxruntime refuses many empty results"
-    if op.name in AT_FAULT and AT_FAULT[op.name](op.make_attrs(call.attrs), *call.inputs):
+    if op.name in AT_FAULT and AT_FAULT[op.name](op.make_attrs(call.attrs), call.inputs[0]):
         return "ONNX leaves the result open, or gets it wrong"
     try:
         model = opreg_onnx.to_onnx(graph)
@@ -119,26 +125,51 @@ def compare(op, call, form):
         return reason
     if all(value.type.has_rank for value in graph.outputs.values()):
         onnx.checker.check_model(model, full_check=True)
+    rng = np.random.default_rng(len(describe(call)))
+    reason = run_both(graph, model, feeds, f"{form} {describe(call)}")
+    if reason is None and feeds and not NO_EXTREMES.fullmatch(op.name):
+        run_both(graph, model, with_extremes(feeds, rng), f"extremes in {form} {describe(call)}")
+    for _ in range(3 if reason is None and form in ("symbolic", "unknown sizes") else 0):
+        others = at_other_sizes(graph, feeds, rng)
+        run_both(graph, model, others, f"the shapes {[x.shape for x in others.values()]} in {describe(call)}")
+    return reason
+
+
+def run_both(graph, model, feeds, what):
+    """Require the same results of a graph and its model. Return None if both gave some, or else the reason why not."""
+    try:
+        expected = list(graph.run(feeds).values())
+    except opreg.OpregError:
+        return "the op refuses the call"
+    if any(array.dtype.isbuiltin != 1 for array in (*feeds.values(), *expected)):
+        return "onnxruntime exchanges no such dtype with NumPy"
+    has_empty = any(not array.size for array in (*feeds.values(), *expected))
+    if has_empty and "Einsum" in op_types(model):
+        return "onnxruntime's Einsum crashes on some empty tensors"
     try:
         actual = run_onnxruntime(model, feeds)
     except Exception as error:
-        if said := BEYOND_ONNXRUNTIME.search(str(error)):
+        if has_empty:
+            return "onnxruntime refuses many empty tensors"
+        if graph.nodes[-1].op.namespace == "onnx" and (said := BEYOND_ONNXRUNTIME.search(str(error))):
             return f"onnxruntime says {said[0]}"
-        if TOO_NEW not in str(error):
-            raise
+        assert TOO_NEW in str(error), f"onnxruntime fails on {what}: {error}"
         with np.errstate(all="ignore"):
             actual = ReferenceEvaluator(model).run(None, feeds)
     narrow = any(array.dtype == np.float16 for array in (*feeds.values(), *expected))
-    assert_same(actual, expected, *((2e-2, 2e-2) if narrow else (1e-4, 1e-4)))
+    try:
+        assert_same(actual, expected, *((2e-2, 2e-2) if narrow else (1e-4, 1e-4)))
+    except AssertionError as error:
+        raise AssertionError(f"other results for {what}: {error}") from None
     return None
 
 
-@pytest.mark.parametrize("name", sorted(set(CONVERTERS) - APART))
+@pytest.mark.parametrize("name", sorted(set(opreg.list_ops()) - APART - NOT_EXPORTED))
 def test_drawn_calls(name):
     op, floor = opreg.get_op(name), draws(3, 20)
     compared, left_out = 0, Counter()
     drawn = stream_calls(op, batch=draws(4, 25), most=MOST_DRAWS, dtypes=DTYPES)
-    for count, (form, call) in enumerate(zip(itertools.cycle(["static", "unknown sizes", "late"]), drawn), 1):
+    for count, (form, call) in enumerate(zip(itertools.cycle(FORMS), drawn), 1):
         if reason := compare(op, call, form):
             left_out[reason] += 1
         else:
@@ -146,3 +177,11 @@ def test_drawn_calls(name):
         if compared >= floor and count >= draws(3, 25):
             return
     pytest.fail(f"only {compared} calls were compared, and {floor} are needed; left out: {dict(left_out)}")
+
+
+@pytest.mark.parametrize("name", sorted(NOT_EXPORTED))
+def test_the_other_ops_are_refused(name):
+    op = opreg.get_op(name)
+    graph, _ = graph_of_call(op, next(stream_calls(op, batch=4, most=4, dtypes=DTYPES)))
+    with pytest.raises(opreg.UnsupportedError, match=rf"{name} \(node .*no exact counterpart"):
+        opreg_onnx.to_onnx(graph)

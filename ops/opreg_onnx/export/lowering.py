@@ -1,0 +1,115 @@
+"""Rewrites a graph until each node is ONNX's: by its op's exporter if that takes it, or else by its decomposition."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+import opreg
+from opreg import Graph, Node, UnsupportedError, Value
+from opreg_onnx.export import operators
+from opreg_onnx.export.hook import Emitter, exporters_of
+from opreg_onnx.export.nodes import onnx_node
+from opreg_onnx.export.sizes import Sizes
+
+for _module in pkgutil.iter_modules(operators.__path__):
+    importlib.import_module(f"{operators.__name__}.{_module.name}")
+
+
+def lower(graph: Graph) -> Graph:
+    """Return a graph of ONNX nodes alone, or raise one error for everything that cannot become such."""
+    given: set[Node] = set()
+    opreg.passes.visit(graph, given.add)
+
+    def prepare(current: Graph) -> Callable[[Node], object]:
+        sizes = Sizes(current)
+
+        def replace(node: Node) -> object:
+            if node.op is onnx_node:
+                return None
+            if node not in given and all(value.data is not None for value in node.outputs):
+                return [value.data for value in node.outputs]
+            # onnxruntime fails on many empty results.
+            if all(0 in (value.type.static_shape or ()) for value in node.outputs):
+                return [np.empty(value.type.static_shape or (), value.dtype) for value in node.outputs]
+            try:
+                return _replacement(Emitter(current, node, sizes))
+            except UnsupportedError:
+                return None
+
+        return replace
+
+    lowered = opreg.passes.rewrite_each(graph, prepare, fixpoint=True)
+    problems: dict[tuple[str, str], str] = {}
+    for op, name, reason in _problems(lowered, graph):
+        problems.setdefault((op, reason), name)
+    if problems:
+        listed = "; ".join(f'{op} (node "{name}"): {reason}' for (op, reason), name in problems.items())
+        raise UnsupportedError(f"the graph cannot be exported to ONNX: {listed}")
+    return lowered
+
+
+def _replacement(emit: Emitter[opreg.Attrs]) -> list[Value]:
+    """Return the values that stand for a node's outputs, or raise UnsupportedError."""
+    node, results = emit.node, _exported_or_decomposed(emit)
+    if len(results) != len(node.outputs) or not all(isinstance(result, Value) for result in results):
+        wanted = f"{len(node.outputs)} graph value{'s' * (len(node.outputs) > 1)}"
+        raise opreg.ArgumentError(f"the exporter of {node.op.name} must return {wanted}, got {opreg.brief(results)}")
+    values: list[Value] = []
+    for result, output in zip(results, node.outputs):
+        value = result.astype(output.dtype)
+        # A tensor has one name, so one that is there already is copied.
+        is_taken = any(value is other for other in (*node.operands, *values))
+        values.append(emit("Identity", value, like=output.type) if is_taken else value)
+    return values
+
+
+def _exported_or_decomposed(emit: Emitter[opreg.Attrs]) -> Sequence[Value]:
+    node, reason = emit.node, "ONNX has no exact counterpart"
+    has_ranks = all(value.type.has_rank for value in node.operands)
+    for exporter in exporters_of(node.op):
+        try:
+            if (made := exporter(emit, *node.inputs)) is not None:
+                return made if isinstance(made, Sequence) else [made]
+            reason = "ONNX has no exact counterpart for these attributes and types"
+        except (UnsupportedError, opreg.UndecidedError) as error:
+            reason = str(error)
+        except (opreg.ShapeError, TypeError):
+            # That is how reading the shape fails on a tensor of unknown rank.
+            if has_ranks:
+                raise
+    if (decomposed := opreg.passes.decompose_node(node)) is not None:
+        return decomposed
+    if not has_ranks and (exporters_of(node.op) or not node.op.is_primitive):
+        reason = "an input's rank is unknown"
+    elif not node.op.is_primitive:
+        reason += ", and the decomposition declines the call"
+    raise UnsupportedError(reason)
+
+
+def _problems(lowered: Graph, source: Graph, within: Node | None = None) -> Iterator[tuple[str, str, str]]:
+    """Yield the op and name of each node of `source` that has left one that is not ONNX's, and the reason."""
+    sizes = Sizes(lowered)
+    for node in lowered.nodes:
+        if node.op is onnx_node and not node.subgraphs:
+            continue
+        origin = within or _origin(lowered.name_of(node), source)
+        if node.op is not onnx_node:
+            try:
+                _replacement(Emitter(lowered, node, sizes))
+            except UnsupportedError as error:
+                reason = str(error) if node.op is origin.op else f"it needs {node.op.name}: {error}"
+                yield origin.op.name, source.name_of(origin), reason
+        for at, inner in enumerate(node.subgraphs):
+            is_given = within is None and len(origin.subgraphs) == len(node.subgraphs)
+            yield from _problems(inner, origin.subgraphs[at]) if is_given else _problems(inner, source, origin)
+
+
+def _origin(name: str, source: Graph) -> Node:
+    """Return the node that a tensor comes from. The rewriter names what it makes "stem/...", after that node."""
+    while name not in source.tensors:
+        name = name[: name.rindex("/")]
+    producer = source[name].producer
+    assert producer is not None
+    return producer

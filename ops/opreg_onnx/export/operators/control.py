@@ -1,0 +1,101 @@
+"""Branches and loops."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+import opreg
+import opreg_ops as ops
+from opreg import Attrs, DimLike, Graph, Value
+from opreg_onnx import Emitter, Subgraph, register_exporter
+from opreg_onnx.export.sizes import size_of
+from opreg_ops.helpers.subgraphs import CANNOT_RUN, fitted, output_types
+
+Shape = Sequence[DimLike] | None
+
+
+def _branch(emit: Emitter[Attrs], graph: Graph | None, condition: Value, captured: Sequence[Value]) -> Subgraph:
+    try:
+        if graph is not None:
+            output_types(graph, [x.type for x in captured])
+            return Subgraph(fitted(graph, [x.shape for x in captured]), captured)
+    except CANNOT_RUN:
+        pass
+    # onnxruntime would refuse the whole model. This one fails if it is taken, by reading beyond a constant's end.
+    taken = opreg.input("taken", None, "bool")
+    beyond = taken.astype("int64") + 1
+    failures = [ops.take(np.zeros(1, value.dtype), beyond, axis=0) for value in emit.node.outputs]
+    return Subgraph(Graph([taken], failures), [condition])
+
+
+@register_exporter(ops.onnx.if_else)
+def if_else(
+    emit: Emitter[ops.onnx.IfAttrs], condition: Value, then_inputs: Sequence[Value], else_inputs: Sequence[Value]
+) -> tuple[Value, ...]:
+    then_branch = _branch(emit, emit.attrs.then_branch, condition, then_inputs)
+    else_branch = _branch(emit, emit.attrs.else_branch, condition, else_inputs)
+    return emit.several("If", [condition], {"then_branch": then_branch, "else_branch": else_branch})
+
+
+def _body(
+    emit: Emitter[ops.onnx.LoopAttrs | ops.onnx.ScanAttrs],
+    counters: Sequence[Sequence[int]],
+    carried: Sequence[Value],
+    slices: Sequence[Shape],
+    captured: Sequence[Value],
+) -> Subgraph:
+    """Return a body whose stacked outputs declare the sizes that they keep with no iteration."""
+    body, outputs = emit.attrs.body, emit.node.outputs
+    # A carried tensor may have another shape at the end than at the start.
+    for held in carried, outputs[: len(carried)]:
+        body = fitted(body, [*counters, *(x.shape for x in held), *slices, *(x.shape for x in captured)])
+    first = len(body.outputs) - len(outputs) + len(carried)
+    declared = itertools.chain(emit.attrs.declared_shapes, itertools.repeat(None))
+    undeclared = [None] * (len(carried) + len(slices) + first)
+    stacked = map(_static_sizes, list(body.outputs.values())[first:], declared)
+    return Subgraph(body, captured, [*counters, *undeclared, *stacked])
+
+
+def _static_sizes(x: Value, declared: Sequence[int | None] | None) -> Sequence[int | None] | None:
+    """Return the sizes to declare for a tensor. ONNX refuses any that contradict those it infers."""
+    if not x.type.has_rank:
+        return declared
+    given = declared if declared is not None and len(declared) == x.ndim else [None] * x.ndim
+    return [size if isinstance(size, int) else other for size, other in zip(x.shape, given)]
+
+
+@register_exporter(ops.onnx.loop)
+def loop(
+    emit: Emitter[ops.onnx.LoopAttrs],
+    carried: Sequence[Value],
+    captured: Sequence[Value],
+    count: Value | None,
+    condition: Value | None,
+) -> list[Value]:
+    counters = [(1,) * len(x.shape or ()) for x in list(emit.attrs.body.inputs.values())[:2]]
+    inputs = [None if count is None else count.astype("int64"), np.array(True) if condition is None else condition]
+    body = _body(emit, counters, carried, [], captured)
+    results = list(emit.several("Loop", [*inputs, *carried], {"body": body}))
+    # With no iteration, onnxruntime makes 0 of each size that is not declared.
+    fresh = set(map(opreg.Dim, emit.node.fresh))
+    for at in range(len(carried) - len(results), 0):
+        y, output = results[at], emit.node.outputs[at]
+        known = {axis: size for axis, size in enumerate(output.shape or ()) if size not in fresh}
+        declared = dict(enumerate(body.shapes[at] or (), 1))
+        if any(size != declared.get(axis) for axis, size in known.items() if axis):
+            sizes = [emit.dims([known[axis]]) if axis in known else size_of(y, axis) for axis in range(y.ndim)]
+            results[at] = emit("Reshape", y, ops.concat(sizes), like=output.type, allowzero=1)
+    return results
+
+
+@register_exporter(ops.onnx.scan)
+def scan(
+    emit: Emitter[ops.onnx.ScanAttrs], states: Sequence[Value], sequences: Sequence[Value], captured: Sequence[Value]
+) -> tuple[Value, ...]:
+    axes = emit.attrs.scan_input_axes or [0] * len(sequences)
+    slices = [
+        x.shape and [n for at, n in enumerate(x.shape) if at != axis % x.ndim] for x, axis in zip(sequences, axes)
+    ]
+    body = _body(emit, [], states, slices, captured)
+    return emit.same("Scan", *states, *sequences, body=body, num_scan_inputs=len(sequences), declared_shapes=None)

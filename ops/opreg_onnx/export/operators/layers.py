@@ -1,0 +1,160 @@
+"""Matrix products, norms, recurrent layers, attention, quantisation and spectra."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+import opreg
+import opreg_ops as ops
+from opreg import AnyOp, Attrs, Value, rules
+from opreg_onnx import Emitter, register_exporter
+from opreg_onnx.export.hook import Attribute
+from opreg_onnx.export.operators.common import SUMMED, has_integer_product, held_in, is_float, scalar, zero_points_as
+from opreg_onnx.export.sizes import size_of
+from opreg_ops.helpers.formulas import widen
+
+LinearAttrs = ops.onnx.QuantizeLinearAttrs | ops.onnx.DequantizeLinearAttrs
+
+_RECURRENT: dict[AnyOp, str] = {ops.onnx.rnn: "RNN", ops.onnx.gru: "GRU", ops.onnx.lstm: "LSTM"}
+
+
+@register_exporter(ops.matmul)
+def matmul(emit: Emitter[Attrs], a: Value, b: Value) -> Value | None:
+    if has_integer_product(a, b, emit.result):
+        return emit("MatMulInteger", a, b)
+    if a.dtype == b.dtype == emit.result.dtype:
+        return emit("MatMul", held_in(a, SUMMED), held_in(b, SUMMED))
+    return None
+
+
+@register_exporter(ops.einsum)
+def einsum(emit: Emitter[ops.EinsumAttrs], operands: Sequence[Value]) -> Value | None:
+    equation = emit.attrs.subscripts.replace(" ", "")
+    terms = equation.partition("->")[0].split(",")
+    tensors = [x if is_float(x) else x.astype("int64") for x in operands]
+    # In ONNX every `...` stands for the same number of axes.
+    hidden = {at: x.ndim - len(term) + 3 for at, (term, x) in enumerate(zip(terms, operands)) if "..." in term}
+    for at, count in hidden.items():
+        if missing := [terms[at].index("...") + i for i in range(max(hidden.values()) - count)]:
+            tensors[at] = ops.expand_dims(tensors[at], axis=missing)
+    # Einsum sums a label of one operand alone in float64, which does not hold every integer. So ones share the labels.
+    for term, x in zip(terms, list(tensors)):
+        if not is_float(x) and "->" in equation and any(equation.count(label) == term.count(label) for label in term):
+            equation, tensors = f"{term},{equation}", [ops.ones_like(x), *tensors]
+    return emit("Einsum", *tensors, equation=equation)
+
+
+def _affine(scale: bool, center: bool, gamma: Value, beta: Value) -> tuple[Value, Value]:
+    return gamma if scale else ops.ones_like(gamma), beta if center else ops.zeros_like(beta)
+
+
+@register_exporter(ops.nn.batch_norm)
+def batch_norm(
+    emit: Emitter[ops.nn.BatchNormAttrs], x: Value, gamma: Value, beta: Value, mean: Value, variance: Value
+) -> tuple[Value, ...] | None:
+    attrs = emit.attrs
+    if attrs.axis != 1 and rules.axis(attrs.axis, x.ndim) != 1:
+        return None
+    inputs = x, *_affine(attrs.scale, attrs.center, gamma, beta), mean, variance
+    if not attrs.training:
+        return emit("BatchNormalization", *inputs, epsilon=attrs.epsilon), mean, variance
+    given: dict[str, Attribute] = {"epsilon": attrs.epsilon, "momentum": attrs.momentum, "training_mode": 1}
+    return emit.several("BatchNormalization", inputs, given)
+
+
+@register_exporter(ops.nn.layer_norm)
+def layer_norm(emit: Emitter[ops.nn.LayerNormAttrs], x: Value, gamma: Value, beta: Value) -> Value | None:
+    attrs, count = emit.attrs, len(emit.attrs.axes)
+    if not count or rules.axes(attrs.axes, x.ndim) != tuple(range(x.ndim - count, x.ndim)):
+        return None
+    parameters = _affine(attrs.scale, attrs.center, gamma, beta)
+    return emit("LayerNormalization", x, *parameters, axis=-count, epsilon=attrs.epsilon)
+
+
+@register_exporter(ops.nn.instance_norm, ops.nn.group_norm)
+def channel_norm(
+    emit: Emitter[ops.nn.InstanceNormAttrs | ops.nn.GroupNormAttrs], x: Value, gamma: Value, beta: Value
+) -> Value | None:
+    attrs = emit.attrs
+    is_plain = rules.axes((attrs.channel_axis, *attrs.axes), x.ndim) == tuple(range(1, x.ndim))
+    if not is_plain or x.ndim < 3 or x.dtype == "float64":
+        return None
+    inputs = x, *_affine(attrs.scale, attrs.center, gamma, beta)
+    if isinstance(attrs, ops.nn.GroupNormAttrs):
+        return emit("GroupNormalization", *inputs, epsilon=attrs.epsilon, num_groups=attrs.num_groups)
+    return emit("InstanceNormalization", *inputs, epsilon=attrs.epsilon)
+
+
+@register_exporter(*_RECURRENT)
+def recurrent(emit: Emitter[ops.onnx.RNNAttrs], x: Value, w: Value, r: Value, *others: Value | None) -> list[Value]:
+    attrs, hidden = emit.attrs, r.shape[2]
+    if not isinstance(hidden, int):
+        raise opreg.UnsupportedError("the hidden size must be known before the run")
+    # onnxruntime has neither the layout with the batch first nor defaults for every activation's parameters.
+    swap = (1, 0, 2) if attrs.layout else (0, 1, 2)
+    rest = [given.transpose(swap) if given is not None and at in (2, 3) else given for at, given in enumerate(others)]
+    alphas, betas = ([entry[at] for entry in attrs.parameters() if len(entry) > at] for at in (0, 1))
+    changed = {"hidden_size": hidden, "layout": None, "activation_alpha": alphas, "activation_beta": betas}
+    inputs, like = [x.transpose(swap), w, r, *rest], None
+    if attrs.layout:
+        first, *states = emit.node.outputs
+        like = [first.transpose(1, 2, 0, 3).type, *(state.transpose(swap).type for state in states)]
+    y, *states = emit.several(_RECURRENT[emit.node.op], inputs, emit.node.fixed_attrs | changed, like)
+    return [y.transpose(2, 0, 1, 3), *(state.transpose(swap) for state in states)] if attrs.layout else [y, *states]
+
+
+@register_exporter(ops.onnx.attention)
+def attention(
+    emit: Emitter[ops.onnx.AttentionAttrs], q: Value, k: Value, v: Value, mask: Value | None, *cache: Value | None
+) -> Sequence[Value] | None:
+    attrs, (past_key, _, key_lengths) = emit.attrs, cache
+    if len({x.ndim for x in (q, k, v) if x.type.has_rank}) > 1:
+        raise opreg.UnsupportedError("ONNX's Attention needs q, k and v of one rank")
+    given = emit.node.fixed_attrs | {"softcap": max(attrs.softcap, 0), "broadcast_mask": None}
+    if q.type.has_rank and q.ndim == 4:
+        given |= {"q_num_heads": None, "kv_num_heads": None}
+    if mask is not None:
+        # Only from opset 24 may a mask be short of keys, and onnxruntime does not broadcast it over the queries.
+        given["since"], keys = 24, emit.dims([1])
+        if attrs.broadcast_mask:
+            every = size_of(k, -2) if past_key is None else size_of(k, -2) + size_of(past_key, -2)
+            keys = ops.where(size_of(mask, -1) == 1, every, keys)
+        mask = ops.onnx.expand(mask, shape=ops.concat([size_of(q, -2), keys]))
+    if key_lengths is None:
+        return emit.several("Attention", [q, k, v, mask, *cache], given)
+    # With key lengths, ONNX forbids the outputs that hold the cache.
+    like = [emit.result, *([None, None, emit.node.outputs[3].type] if len(emit.node.outputs) == 4 else [])]
+    y, *scores = emit.several("Attention", [q, k, v, mask, *cache], given, like)
+    split = (0, 0, attrs.kv_num_heads or 1, -1)
+    held = [x if x.ndim == 4 else ops.reshape(x, shape=split, allowzero=False).transpose(0, 2, 1, 3) for x in (k, v)]
+    return [y, *held, *scores]
+
+
+@register_exporter(ops.quantize, ops.dequantize)
+def quantize(
+    emit: Emitter[ops.QuantizeAttrs | ops.DequantizeAttrs], x: Value, scale: Value, zero_point: Value
+) -> Value | None:
+    op_type = "QuantizeLinear" if emit.node.op is ops.quantize else "DequantizeLinear"
+    real, stored = (x.dtype, emit.result.dtype) if emit.node.op is ops.quantize else (emit.result.dtype, x.dtype)
+    if not real == scale.dtype == np.float32 or stored.kind not in "iu" or stored.itemsize > 2:
+        return None
+    zeros = zero_points_as(zero_point, stored)
+    if zeros is None or scale.type.static_shape is None or scale.ndim > 1 or scale.shape != zeros.shape:
+        return None
+    return emit(op_type, x, scale, zeros, axis=emit.attrs.axis)
+
+
+@register_exporter(ops.onnx.quantize_linear, ops.onnx.dequantize_linear)
+def linear(emit: Emitter[LinearAttrs], x: Value, scale: Value, zero_point: Value | None) -> tuple[Value, ...]:
+    op_type = "QuantizeLinear" if emit.node.op is ops.onnx.quantize_linear else "DequantizeLinear"
+    per_tensor = all(given is None or given.shape in ((), (1,)) for given in (scale, zero_point))
+    if zero_point is not None and not per_tensor and zero_point.shape != scale.shape:
+        # ONNX wants one shape for both, and symbolic sizes may differ in name alone. Expand takes no narrow dtype.
+        scale = ops.onnx.expand(scale, shape=ops.shape_of(zero_point))
+        zero_point = ops.onnx.expand(widen(zero_point), shape=ops.shape_of(scale)).astype(zero_point.dtype)
+    return emit.same(op_type, x, scale, zero_point, block_size=0 if per_tensor else emit.attrs.block_size)
+
+
+@register_exporter(ops.onnx.stft)
+def stft(emit: Emitter[Attrs], x: Value, window: Value | None) -> tuple[Value, ...]:
+    return emit.same("STFT", x, emit.scalar("frame_step"), window, scalar("frame_length")(emit))

@@ -1,0 +1,134 @@
+"""Reductions, scans and sorting. onnxruntime reduces integers in float64, which rounds and does not wrap."""
+
+import numpy as np
+
+import opreg
+import opreg_ops as ops
+from opreg import TensorType, Value, rules
+from opreg_onnx import Emitter, register_exporter
+from opreg_onnx.export.operators.common import SUMMED, held_in, is_float
+from opreg_onnx.export.sizes import size_of
+from opreg_ops.helpers.dtypes import integer_range
+from opreg_ops.helpers.formulas import widen
+from opreg_ops.helpers.padding import pad_axis
+from opreg_ops.helpers.shapes import reduced_axes
+
+# float64 holds the sum of 2**31 numbers of this many bits.
+_PIECE_BITS = 22
+
+
+def _fixed_axes(attrs: ops.StatisticalAttrs) -> tuple[int, ...] | None:
+    if not rules.known(attrs.axis):
+        raise opreg.UnsupportedError("axis must be known before the run")
+    return attrs.axis
+
+
+def _reduced(emit: Emitter[ops.StatisticalAttrs], op_type: str, x: Value) -> Value:
+    attrs, axes = emit.attrs, None if emit.attrs.axis is None else emit.vector("axis")
+    if attrs.exclude:
+        axes = emit.dims(reduced_axes(_fixed_axes(attrs), True, x.ndim))
+    return emit(op_type, x, axes, keepdims=attrs.keepdims, noop_with_empty_axes=axes is not None)
+
+
+@register_exporter(ops.sum)
+def sum_(emit: Emitter[ops.StatisticalAttrs], x: Value) -> Value:
+    if is_float(x):
+        return _reduced(emit, "ReduceSum", x)
+    rest, pieces = x.astype("int64"), []
+    for _ in range((8 * x.dtype.itemsize - 1) // _PIECE_BITS):
+        pieces.append(rest & 2**_PIECE_BITS - 1)
+        rest = (rest - pieces[-1]) / 2**_PIECE_BITS
+    total = _reduced(emit, "ReduceSum", rest)
+    for piece in reversed(pieces):
+        total = total * 2**_PIECE_BITS + _reduced(emit, "ReduceSum", piece)
+    return total
+
+
+@register_exporter(ops.mean)
+def mean(emit: Emitter[ops.StatisticalAttrs], x: Value) -> Value | None:
+    # ReduceMean makes 0 of no elements, and not NaN.
+    axes = reduced_axes(_fixed_axes(emit.attrs), emit.attrs.exclude, x.ndim)
+    is_filled = all(opreg.prove_le(1, x.shape[axis]) for axis in axes)
+    return _reduced(emit, "ReduceMean", x) if is_float(x) and is_filled else None
+
+
+@register_exporter(ops.prod)
+def prod(emit: Emitter[ops.StatisticalAttrs], x: Value) -> Value:
+    if is_float(x) or x.dtype == bool or x.type.contents:
+        return _reduced(emit, "ReduceProd", held_in(x, SUMMED))
+    x = x.astype("int64")
+    for axis in reduced_axes(_fixed_axes(emit.attrs), emit.attrs.exclude, x.ndim):
+        x = ops.take(ops.cumprod(pad_axis(x, axis, 1, 0, 1), axis=axis), np.array([-1]), axis=axis)
+    return x.reshape(emit.result.shape)
+
+
+@register_exporter(ops.max, ops.min)
+def extreme(emit: Emitter[ops.StatisticalAttrs], x: Value) -> Value:
+    result = _reduced(emit, "ReduceMax" if emit.node.op is ops.max else "ReduceMin", held_in(x))
+    if is_float(x):
+        # onnxruntime passes over most NaNs.
+        return result + _reduced(emit, "ReduceSum", held_in(ops.where(ops.isnan(x), x, np.zeros((), x.dtype))))
+    # No elements give the limit of the dtype that is reduced in.
+    low, high = integer_range(x.dtype)
+    return result if result.dtype == x.dtype else ops.clip(result, min=low, max=high)
+
+
+@register_exporter(ops.argmax, ops.argmin)
+def arg_extreme(emit: Emitter[ops.ArgmaxArgminAttrs], x: Value) -> Value | None:
+    attrs, op_type = emit.attrs, "ArgMax" if emit.node.op is ops.argmax else "ArgMin"
+    if not isinstance(attrs.axis, int) or attrs.exclude:
+        axes = reduced_axes((attrs.axis,) if isinstance(attrs.axis, int) else attrs.axis, attrs.exclude, x.ndim)
+        kept = [axis for axis in range(x.ndim) if axis not in axes]
+        rows = ops.onnx.flatten(x.transpose([*kept, *axes]), axis=len(kept))
+        best: Value = emit.node.op(rows, axis=1, select_last_index=attrs.select_last_index)
+        return best.reshape(emit.result.shape)
+    return emit.same(op_type, held_in(x), exclude=None)[0]
+
+
+@register_exporter(ops.cumsum, ops.cumprod)
+def scan(emit: Emitter[ops.ScanopAttrs], x: Value) -> Value:
+    data = x.astype(emit.result.dtype)
+    data = data.astype("int64") if data.dtype == "uint64" else held_in(data, SUMMED)
+    operands = (data.reshape(-1), np.array(0)) if emit.attrs.axis is None else (data, emit.scalar("axis"))
+    return emit("CumSum" if emit.node.op is ops.cumsum else "CumProd", *operands, exclusive=emit.attrs.exclusive)
+
+
+@register_exporter(ops.onnx.accumulate)
+def accumulate(emit: Emitter[ops.onnx.AccumulateAttrs], x: Value) -> tuple[Value, ...]:
+    if emit.attrs.kind == "log_sum_exp":
+        return emit.same("LogCumSumExp", x, axis=int(emit.attrs.axis), kind=None)
+    op_type = "CumSum" if emit.attrs.kind == "sum" else "CumProd"
+    return emit.same(op_type, held_in(x, SUMMED), emit.scalar("axis"), kind=None)
+
+
+@register_exporter(ops.argsort, ops.topk)
+def top_k(emit: Emitter[ops.ArgsortAttrs | ops.TopKAttrs], x: Value) -> tuple[Value, ...] | None:
+    attrs, both = emit.attrs, [emit.result] * 2
+    if isinstance(attrs, ops.ArgsortAttrs):
+        inputs = [held_in(x), size_of(x, attrs.axis)]
+        return emit.several("TopK", inputs, {"axis": attrs.axis, "largest": attrs.descending}, both)[1:]
+    if not opreg.prove_le(1, attrs.k):
+        return None
+    best = emit.several("TopK", [held_in(x), emit.vector("k")], {"axis": attrs.axis, "largest": attrs.largest}, both)
+    return {"both": best, "values": best[:1], "indices": best[1:]}[attrs.ret_type]
+
+
+@register_exporter(ops.searchsorted)
+def searchsorted(emit: Emitter[ops.SearchSortedAttrs], sequence: Value, values: Value) -> Value:
+    """Count the elements that come before each value. NaN comes last."""
+    dtype = np.result_type(widen(sequence).dtype, widen(values).dtype)
+    rows = sequence.astype(dtype) if sequence.ndim == 1 else sequence.astype(dtype)[..., None, :]
+    keys = values.astype(dtype)[..., None]
+    before = (rows <= keys) | ops.isnan(keys) if emit.attrs.right else ~((rows >= keys) | ops.isnan(rows))
+    return emit("ReduceSum", before.astype("int64"), [-1], keepdims=0)
+
+
+@register_exporter(ops.unique)
+def unique(emit: Emitter[ops.UniqueAttrs], x: Value) -> list[Value]:
+    attrs, data = emit.attrs, widen(x) if is_float(x) or x.dtype == "uint64" else x.astype("int64")
+    like = [emit.result, *[TensorType([opreg.unknown_dim()], "int64")] * 3]
+    values, first, inverse, counts = emit.several("Unique", [data], {"axis": attrs.axis, "sorted": attrs.sorted}, like)
+    if attrs.axis is None and len(x.shape or ()) != 1:
+        inverse = ops.reshape(inverse, shape=ops.shape_of(x))
+    extras = (first, attrs.return_index), (inverse, attrs.return_inverse), (counts, attrs.return_counts)
+    return [values, *(tensor for tensor, wanted in extras if wanted)]

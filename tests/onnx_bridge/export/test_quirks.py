@@ -1,0 +1,201 @@
+"""Calls on which the plain ONNX operator, or onnxruntime's kernel for it, would compute something else."""
+
+import itertools
+
+import numpy as np
+import onnx.parser
+import pytest
+
+import opreg
+import opreg_onnx
+import opreg_ops as ops
+from support.arrays import floats
+from support.draws import cases
+from support.onnx_models import assert_same, exported, one_node, op_types, run_onnxruntime
+
+INTEGERS = ["uint8", "int64", "int32", "int8", "int16", "uint16", "uint32", "uint64"]
+
+
+def whole_range(dtype, *shape):
+    limits = np.iinfo(dtype)
+    drawn = np.random.default_rng(0).integers(limits.min, limits.max, shape, dtype)
+    drawn.flat[:3] = limits.max, 0, limits.min + 1
+    return drawn
+
+
+def goes_back_out(original, *feeds):
+    """Require that a model gives the same in onnxruntime before and after its way through opreg."""
+    model = opreg_onnx.to_onnx(opreg_onnx.from_onnx(original))
+    for given in feeds:
+        assert_same(run_onnxruntime(model, given), run_onnxruntime(original, given))
+    return model
+
+
+@pytest.mark.parametrize("given", ["int64", "float32", "uint8"])
+@pytest.mark.parametrize("dtype", cases(INTEGERS, 3))
+def test_late_bounds_stop_at_the_dtypes_limits(dtype, given):
+    x, low, high = opreg.input("x", (9,), dtype), opreg.input("low", (), given), opreg.input("high", (), given)
+    bounds = {"int64": [(-300, 300), (-(2**40), 2**40)], "float32": [(-2.5, 300.5), (-np.inf, np.inf)]}
+    feeds = [[whole_range(dtype, 9), *np.array(pair, given)] for pair in [*bounds.get(given, [(0, 200)]), (9, 3)]]
+    exported([x, low, high], ops.clip(x, min=low, max=high), *feeds)
+
+
+def test_a_size_as_a_bound_does_not_wrap():
+    x = opreg.input("x", ("n",), "uint8")
+    exported([x], ops.clip(x, min=0, max=x.shape[0]), [whole_range("uint8", 300)], [whole_range("uint8", 7)])
+
+
+@pytest.mark.parametrize("source", ["float32", "float64", "float16"])
+@pytest.mark.parametrize("dtype", cases(INTEGERS, 3))
+def test_floats_saturate_as_integers(dtype, source):
+    with np.errstate(over="ignore"):
+        values = np.array([np.nan, np.inf, -np.inf, -1.5, 0.9, 255.9, 256, -129, 2.0**31, 2.0**32, 2.0**63], source)
+    x = opreg.input("x", values.shape, source)
+    exported([x], x.astype(dtype), [values])
+
+
+def test_an_imported_cast_gets_no_guard():
+    original, feeds = one_node("Cast", [floats(3)], 21, to=onnx.TensorProto.INT64)
+    assert op_types(goes_back_out(original, feeds)) == ["Cast"]
+
+
+@pytest.mark.parametrize("dtype", cases(INTEGERS, 3))
+def test_integer_arithmetic_is_exact_and_wraps(dtype):
+    x, y = opreg.input("x", ("n", 5), dtype), opreg.input("y", (5,), dtype)
+    reduced = [op(x, axis=axis) for op in (ops.sum, ops.prod, ops.mean) for axis in (0, None)]
+    others = [x**3, x**y, x << y, x >> y, ops.mod(x, y), x % y, x // y, ops.einsum([x], subscripts="ij->i"), x @ y]
+    exported([x, y], [*reduced, *others], [whole_range(dtype, 4, 5) | 1, np.array([1, 3, 7, 41, 70], dtype)])
+
+
+@pytest.mark.parametrize("shape", [(2, 3), ("n", 3)])
+def test_arithmetic_on_sizes(shape):
+    x = opreg.input("x", shape)
+    sizes = ops.shape_of(x)
+    exported([x], [ops.sum(sizes), ops.prod(sizes), ops.max(sizes), sizes >> 1, sizes**2], [floats(2, 3)])
+
+
+def test_a_product_of_bytes_with_no_terms_is_zero():
+    a, b = opreg.input("a", (3, "k"), "uint8"), opreg.input("b", ("k", 4), "uint8")
+    products = [ops.matmul(a, b, out_dtype="int32"), ops.onnx.matmul_integer(a, b)]
+    exported([a, b], products, *([np.ones((3, k), "uint8"), np.ones((k, 4), "uint8")] for k in (5, 0)))
+
+
+def test_negative_integer_powers():
+    x, y = opreg.input("x", (4, 1), "int32"), opreg.input("y", (3,), "int32")
+    exported([x, y], x**y, [np.int32([[-2], [-1], [1], [2]]), np.int32([-3, -2, 0])])
+
+
+@pytest.mark.parametrize("op", [ops.max, ops.min, ops.mean])
+def test_reductions_of_nan_and_of_nothing(op):
+    x = opreg.input("x", (3, "n"))
+    exported([x], op(x, axis=1), [np.where(np.eye(3), np.nan, floats(3, 3))], [floats(3, 0)])
+
+
+def test_log1p_and_expm1_keep_small_values():
+    x = opreg.input("x", (9,))
+    values = np.float32([1e-20, -1e-8, 1e-4, 0.7, -1, 80, 200, np.inf, -np.inf])
+    exported([x], [ops.onnx.log1p(x), ops.onnx.expm1(x)], [values], atol=0)
+
+
+@pytest.mark.parametrize("right", [False, True])
+def test_searching_sorted_rows(right):
+    rows, values = opreg.input("rows", (2, "n")), opreg.input("values", (2, "k"))
+    table = np.float32([[-np.inf, 0, 1, 1, np.nan], [0, 0, 2, 3, np.inf]])
+    keys = np.float32([[1, np.nan, -np.inf, 5], [0, np.inf, np.nan, -1]])
+    outputs = [ops.searchsorted(rows, values, right=right), ops.bucketize(values, rows[1], right=right)]
+    exported([rows, values], outputs, [table, keys], [table[:, :1], keys[:, :2]])
+
+
+@pytest.mark.parametrize(("padding", "aligned"), list(itertools.product(["zeros", "border", "reflection"], [0, 1])))
+def test_grid_sample_breaks_ties_as_tvm(padding, aligned):
+    x, grid = opreg.input("x", (1, 1, 2, "w")), opreg.input("grid", (1, 2, 25, 25))
+    y = ops.image.grid_sample(x, grid, method="nearest", padding_mode=padding, align_corners=bool(aligned))
+    points = np.float32(np.mgrid[-3:3.1:0.25, -3:3.1:0.25])[None]
+    exported([x, grid], y, *([floats(1, 1, 2, width), points] for width in (1, 2, 4, 5)))
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        lambda x: ops.nn.max_pool1d(x, pool_size=3, strides=3),
+        lambda x: ops.nn.avg_pool1d(x, pool_size=4, strides=2, padding=(1, 0)),
+        lambda x: ops.nn.max_pool1d(x, pool_size=4, strides=2, ceil_mode=True),
+        lambda x: ops.onnx.average_pool(x, kernel_shape=(3,), strides=(2,), auto_pad="VALID"),
+        lambda x: ops.onnx.max_pool(x, kernel_shape=(2,), strides=(3,), dilations=(2,), return_indices=True),
+    ],
+)
+def test_a_pool_finds_no_window_in_a_short_input(pool):
+    x = opreg.input("x", (1, 2, "w"))
+    exported([x], pool(x), *([floats(1, 2, width)] for width in (2, 3, 4, 9)))
+
+
+@pytest.mark.parametrize("shape", [(2, 3), ("n", 3), ("n", "m")])
+@pytest.mark.parametrize("inner", [(2, 3), ("a", "b")])
+def test_a_loop_with_no_trips_or_a_break(shape, inner):
+    step = [opreg.input("i", (), "int64"), opreg.input("go", (), "bool"), state := opreg.input("state", inner)]
+    body = opreg.Graph(step, {"again": step[0] < 2, "next": state + state, "seen": -state})
+    x, count = opreg.input("x", shape), opreg.input("count", (), "int64")
+    exported([x, count], ops.onnx.loop([x], [], count, body=body), *([floats(2, 3), n] for n in (0, 1, 9, -1)))
+
+
+def test_scales_that_an_old_model_computes():
+    original = onnx.parser.parse_model("""<ir_version: 4, opset_import: ["": 9]>
+        grow (float[1, 1, h, w] x) => (float[1, 1, ?, ?] y) <float[4] target = {1, 1, 8, 12}> {
+            shape = Shape(x)
+            sizes = Cast<to = 1>(shape)
+            scales = Div(target, sizes)
+            y = Upsample<mode = "nearest">(x, scales)
+        }""")
+    goes_back_out(original, {"x": floats(1, 1, 4, 3)}, {"x": floats(1, 1, 5, 8)})
+
+
+@pytest.mark.parametrize("constant", [(), (1,)])
+@pytest.mark.parametrize("scales", [(1.5, 2.5), (0.6, 0.4), (0.7, 1.7)])
+def test_nearest_before_opset_11(scales, constant):
+    goes_back_out(*one_node("Resize", [floats(1, 1, 7, 9), np.float32([1, 1, *scales])], 10, constant=constant))
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+@pytest.mark.parametrize("target", [(np.float32([]), np.int64([1, 1, 5, 7])), (np.float32([1, 1, 1.7, 0.6]),)])
+def test_nearest_in_tensorflows_convention(target, symbolic):
+    given = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "nearest_mode": "floor", "symbolic": symbolic}
+    goes_back_out(*one_node("Resize", [floats(1, 1, 3, 4), np.float32([]), *target], 11, constant=(1, 2, 3), **given))
+
+
+@pytest.mark.parametrize("overlap", [0.0, 0.25, 0.5, 1.0, 2.0])
+def test_suppression_where_an_overlap_equals_the_threshold(overlap):
+    boxes, scores = opreg.input("boxes", (1, "k", 4)), opreg.input("scores", (1, 2, "k"))
+    corners = np.float32([[[0, 0, 2, 2], [0, 0, 1, 2], [0, 0, 1, 1], [2, 2, 0, 0], [5, 5, 6, 6]]])
+    found = ops.vision.all_class_non_max_suppression(boxes, scores, 4, overlap, 0.0)
+    exported([boxes, scores], found, [corners, np.float32([[[5, 4, 3, 2, 1], [0, 1, 1, 3, 4]]])])
+
+
+def test_one_zero_point_serves_scales_of_every_channel():
+    x = opreg.input("x", (1, 2))
+    exported([x], ops.onnx.quantize_linear(x, np.float32([1, 2]), np.int8([3])), [np.float32([[4, 4]])])
+
+
+@pytest.mark.parametrize("seed", [0.5, 2.0**25, -3.0])
+def test_any_imported_seed_goes_back_out(seed):
+    original, feeds = one_node("RandomUniform", [], 21, shape=[4], seed=seed)
+    assert op_types(goes_back_out(original, feeds)) == ["RandomUniform"]
+
+
+def test_seeds_that_are_one_float32_draw_other_numbers():
+    draws = [ops.onnx.random_uniform.node(np.array(2**40 + n), shape=(4,)) for n in range(2)]
+    first, second = run_onnxruntime(opreg_onnx.to_onnx(opreg.Graph([], draws)), {})
+    assert not np.array_equal(first, second)
+
+
+def test_a_seed_that_the_model_cannot_hold_is_refused():
+    given, shared = opreg.input("seed", (), "int64"), ops.onnx.fresh_seed.node()
+    for seed in given, shared:
+        graph = opreg.Graph([given], [ops.onnx.random_normal(seed, shape=(2,)) for _ in range(2)])
+        with pytest.raises(opreg.UnsupportedError, match="the seed must be known before the run"):
+            opreg_onnx.to_onnx(graph)
+
+
+def test_sizes_that_depend_on_data_pass_through_decompositions():
+    x = opreg.input("x", ("n",))
+    found = ops.unique(ops.nonzero(x)[0] // 2)
+    exported([x], [ops.ones_like(found), ops.flip(found, axis=0), ops.eye(n=found.shape[0])], [floats(7)], [floats(1)])
