@@ -36,8 +36,13 @@ def _formulas_called_by(function: Callable[..., Any]) -> list[FunctionType]:
         for other in called
         if isinstance(other, FunctionType)
         and other.__module__ == function.__module__
-        and "Value" in str(other.__annotations__)
+        and any(map(_may_be_value, other.__annotations__.values()))
     ]
+
+
+def _may_be_value(annotation: object) -> bool:
+    """Say whether an annotation admits graph values, as that of a formula for both arrays and values does."""
+    return "Value" in str(getattr(annotation, "__constraints__", annotation))
 
 
 def _names(code: CodeType) -> list[str]:

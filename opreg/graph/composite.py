@@ -7,8 +7,6 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
-import numpy as np
-
 from opreg.attrs.base import Attrs
 from opreg.base.errors import ComputeError
 from opreg.graph import ordering
@@ -20,34 +18,41 @@ from opreg.registry.catalog import OpOptions, Registration
 from opreg.registry.inference import Inferred, with_fresh_dims
 from opreg.registry.op import AnyOp
 from opreg.registry.signature import Arguments, flatten, map_tensors
+from opreg.runtime import targets
 from opreg.runtime.configured import array_type
-from opreg.runtime.program import has_state
+from opreg.runtime.program import Program, has_state
 from opreg.shapes.dims import Dim, DimLike, unknown_dim
 from opreg.shapes.types import TensorType
 
 P = ParamSpec("P")
 A = TypeVar("A", bound=Attrs)
+DataCheck = Callable[..., None]
 
 _MOST_KEPT_BYTES = 1 << 18
 
 
 @overload
-def composite(name: str, **options: Unpack[OpOptions]) -> "Registration[[], Attrs]": ...
-@overload
-def composite(name: str, *, attrs: Callable[P, A], **options: Unpack[OpOptions]) -> Registration[P, A]: ...
 def composite(
-    name: str, *, attrs: Callable[..., Attrs] = Attrs, **options: Unpack[OpOptions]
+    name: str, *, check_data: DataCheck | None = None, **options: Unpack[OpOptions]
+) -> "Registration[[], Attrs]": ...
+@overload
+def composite(
+    name: str, *, attrs: Callable[P, A], check_data: DataCheck | None = None, **options: Unpack[OpOptions]
+) -> Registration[P, A]: ...
+def composite(
+    name: str, *, attrs: Callable[..., Attrs] = Attrs, check_data: DataCheck | None = None, **options: Unpack[OpOptions]
 ) -> Registration[..., Any]:
     """Make an op of the decorated function, which takes the attrs and then graph values, and returns graph values.
 
-    The op's shape rule, compute and exports all follow from it. The options are those of `register_op`.
+    The op's shape rule, compute and exports all follow from it. `check_data` gets the attrs and the arrays before each
+    compute, and raises to refuse their values. The other options are those of `register_op`.
     """
-    return Registration(name, attrs, options, _define)
 
+    def define(op: AnyOp, function: Callable[..., Any]) -> None:
+        op.definition = function
+        op.rule, op.compute = _Rule(op), _Compute(op, check_data)
 
-def _define(op: AnyOp, function: Callable[..., Any]) -> None:
-    op.definition = function
-    op.rule, op.compute = _Rule(op), _Compute(op)
+    return Registration(name, attrs, options, define)
 
 
 class _Rule:
@@ -96,7 +101,8 @@ def _stand_in(op: AnyOp, name: str, view: Any) -> Value:
     entries = view if type(view) is tuple else (view,)
     whole = all(isinstance(entry, int | Dim) for entry in entries)
     dtype = "int64" if whole else "bool" if op.late_fields[name].kind.name == "bool" else "float64"
-    return Value(TensorType((len(view),) if type(view) is tuple else (), dtype), None, None, name)
+    contents = [None if lates.is_open(entry) else entry for entry in entries] if whole else None
+    return Value(TensorType((len(view),) if type(view) is tuple else (), dtype, contents), None, None, name)
 
 
 def _applied(
@@ -112,13 +118,20 @@ def _applied(
 class _Compute:
     """A composite's compute: a run of the graph that its function builds."""
 
-    def __init__(self, op: AnyOp) -> None:
-        self.op = op
+    def __init__(self, op: AnyOp, check_data: DataCheck | None) -> None:
+        self.op, self.check_data = op, check_data
 
     def __call__(self, attrs: Attrs, *arrays: Any) -> Any:
+        if self.check_data is not None:
+            self.check_data(attrs, *arrays)
         types = map_tensors(array_type, arrays)
-        graph, single = _cached_graph(self.op, attrs, types) or _graph(self.op, attrs, types)
-        results: tuple[np.ndarray, ...] = graph(*flatten(arrays))
+        if cached := _cached_graph(self.op, attrs, types):
+            graph, single = cached
+            results = graph(*flatten(arrays))
+        else:
+            graph, single = _graph(self.op, attrs, types)
+            program = Program(graph, targets.current.get(), once=True)
+            results = tuple(program.run(dict(zip(graph.inputs, flatten(arrays))), None).values())
         return results[0] if single else results
 
 

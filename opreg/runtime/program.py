@@ -49,7 +49,8 @@ class Binding(NamedTuple):
 class Program:
     """What all runs of a graph on one target share: its steps, their plans, and the results that depend on no input."""
 
-    def __init__(self, graph: "Graph", target: str | None) -> None:
+    def __init__(self, graph: "Graph", target: str | None, *, once: bool = False) -> None:
+        """A program that is to run only `once` keeps no result, and so need not copy one to hand it out."""
         self.target = target
         self.inputs, self.outputs, self.names = graph.inputs, graph.outputs, graph._names
         self.input_types = {name: value.type for name, value in graph.inputs.items()}
@@ -71,7 +72,8 @@ class Program:
             dims = node.attr_dims
             key = node.op, id(node.attrs), map_tensors(lambda value: value.dtype.num, node.inputs)
             # A node that gives a dim its value does so in every run.
-            constant = not dims and sized.isdisjoint(node.fresh) and not has_state(node) and fixed.issuperset(operands)
+            repeats = not dims and sized.isdisjoint(node.fresh) and not has_state(node)
+            constant = not once and repeats and fixed.issuperset(operands)
             by_shapes = not constant and _follows_from_shapes(node, input_dims, lambda v: v in fixed or v in shaped)
             kind = kinds.setdefault(key, len(kinds))
             self.steps.append(step := Step(node, operands, kind, dims, constant, by_shapes, []))

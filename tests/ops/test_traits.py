@@ -68,6 +68,7 @@ GENERAL_CALLS = [
     *cases("zeros ones", shape=(2, 3), dtype="float32"),
     *cases("one_hot", integers(2, 3), on_value=1.0, off_value=0.0, depth=4),
     *cases("broadcast_to", floats(3), shape=(2, 3)),
+    *cases("expand_dims", floats(2, 3), axis=1),
     *cases("meshgrid", [floats(2), floats(3)]),
     *cases("reshape", floats(2, 3), shape=(3, 2)),
     *cases("concat", [floats(2, 3), floats(4, 3)]),
@@ -103,7 +104,6 @@ def test_pattern_is_tvms(name, types, attrs):
         ("mean", [floats(2, 3)], {"axis": 1}, "reduce", "out_elementwise_fusable"),
         ("variance", [floats(2, 3)], {"axis": 1}, "reduce", "out_elementwise_fusable"),
         # It finds every index of the input among those of the output.
-        ("expand_dims", [floats(2, 3)], {"axis": 1}, "injective", "broadcast"),
         ("stack", [[floats(2, 3), floats(2, 3)]], {}, "injective", "broadcast"),
     ],
 )

@@ -9,7 +9,6 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, TensorType, Value, field, rules
-from opreg_ops.helpers.formulas import windows_of
 from opreg_ops.helpers.window import Window
 
 __all__ = ["PaddingValues", "PoolParams"]
@@ -90,8 +89,3 @@ def clamp(attrs: PoolParams, x: T) -> T:
     low, high = attrs.float_activation_min, attrs.float_activation_max
     x = x if low == -math.inf else ops.where(ops.less(x, low), low, x)
     return x if high == math.inf else ops.where(ops.greater(x, high), high, x)
-
-
-def cell_counts(window: Window, sizes: Sequence[DimLike]) -> Value:
-    """Return the number of real cells in each window, as an int64 matrix."""
-    return ops.sum(windows_of(ops.ones.node(shape=sizes, dtype="int64"), window), axis=[-2, -1])

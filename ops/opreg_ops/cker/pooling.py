@@ -7,9 +7,10 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Example, Sibling, TensorType, Value, field
-from opreg_ops.cker.params import LOWEST, MIRRORS, PoolParams, cell_counts, clamp, pooled_type, window_of
-from opreg_ops.helpers.formulas import pad_last_axes, windows_of
+from opreg_ops.cker.params import LOWEST, MIRRORS, PoolParams, clamp, pooled_type, window_of
+from opreg_ops.helpers.formulas import pad_last_axes
 from opreg_ops.helpers.op_types import Conversion
+from opreg_ops.helpers.sliding import cell_counts, sum_pool
 from opreg_ops.helpers.spatial import layout_of, pool_window
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.helpers.window import Window
@@ -84,7 +85,7 @@ def _average(attrs: AveragePoolParams, data: Value) -> Value:
             ops.nn.avg_pool2d(_padded(x, window), pool_size=window.kernel, strides=strides) for x in (images, ones)
         )
         return clamp(attrs, mean / share).transpose(0, 2, 3, 1)
-    sums, counts = ops.sum(windows_of(images.astype("int64"), window), axis=[-2, -1]), cell_counts(window, sizes)
+    sums, counts = sum_pool(images, window), cell_counts(window, sizes)
     if attrs.accumulator_bits is not None:
         sums = sums % 2**attrs.accumulator_bits
     means = ops.sign(sums) * ((abs(sums) + counts // 2) // counts)

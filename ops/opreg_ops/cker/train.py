@@ -7,9 +7,10 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, Example, Sibling, TensorType, Value, rules
-from opreg_ops.cker.params import LOWEST, MIRRORS, PoolParams, cell_counts, clamp, pooled_type, window_of
+from opreg_ops.cker.params import LOWEST, MIRRORS, PoolParams, clamp, pooled_type, window_of
 from opreg_ops.cker.pooling import examples
 from opreg_ops.helpers.formulas import indices, pad_last_axes, windows_of
+from opreg_ops.helpers.sliding import cell_counts
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels import pool
 from opreg_ops.kernels.axes import channels_first, channels_last
@@ -48,34 +49,25 @@ def max_pool2d(attrs: PoolParams, data: Value) -> tuple[Value, Value]:
     return maxima.transpose(0, 2, 3, 1), first.transpose(0, 2, 3, 1)
 
 
-def infer_max_pool2d_grad(
-    attrs: Attrs, incoming: TensorType, arg_max_index: TensorType, data: TensorType
-) -> TensorType:
-    rules.check_shape(data, "data", ("n", "h", "w", "c"))
-    rules.check_shape(incoming, "incoming", (data.shape[0], "h", "w", data.shape[3]))
-    rules.check_shape(arg_max_index, "arg_max_index", incoming.shape)
-    rules.check_dtype(incoming, "incoming", "float32")
-    rules.check_dtype(arg_max_index, "arg_max_index", "int32")
-    return TensorType(data.shape, rules.same_dtype(incoming=incoming, data=data))
+def _check_places(attrs: Attrs, incoming: np.ndarray, arg_max_index: np.ndarray, data: np.ndarray) -> None:
+    check_range(arg_max_index, -1, math.prod(data.shape[:3]) - 1, "arg_max_index")
 
 
-@opreg.register_op(
+@opreg.composite(
     "cker.train.max_pool2d_grad",
-    infer=infer_max_pool2d_grad,
+    check_data=_check_places,
     arguments={"incoming": _INCOMING, "arg_max_index": "The places that `max_pool2d` returned.", "data": _DATA},
     mirrors=["nnfw::cker::train::MaxPool2DGrad"],
     examples=lambda: [Example(_POOLED, np.arange(-1, 15, dtype=np.int32).reshape(2, 2, 2, 2), _IMAGES)],
 )
-def max_pool2d_grad(attrs: Attrs, incoming: np.ndarray, arg_max_index: np.ndarray, data: np.ndarray) -> np.ndarray:
+def max_pool2d_grad(attrs: Attrs, incoming: Value, arg_max_index: Value, data: Value) -> Value:
     """Add each incoming value, in row-major order, to the place of its maximum. A place of -1 adds nothing."""
-    check_range(arg_max_index, -1, math.prod(data.shape[:3]) - 1, "arg_max_index")
-    # The places run on through the batch, so that counts as one more spatial axis.
-    values, places = (channels_first(given[None]) for given in (incoming, arg_max_index))
-    return np.asarray(channels_last(pool.scatter_add(values, places, data.shape[:3]))[0])
-
-
-@max_pool2d_grad.register_decomposition
-def _scattered(attrs: Attrs, incoming: Value, arg_max_index: Value, data: Value) -> Value:
+    rules.check_shape(data.type, "data", ("n", "h", "w", "c"))
+    rules.check_shape(incoming.type, "incoming", (data.shape[0], "h", "w", data.shape[3]))
+    rules.check_shape(arg_max_index.type, "arg_max_index", incoming.shape)
+    rules.check_dtype(incoming.type, "incoming", "float32")
+    rules.check_dtype(arg_max_index.type, "arg_max_index", "int32")
+    rules.same_dtype(incoming=incoming.type, data=data.type)
     results, channels = opreg.dim_product(incoming.shape[:3]), data.shape[3]
     # A spare row in front takes the places of -1.
     zeros = ops.zeros.node(shape=(1 + opreg.dim_product(data.shape[:3]), channels), dtype="float32")

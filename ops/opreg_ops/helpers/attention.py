@@ -1,7 +1,5 @@
 """The phrases of attention's decompositions."""
 
-import math
-
 import opreg
 import opreg_ops as ops
 from opreg import DimLike, Value
@@ -31,8 +29,3 @@ def out_of_reach(
         return too_late
     too_early = -ahead > most_behind
     return too_early if too_late is None else too_early | too_late
-
-
-def softmax_or_zeros(scores: Value) -> Value:
-    """Return the softmax along the last axis, but zeros for a query whose scores are all -inf."""
-    return ops.where(scores == -math.inf, 0, ops.nn.softmax(scores))

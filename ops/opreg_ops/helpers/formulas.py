@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 import opreg
 import opreg_ops as ops
 from opreg import Value, rules
-from opreg_ops.helpers.dtypes import working_dtype
+from opreg_ops.helpers.dtypes import typed_scalar, working_dtype
 from opreg_ops.helpers.window import Window
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -51,6 +51,11 @@ def rounded_once(formula: F) -> F:
     return cast(F, in_float32)
 
 
+def run_on_arrays(formula: Callable[..., Any], attrs: opreg.Attrs, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Compute an op's results by its decomposition."""
+    return opreg.Graph([], formula(attrs, *map(opreg.constant, arrays)))()
+
+
 def indices(size: Size) -> Value:
     """Return the int64 vector of the indices of an axis of this size."""
     cells = ops.arange.node(start=0, end=size)
@@ -70,6 +75,19 @@ def scalar(number: Size | float, dtype: DTypeLike) -> Value:
     return number.astype(dtype) if isinstance(number, Value) else opreg.constant(number, dtype)
 
 
+def checked_scalar(number: Size | float, dtype: np.dtype, name: str) -> Value:
+    """Return a field's number as a scalar of a dtype. An integer dtype must hold it."""
+    if isinstance(number, opreg.Dim | Value):
+        return scalar(number, dtype)
+    return opreg.constant(typed_scalar(number, dtype, name))
+
+
+def late_sizes(sizes: Sequence[Size]) -> Sequence[opreg.DimLike] | Value:
+    """Return sizes as a late field takes them: in one vector if any is a graph value."""
+    dims = [size for size in sizes if not isinstance(size, Value)]
+    return dims if len(dims) == len(sizes) else ops.stack([scalar(size, "int64") for size in sizes])
+
+
 def entries(field: Sequence[T] | Value, dtype: DTypeLike) -> list[T | Value]:
     """Return the entries of a late tuple. If only a run knows it, they are scalars of a dtype."""
     if not isinstance(field, Value):
@@ -84,11 +102,19 @@ def along(vector: Value, axis: int, rank: int) -> Value:
     return vector[:, *[None] * later_axes]
 
 
+def move_axes(x: Value, sources: Sequence[int], targets: Sequence[int]) -> Value:
+    """Move some axes to new places. The others keep their order."""
+    sources, targets = rules.axes(sources, x.ndim), rules.axes(targets, x.ndim)
+    order = [axis for axis in range(x.ndim) if axis not in sources]
+    for target, source in sorted(zip(targets, sources)):
+        order.insert(target, source)
+    return x.transpose(order)
+
+
 def merge_axes_last(x: Value, axes: Sequence[int]) -> Value:
     """Move some sorted axes to the end, and merge them into one."""
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    length = opreg.dim_product(x.shape[axis] for axis in axes)
-    return x.transpose([*kept, *axes]).reshape([*(x.shape[axis] for axis in kept), length])
+    moved, kept = move_axes(x, axes, range(-len(axes), 0)), x.ndim - len(axes)
+    return moved.reshape(*moved.shape[:kept], opreg.dim_product(moved.shape[kept:]))
 
 
 def from_layout(x: Value, layout: rules.Layout, name: str = "data") -> Value:

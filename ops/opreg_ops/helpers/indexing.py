@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import opreg
-from opreg import DimLike, TensorType, rules
+from opreg import Attrs, DimLike, TensorType, rules
 
 INDEX_DTYPES = ("int32", "int64", "int8", "int16", "uint8", "uint16", "uint32", "uint64", "float32", "float64")
 """The dtypes that a result made of positions or counts can have."""
@@ -18,11 +18,17 @@ def check_holds(dtype: np.dtype[Any], largest: DimLike) -> None:
         raise opreg.InvalidValueError(f"dtype {dtype.name} cannot hold {largest}")
 
 
-def known_integers(tensor: TensorType) -> np.ndarray | None:
-    """Return a tensor's contents as an array, if each is a plain number."""
-    if tensor.contents is None or not all(isinstance(entry, int) for entry in tensor.contents):
-        return None
-    return np.array(tensor.contents, tensor.dtype).reshape(tensor.shape)
+def with_indexed_contents(
+    result: TensorType, op: opreg.AnyOp, attrs: Attrs, data: TensorType, indices: TensorType, *others: TensorType
+) -> TensorType:
+    """Give a gather's or a scatter's result the contents that known indices move. A bad index is left to the run."""
+    if indices.contents is None or not all(isinstance(entry, int) for entry in indices.contents):
+        return result
+    known = np.array(indices.contents, indices.dtype).reshape(indices.shape)
+    try:
+        return rules.move_contents(result, lambda first, *rest: op.compute(attrs, first, known, *rest), data, *others)
+    except opreg.DataIndexError:
+        return result
 
 
 def check_element_indices(data: TensorType, indices: TensorType, axis: int) -> int:

@@ -6,7 +6,6 @@ from typing import Literal
 import opreg
 import opreg_ops as ops
 from opreg import DimLike, Value, rules
-from opreg_ops.helpers.formulas import Size, at_least, indices
 
 Mode = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
 
@@ -26,26 +25,3 @@ def pad_axis(x: Value, axis: int, before: DimLike, after: DimLike, value: float 
     """Add cells of one value before and after one axis, counted from the front."""
     widths = [0, 0] * axis + [before, after] + [0, 0] * (x.ndim - 1 - axis)
     return ops.nn.pad(x, pad_width=widths, pad_value=value)
-
-
-def pad_with_copies(x: Value, widths: Sequence[tuple[Size, Size]], mode: Mode) -> Value:
-    """Crop each axis by its negative widths, and continue what is left with copies of its own cells."""
-    for axis, (size, (before, after)) in enumerate(zip(x.shape, widths)):
-        if all(isinstance(width, int) and width == 0 for width in (before, after)):
-            continue
-        first = at_least(-before, 0)
-        kept = size - first - at_least(-after, 0)
-        cells = indices(size + before + after) - at_least(before, 0)
-        x = ops.take(x, first + _copied_cells(cells, kept, mode), axis=axis)
-    return x
-
-
-def _copied_cells(cells: Value, size: Size, mode: Mode) -> Value:
-    """Return the cell of an axis that each cell, inside it or not, is a copy of."""
-    if mode == "edge":
-        return ops.minimum(ops.maximum(cells, 0), size - 1)
-    if mode == "wrap":
-        return cells % at_least(size, 1)
-    period = at_least(2 * size if mode == "symmetric" else 2 * size - 2, 1)
-    mirrored = -1 - cells if mode == "symmetric" else -cells
-    return ops.minimum(cells % period, mirrored % period)

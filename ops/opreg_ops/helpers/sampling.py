@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Literal
 
@@ -13,7 +13,7 @@ import opreg
 import opreg_ops as ops
 from opreg import DimLike, Value
 from opreg_ops.helpers.dtypes import cast, float_dtype
-from opreg_ops.helpers.formulas import Size, along, indices, pad_last_axes, scalar
+from opreg_ops.helpers.formulas import along, indices, pad_last_axes, scalar
 from opreg_ops.helpers.interpolation import Filter, Padding, point_taps
 from opreg_ops.helpers.padding import pad_axis
 
@@ -82,15 +82,14 @@ def sample_grid(data: Value, positions: Sequence[Value], how: Filter, padding: P
 
 def _weighted_cells(
     data: Value, batch: Value, positions: Sequence[Value], how: Filter, padding: Padding, align_corners: bool
-) -> list[Value]:
-    """Return the terms that add up to the samples: one for each cell around a point."""
+) -> Iterator[Value]:
+    """Yield the terms that add up to the samples: one for each cell around a point."""
     _, channels, *space = data.shape
     data = data if how.method == "nearest" else data.astype(float_dtype(data.dtype))
     # Each axis gains one cell of zeros, which stands for everything outside.
     padded = pad_last_axes(data, [(0, 1)] * len(space)).transpose(0, *range(2, data.ndim), 1)
     pixels = padded.reshape(opreg.dim_product(padded.shape[:-1]), channels)
     axes = [point_taps(position, length, how, padding, align_corners) for position, length in zip(positions, space)]
-    terms = []
     for corner in itertools.product(*axes):
         pixel = batch
         for (index, _), length in zip(corner, space):
@@ -99,20 +98,7 @@ def _weighted_cells(
         if weights := [weight for _, weight in corner if weight is not None]:
             wider = np.promote_types(term.dtype, weights[0].dtype)
             term = (term.astype(wider) * reduce(operator.mul, weights).astype(wider)[..., None]).astype(term.dtype)
-        terms.append(term)
-    return terms
-
-
-def affine_grid(theta: Value, space: Sequence[Size], align_corners: bool) -> Value:
-    """Map the cells of `space`, as (x, y, ..., 1) from -1 to 1, through each matrix: (batch, rank, *space)."""
-    rank = len(space)
-    columns = theta.astype(float_dtype(theta.dtype))[..., *[None] * rank]
-    grid = columns[:, :, rank]
-    for axis, size in enumerate(space):
-        cells, count = indices(size).astype(grid.dtype), scalar(size, grid.dtype)
-        unit = 2 * cells / ops.maximum(count - 1, 1) - 1 if align_corners else (2 * cells + 1) / count - 1
-        grid = grid + columns[:, :, rank - 1 - axis] * along(unit, axis, rank)
-    return grid.astype(theta.dtype)
+        yield term
 
 
 def roi_align(

@@ -7,11 +7,7 @@ import opreg_ops as ops
 from opreg import Attrs, Example, OptionalDType, Several, TensorType, Value, rules
 from opreg_ops.helpers import spatial
 from opreg_ops.helpers.dtypes import cast, lowest
-from opreg_ops.helpers.formulas import (
-    from_layout,
-    to_layout,
-    windows_of,
-)
+from opreg_ops.helpers.formulas import from_layout, to_layout, windows_of
 from opreg_ops.helpers.spatial import layout_of
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.helpers.window import Window

@@ -9,13 +9,7 @@ import opreg
 from opreg import Attrs, Late, OptionalDType, OptionalSeveral, Shape, TensorType, Value, field, rules
 from opreg_ops.helpers import interpolation, sampling
 from opreg_ops.helpers.dtypes import cast
-from opreg_ops.helpers.formulas import (
-    entries,
-    from_layout,
-    indices,
-    library_of,
-    to_layout,
-)
+from opreg_ops.helpers.formulas import entries, from_layout, indices, library_of, to_layout
 from opreg_ops.helpers.interpolation import Filter, operand_for, source_positions
 from opreg_ops.helpers.op_types import Tensor
 from opreg_ops.helpers.traits import set_interpolating

@@ -10,12 +10,7 @@ import opreg_ops as ops
 from opreg import Attrs, DimLike, Late, OptionalDType, Shape, TensorType, Value, field, rules
 from opreg_ops.helpers import sampling
 from opreg_ops.helpers.dtypes import cast
-from opreg_ops.helpers.formulas import (
-    entries,
-    from_layout,
-    indices,
-    to_layout,
-)
+from opreg_ops.helpers.formulas import Size, along, entries, from_layout, indices, scalar, to_layout, widen
 from opreg_ops.helpers.interpolation import (
     ALIGN_CORNERS,
     Filter,
@@ -42,37 +37,29 @@ class AffineGridAttrs(Attrs):
     size: Late[Shape] = field(ge=0, doc="The grid's (height, width) or (depth, height, width). One size is a square.")
     align_corners: bool = field(default=True, doc=ALIGN_CORNERS)
 
-    @property
-    def space(self) -> tuple[opreg.DimLike, ...]:
-        """The size of each axis of the grid."""
-        return self.size * 2 if len(self.size) == 1 else self.size
 
-
-def infer_affine_grid(attrs: AffineGridAttrs, data: TensorType) -> TensorType:
-    rank = len(attrs.space)
-    rules.require(rank in (2, 3), f"size needs 1, 2 or 3 entries, got {rank}")
-    rules.check_dtype(data, "data", "float")
-    rules.check_shape(data, "data", ("batch", rank, rank + 1))
-    return TensorType((data.shape[0], rank, *attrs.space), data.dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "image.affine_grid",
     attrs=AffineGridAttrs,
-    infer=infer_affine_grid,
     arguments={"data": "Affine matrices, (batch, 2, 3) or (batch, 3, 4)."},
     mirrors=["relax.image.affine_grid", "relax.attrs.AffineGridAttrs", "relay.attrs.AffineGridAttrs"],
     examples=[opreg.Example(TensorType((2, 2, 3), "float32"), size=(3, 4))],
 )
-def affine_grid(attrs: AffineGridAttrs, data: np.ndarray) -> np.ndarray:
+def affine_grid(attrs: AffineGridAttrs, data: Value) -> Value:
     """Map a regular grid from -1 to 1 through each matrix, for grid_sample. Axis 1 of the result is (x, y, z)."""
-    return np.moveaxis(points.affine_grid(data, [int(n) for n in attrs.space], attrs.align_corners), -1, 1)
-
-
-@affine_grid.register_decomposition
-def _(attrs: AffineGridAttrs, data: Value) -> Value:
     sizes = entries(attrs.size, "int64")
-    return sampling.affine_grid(data, sizes * 2 if len(sizes) == 1 else sizes, attrs.align_corners)
+    space = sizes * 2 if len(sizes) == 1 else sizes
+    rank = len(space)
+    rules.require(rank in (2, 3), f"size needs 1, 2 or 3 entries, got {rank}")
+    rules.check_dtype(data.type, "data", "float")
+    rules.check_shape(data.type, "data", ("batch", rank, rank + 1))
+    columns = widen(data).reshape(data.shape[0], rank, rank + 1, *[1] * rank)
+    grid = columns[:, :, rank]
+    for axis, size in enumerate(space):
+        cells, count = indices(size).astype(grid.dtype), scalar(size, grid.dtype)
+        unit = 2 * cells / ops.maximum(count - 1, 1) - 1 if attrs.align_corners else (2 * cells + 1) / count - 1
+        grid = grid + columns[:, :, rank - 1 - axis] * along(unit, axis, rank)
+    return grid.astype(data.dtype)
 
 
 class GridSampleAttrs(Attrs, type_key="relax.attrs.GridSampleAttrs"):
@@ -140,36 +127,25 @@ class CropAndResizeAttrs(Attrs, type_key="relay.attrs.CropAndResizeAttrs"):
     out_dtype: OptionalDType = field(default=None, doc="The result's dtype, if not that of the data.")
 
 
-def infer_crop_and_resize(
-    attrs: CropAndResizeAttrs, data: TensorType, boxes: TensorType, box_indices: TensorType
-) -> TensorType:
-    dtype = resized_dtype(data, attrs.out_dtype, attrs.method == "nearest_neighbor")
-    rules.check_dtype(boxes, "boxes", "float")
-    rules.check_dtype(box_indices, "box_indices", "integer")
-    rules.check_shape(boxes, "boxes", ("k", 4))
-    rules.check_shape(box_indices, "box_indices", boxes.shape[:1])
-    layout = rules.Layout(attrs.layout, "NCHW")
-    return TensorType(layout.pack_shape((boxes.shape[0], layout.unpack_shape(data.shape)[1], *attrs.crop_size)), dtype)
+def _check_crops(attrs: CropAndResizeAttrs, data: np.ndarray, boxes: np.ndarray, box_indices: np.ndarray) -> None:
+    batch, channels, *space = rules.Layout(attrs.layout, "NCHW").unpack_shape(data.shape)
+    check_boxes("boxes", boxes)
+    check_batch_indices("box_indices", box_indices, int(batch))
+    if 0 in space and 0 not in (len(boxes), channels, *attrs.crop_size):
+        raise opreg.ShapeError(f"data of shape {data.shape} has no cells to sample")
 
 
-def _crop_points(boxes: Tensor, space: Sequence[DimLike], cells: Sequence[Tensor]) -> tuple[list[Tensor], Tensor]:
-    """Return the y and x of each box's points, which broadcast to (boxes, height, width), and which are outside."""
+def _crop_positions(starts: Value, ends: Value, length: DimLike, count: Size) -> Value:
+    """Return a row for each box with the positions of its points along one axis."""
     # In float32 a point on the last pixel can round to just outside it.
-    corners = boxes.astype("float64").T[..., None]
-    rows, columns = (
-        source_positions(
-            "tf_crop_and_resize", cells[axis].astype("float64"), space[axis], region=(corners[axis], corners[axis + 2])
-        )
-        for axis in (0, 1)
-    )
-    y, x = rows[:, :, None], columns[:, None, :]
-    return [y, x], (y < 0) | (y > space[0] - 1) | (x < 0) | (x > space[1] - 1)
+    cells = indices(count).astype("float64")
+    return source_positions("tf_crop_and_resize", cells, length, region=(starts[:, None], ends[:, None]))
 
 
-@opreg.register_op(
+@opreg.composite(
     "image.crop_and_resize",
     attrs=CropAndResizeAttrs,
-    infer=infer_crop_and_resize,
+    check_data=_check_crops,
     arguments={
         "data": "The images.",
         "boxes": "A row for each box: y1, x1, y2, x2, where 0 is the first pixel and 1 the last.",
@@ -178,33 +154,23 @@ def _crop_points(boxes: Tensor, space: Sequence[DimLike], cells: Sequence[Tensor
     mirrors=["relay.image.crop_and_resize", "relay.attrs.CropAndResizeAttrs"],
     examples=[opreg.Example(TensorType((2, 3, 4, 5), "float32"), TensorType((2, 4), "float32"), [1, 0], crop_size=3)],
 )
-def crop_and_resize(
-    attrs: CropAndResizeAttrs, data: np.ndarray, boxes: np.ndarray, box_indices: np.ndarray
-) -> np.ndarray:
+def crop_and_resize(attrs: CropAndResizeAttrs, data: Value, boxes: Value, box_indices: Value) -> Value:
     """Read a regular grid from corner to corner of each box, as TensorFlow does. A grid of one reads the middle."""
     nearest, layout = attrs.method == "nearest_neighbor", rules.Layout(attrs.layout, "NCHW")
-    dtype = data.dtype if attrs.out_dtype is None else attrs.out_dtype
-    images = cast(layout.unpack(data), dtype_to_read(data.dtype, dtype, nearest))
-    check_boxes("boxes", boxes)
-    check_batch_indices("box_indices", box_indices, len(images))
-    positions, outside = _crop_points(boxes, images.shape[2:], [np.arange(int(size)) for size in attrs.crop_size])
-    how = Filter("nearest" if nearest else "linear", "round_prefer_ceil")
-    out = cast(
-        points.sample_points(images, box_indices.astype(np.intp)[:, None, None], positions, how, "border"), dtype
-    )
-    out[outside] = cast(np.array(attrs.extrapolation_value), dtype)
-    return layout.pack(out.transpose(0, 3, 1, 2))
-
-
-@crop_and_resize.register_decomposition
-def _(attrs: CropAndResizeAttrs, data: Value, boxes: Value, box_indices: Value) -> Value:
-    nearest, layout = attrs.method == "nearest_neighbor", rules.Layout(attrs.layout, "NCHW")
-    dtype = data.dtype if attrs.out_dtype is None else attrs.out_dtype
+    dtype = resized_dtype(data.type, attrs.out_dtype, nearest)
+    rules.check_dtype(boxes.type, "boxes", "float")
+    rules.check_dtype(box_indices.type, "box_indices", "integer")
+    rules.check_shape(boxes.type, "boxes", ("k", 4))
+    rules.check_shape(box_indices.type, "box_indices", boxes.shape[:1])
     images = from_layout(data, layout).astype(dtype_to_read(data.dtype, dtype, nearest))
-    cells = [indices(size) for size in entries(attrs.crop_size, "int64")]
-    positions, outside = _crop_points(boxes, images.shape[2:], cells)
+    (height, width), (rows, columns) = images.shape[2:], entries(attrs.crop_size, "int64")
+    y = _crop_positions(boxes[:, 0], boxes[:, 2], height, rows)[:, :, None]
+    x = _crop_positions(boxes[:, 1], boxes[:, 3], width, columns)[:, None, :]
+    outside = (y < 0) | (y > height - 1) | (x < 0) | (x > width - 1)
     how = Filter("nearest" if nearest else "linear", "round_prefer_ceil")
-    crops = sampling.sample_points(images, box_indices.astype("int64")[:, None, None], positions, how, "border")
+    crops = sampling.sample_points(
+        images, box_indices.astype("int64").reshape(boxes.shape[0], 1, 1), [y, x], how, "border"
+    )
     filled = ops.where(outside[..., None], cast(np.array(attrs.extrapolation_value), dtype), crops.astype(dtype))
     return to_layout(filled.transpose(0, 3, 1, 2), layout)
 

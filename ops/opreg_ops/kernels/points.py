@@ -1,4 +1,4 @@
-"""Reading images of any rank at scattered points, and the grids that say where."""
+"""Reading images of any rank at scattered points."""
 
 import itertools
 import math
@@ -59,12 +59,3 @@ def sample_grid(
     """Read each image at its own points, given as (batch, *grid): (batch, channels, *grid) in the dtype of `data`."""
     batch = np.arange(len(data)).reshape(-1, *[1] * (positions[0].ndim - 1))
     return np.moveaxis(cast(sample_points(data, batch, positions, how, padding, align_corners), data.dtype), -1, 1)
-
-
-def affine_grid(theta: np.ndarray, space: Sequence[int], align_corners: bool) -> np.ndarray:
-    """Map the cells of `space`, as (x, y, ..., 1) from -1 to 1, through each matrix: (batch, *space, rank)."""
-    dtype = float_dtype(theta.dtype)
-    units = [np.linspace(-1, 1, n) if align_corners else (2 * np.arange(n) + 1) / n - 1 for n in space]
-    cells = np.stack([*np.meshgrid(*units, indexing="ij")[::-1], np.ones(space)], axis=-1, dtype=dtype)
-    grid = cells.reshape(-1, len(space) + 1) @ theta.astype(dtype).swapaxes(1, 2)
-    return np.asarray(grid.reshape(len(theta), *space, len(space)), theta.dtype)

@@ -11,6 +11,7 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Example, TensorType, Value, field, rules
+from opreg_ops.helpers.formulas import move_axes
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.helpers.window import Window
 
@@ -57,14 +58,14 @@ def bitpack(attrs: BitPackAttrs, data: Value) -> Value:
     bit_axis = rules.axis(attrs.bit_axis, data.ndim + 1, "bit_axis")
     values = data.astype("uint8").reshape(*data.shape[:axis], count, len(places), *data.shape[axis + 1 :])
     # The axes end with the planes, and then the values that share a word.
-    bits = (_moved(values, axis + 1, -1)[..., None, :] >> np.arange(attrs.bits, dtype=np.uint8)[:, None]) & 1
-    return _moved(ops.sum(bits.astype(word) << places, axis=-1), -1, bit_axis)
+    bits = (move_axes(values, [axis + 1], [-1])[..., None, :] >> np.arange(attrs.bits, dtype=np.uint8)[:, None]) & 1
+    return move_axes(ops.sum(bits.astype(word) << places, axis=-1), [-1], [bit_axis])
 
 
 def _unpacked(words: Value, pack_axis: int, bit_axis: int, planes: int) -> Value:
     """Undo `bitpack`."""
-    bits = ((_moved(words, bit_axis, -1)[..., None] >> _places(words.dtype)) & 1).astype("uint8")
-    values = _moved(ops.sum(bits << np.arange(planes, dtype=np.uint8)[:, None], axis=-2), -1, pack_axis + 1)
+    bits = ((move_axes(words, [bit_axis], [-1])[..., None] >> _places(words.dtype)) & 1).astype("uint8")
+    values = move_axes(ops.sum(bits << np.arange(planes, dtype=np.uint8)[:, None], axis=-2), [-1], [pack_axis + 1])
     count, width, *later = values.shape[pack_axis:]
     return values.reshape(*values.shape[:pack_axis], count * width, *later)
 
@@ -72,12 +73,6 @@ def _unpacked(words: Value, pack_axis: int, bit_axis: int, planes: int) -> Value
 def _places(word: np.dtype) -> np.ndarray:
     """Return the bit that each of a word's values takes."""
     return np.arange(8 * word.itemsize, dtype=word)[::-1]
-
-
-def _moved(x: Value, source: int, target: int) -> Value:
-    order = [axis for axis in range(x.ndim) if axis != source % x.ndim]
-    order.insert(target % x.ndim, source % x.ndim)
-    return x.transpose(order)
 
 
 def _low_bits(values: Value, bits: int, *, unipolar: bool = False) -> Value:

@@ -8,13 +8,9 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Example, TensorType, Value, field, rules
-from opreg_ops.helpers.attention import out_of_reach, scaled_query, shared_heads, softmax_or_zeros
+from opreg_ops.helpers.attention import out_of_reach, scaled_query, shared_heads
 from opreg_ops.helpers.dtypes import widened
-from opreg_ops.helpers.formulas import (
-    indices,
-    rounded_once,
-    scalar,
-)
+from opreg_ops.helpers.formulas import indices, rounded_once, scalar
 from opreg_ops.helpers.op_types import Tensor
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.blockwise import BLOCK, Tile, cut_into_tiles
@@ -61,7 +57,9 @@ def _formula(
         scores = scores + bias
     if hidden is not None:
         scores = ops.where(hidden, -math.inf, scores)
-    return (softmax_or_zeros(scores) @ value.transpose(0, 2, 1, 3)).transpose(0, 2, 1, 3)
+    # A query that sees no key gets zeros, where the softmax has NaN.
+    weights = ops.where(scores == -math.inf, 0, ops.nn.softmax(scores))
+    return (weights @ value.transpose(0, 2, 1, 3)).transpose(0, 2, 1, 3)
 
 
 def _attend(

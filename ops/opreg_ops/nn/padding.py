@@ -1,5 +1,6 @@
 """Ops that add cells around a tensor's elements, or between them."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -8,8 +9,8 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Example, Late, Shape, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import typed_scalar
-from opreg_ops.helpers.formulas import entries, indices, scalar
-from opreg_ops.helpers.padding import Mode, pad_axis, pad_with_copies, padded_shape
+from opreg_ops.helpers.formulas import Size, at_least, checked_scalar, entries, indices
+from opreg_ops.helpers.padding import Mode, pad_axis, padded_shape
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels import pad as kernel
 
@@ -23,6 +24,29 @@ _MODES: dict[str, Mode] = {
     "REFLECT": "reflect",
     "SYMMETRIC": "symmetric",
 }
+
+
+def _pad_with_copies(x: Value, widths: Sequence[tuple[Size, Size]], mode: Mode) -> Value:
+    """Crop each axis by its negative widths, and continue what is left with copies of its own cells."""
+    for axis, (size, (before, after)) in enumerate(zip(x.shape, widths)):
+        if all(isinstance(width, int) and width == 0 for width in (before, after)):
+            continue
+        first = at_least(-before, 0)
+        kept = size - first - at_least(-after, 0)
+        cells = indices(size + before + after) - at_least(before, 0)
+        x = ops.take(x, first + _copied_cells(cells, kept, mode), axis=axis)
+    return x
+
+
+def _copied_cells(cells: Value, size: Size, mode: Mode) -> Value:
+    """Return the cell of an axis that each cell, inside it or not, is a copy of."""
+    if mode == "edge":
+        return ops.minimum(ops.maximum(cells, 0), size - 1)
+    if mode == "wrap":
+        return cells % at_least(size, 1)
+    period = at_least(2 * size if mode == "symmetric" else 2 * size - 2, 1)
+    mirrored = -1 - cells if mode == "symmetric" else -cells
+    return ops.minimum(cells % period, mirrored % period)
 
 
 class PadAttrs(Attrs, type_key="relax.attrs.PadAttrs"):
@@ -75,9 +99,8 @@ def _(attrs: PadAttrs, data: Value) -> Value:
     flat = entries(attrs.pad_width, "int64")
     widths = list(zip(flat[::2], flat[1::2]))
     if attrs.pad_mode != "constant":
-        return pad_with_copies(data, widths, _MODES[attrs.pad_mode])
-    given = attrs.pad_value
-    value = scalar(given, data.dtype) if isinstance(given, Value | opreg.Dim) else _value(attrs, data.dtype)
+        return _pad_with_copies(data, widths, _MODES[attrs.pad_mode])
+    value = checked_scalar(attrs.pad_value, data.dtype, "pad_value")
     for axis, (size, (before, after)) in enumerate(zip(data.shape, widths)):
         if not all(isinstance(width, int) and width == 0 for width in (before, after)):
             # Every new cell reads one cell of the value, which is put after the data.
@@ -101,7 +124,7 @@ class MirrorPadAttrs(Attrs, type_key="relay.attrs.MirrorPadAttrs"):
 def mirror_pad(attrs: MirrorPadAttrs, data: Value) -> Value:
     """Continue each axis with its mirror image, over and over if the padding is wider than the axis."""
     padded_shape(data.shape, attrs.pad_width, _MODES[attrs.mode])
-    return pad_with_copies(data, attrs.pad_width, _MODES[attrs.mode])
+    return _pad_with_copies(data, attrs.pad_width, _MODES[attrs.mode])
 
 
 class DilateAttrs(Attrs, type_key="relay.attrs.DilateAttrs"):

@@ -7,10 +7,7 @@ from typing import Literal
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Example, TensorType, Value, field, rules
-from opreg_ops.helpers.formulas import (
-    from_layout,
-    to_layout,
-)
+from opreg_ops.helpers.formulas import from_layout, to_layout
 from opreg_ops.helpers.traits import set_pattern
 
 # fmt: off

@@ -5,10 +5,7 @@ from typing import Any, Literal
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Late, Value, field, rules
-from opreg_ops.helpers.formulas import (
-    Size,
-    scalar,
-)
+from opreg_ops.helpers.formulas import Size, late_sizes, scalar
 from opreg_ops.helpers.traits import set_interpolating, set_spelling
 
 __all__ = ["UpSampling3DAttrs", "UpSamplingAttrs", "upsampling", "upsampling3d"]
@@ -59,9 +56,8 @@ def _resize_keywords(attrs: UpSamplingAttrs | UpSampling3DAttrs, data: Value, ax
     lengths = rules.Layout(attrs.layout, "NC" + axes).unpack_shape(data.shape)[2:]
     names = [f"scale_{axis}" for axis in axes.lower()]
     sizes = [_scaled(length, getattr(attrs, name), name) for length, name in zip(lengths, names)]
-    late = any(isinstance(size, Value) for size in sizes)
     return {
-        "size": ops.stack([scalar(size, "int64") for size in sizes]) if late else sizes,
+        "size": late_sizes(sizes),
         "layout": attrs.layout,
         "method": attrs.method.removeprefix("bi").removeprefix("tri"),
         "coordinate_transformation_mode": mode,

@@ -6,6 +6,7 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, Example, Late, Shape, Sibling, TensorType, Value, field, rules
 from opreg_ops.helpers import sampling
+from opreg_ops.helpers.formulas import entries
 from opreg_ops.helpers.interpolation import ALIGN_CORNERS, Filter, Method, Padding, grid_positions
 from opreg_ops.helpers.op_types import Tensor
 from opreg_ops.helpers.traits import set_interpolating, set_spelling
@@ -86,29 +87,20 @@ class AffineGridAttrs(Attrs):
     align_corners: int = field(default=0, ge=0, le=1, doc=ALIGN_CORNERS)
 
 
-def infer_affine_grid(attrs: AffineGridAttrs, theta: TensorType) -> TensorType:
-    rank = len(attrs.size) - 2
-    rules.require(rank in (2, 3), f"size needs 4 or 5 entries, got {len(attrs.size)}")
-    rules.check_dtype(theta, "theta", "float")
-    rules.check_shape(theta, "theta", (attrs.size[0], rank, rank + 1))
-    return TensorType((theta.shape[0], *attrs.size[2:], rank), theta.dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "onnx.affine_grid",
     attrs=AffineGridAttrs,
-    infer=infer_affine_grid,
     arguments={"theta": "Affine matrices, (n, 2, 3) or (n, 3, 4)."},
     mirrors=["onnx.AffineGrid"],
     examples=[opreg.Example(TensorType((2, 2, 3), "float32"), size=(2, 1, 3, 4))],
 )
-def affine_grid(attrs: AffineGridAttrs, theta: np.ndarray) -> np.ndarray:
+def affine_grid(attrs: AffineGridAttrs, theta: Value) -> Value:
     """Map a regular grid from -1 to 1 through each matrix, for grid_sample. The result's last axis is (x, y, z)."""
-    return points.affine_grid(theta, [int(n) for n in attrs.size[2:]], attrs.align_corners == 1)
-
-
-@affine_grid.register_decomposition
-def _(attrs: AffineGridAttrs, theta: Value) -> Value:
+    sizes = entries(attrs.size, "int64")
+    rank = len(sizes) - 2
+    rules.require(rank in (2, 3), f"size needs 4 or 5 entries, got {len(sizes)}")
+    rules.check_dtype(theta.type, "theta", "float")
+    rules.check_shape(theta.type, "theta", ("n" if isinstance(sizes[0], Value) else sizes[0], rank, rank + 1))
     grid = ops.image.affine_grid(theta, size=attrs.size[2:], align_corners=attrs.align_corners == 1)
     return grid.transpose(0, *range(2, grid.ndim), 1)
 

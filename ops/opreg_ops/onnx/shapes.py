@@ -24,7 +24,7 @@ from opreg import (
     rules,
 )
 from opreg_ops.helpers.dtypes import typed_scalar
-from opreg_ops.helpers.formulas import Size, entries, scalar
+from opreg_ops.helpers.formulas import entries, late_sizes, scalar
 from opreg_ops.helpers.padding import padded_shape
 from opreg_ops.helpers.traits import set_pattern, set_spelling
 from opreg_ops.kernels import pad as padding
@@ -35,12 +35,6 @@ __all__ = [
     "split", "squeeze",
 ]
 # fmt: on
-
-
-def _late_sizes(sizes: Sequence[Size]) -> Sequence[DimLike] | Value:
-    """Return sizes as a late field takes them: in one vector if any is a graph value."""
-    dims = [size for size in sizes if not isinstance(size, Value)]
-    return dims if len(dims) == len(sizes) else ops.stack([scalar(size, "int64") for size in sizes])
 
 
 class FlattenAttrs(Attrs):
@@ -90,7 +84,7 @@ def _(attrs: ExpandAttrs, x: Value) -> Value:
     shape = entries(attrs.shape, "int64")
     pairs = itertools.zip_longest(x.shape[::-1], shape[::-1], fillvalue=1)
     sizes = [ops.where(scalar(new, "int64") == 1, scalar(old, "int64"), new) for old, new in pairs]
-    return ops.broadcast_to(x, shape=_late_sizes(sizes[::-1]))
+    return ops.broadcast_to(x, shape=late_sizes(sizes[::-1]))
 
 
 class SqueezeAttrs(Attrs):
@@ -172,7 +166,7 @@ def _(attrs: SliceAttrs, data: Value) -> Value:
     starts: Sequence[DimLike] | Value = attrs.starts
     if isinstance(attrs.steps, Value) or not all(opreg.prove_le(0, step) for step in attrs.steps or ()):
         sizes = [ops.take(ops.shape_of(data), scalar(axis, "int64") % data.ndim) for axis in entries(axes, "int64")]
-        starts = _late_sizes([ops.maximum(start, -size) for start, size in zip(entries(starts, "int64"), sizes)])
+        starts = late_sizes([ops.maximum(start, -size) for start, size in zip(entries(starts, "int64"), sizes)])
     return ops.strided_slice(data, axes=axes, begin=starts, end=attrs.ends, strides=attrs.steps)
 
 
@@ -235,7 +229,7 @@ def _(attrs: PadAttrs, data: Value) -> Value:
     axes, pads = rules.axes(attrs.axes, data.ndim, "axes"), entries(attrs.pads, "int64")
     given = dict(zip(axes, zip(pads, pads[len(axes) :])))
     widths = [width for axis in range(data.ndim) for width in given.get(axis, (0, 0))]
-    return ops.nn.pad(data, pad_width=_late_sizes(widths), pad_value=attrs.constant_value, pad_mode=_MODES[attrs.mode])
+    return ops.nn.pad(data, pad_width=late_sizes(widths), pad_value=attrs.constant_value, pad_mode=_MODES[attrs.mode])
 
 
 class SplitAttrs(Attrs):

@@ -7,8 +7,8 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, Example, TensorType, Value, field, rules
+from opreg_ops.helpers.formulas import run_on_arrays
 from opreg_ops.helpers.traits import set_pattern
-from opreg_ops.kernels.order import insertion_points
 from opreg_ops.random.threefry import KEY, KEY_DOC, check_key, threefry_generate
 
 __all__ = ["MultinomialAttrs", "NormalAttrs", "UniformAttrs", "multinomial", "normal", "uniform"]
@@ -104,25 +104,20 @@ def infer_multinomial(attrs: MultinomialAttrs, key: TensorType, probs: TensorTyp
 )
 def multinomial(attrs: MultinomialAttrs, key: np.ndarray, probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the next key, and class numbers drawn in proportion to their weights."""
-    classes = probs.shape[-1]
-    weights = np.maximum(probs.astype(np.float32), 0).reshape(-1, classes)
-    totals = weights.cumsum(axis=1)[:, -1:]
+    totals = np.maximum(probs.astype(np.float32), 0).cumsum(axis=-1)[..., -1]
     if (bad := totals[~(np.isfinite(totals) & (totals > 0))]).size:
         raise opreg.InvalidValueError(f"each row of probs needs a positive, finite sum, got {bad[0]}")
-    edges = (weights / totals).cumsum(axis=1)
-    key, draws = uniform(key, np.float32(0), np.float32(1), out_shape=(len(weights), attrs.num_samples))
-    drawn = insertion_points(edges, np.arange(len(edges))[:, None], draws, right=True)
-    # Rounding can leave the last edge below a draw.
-    drawn = np.minimum(drawn, edges.argmax(axis=1, keepdims=True))
-    return key, drawn.astype(np.int32).reshape(*probs.shape[:-1], attrs.num_samples)
+    key, drawn = run_on_arrays(_draw, attrs, key, probs)
+    return key, drawn
 
 
 @multinomial.register_decomposition
-def _(attrs: MultinomialAttrs, key: Value, probs: Value) -> tuple[Value, Value]:
+def _draw(attrs: MultinomialAttrs, key: Value, probs: Value) -> tuple[Value, Value]:
     weights = ops.maximum(probs.astype("float32"), 0)
     edges = ops.cumsum(weights / ops.cumsum(weights, axis=-1)[..., -1:], axis=-1)
     key, draws = _fractions(key, (*map(int, probs.shape[:-1]), attrs.num_samples), weights.dtype)
     drawn = ops.searchsorted(edges, draws, right=True)
+    # Rounding can leave the last edge below a draw.
     return key, ops.minimum(drawn, ops.argmax(edges, axis=-1, keepdims=True).astype("int32"))
 
 

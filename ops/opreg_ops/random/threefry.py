@@ -64,24 +64,6 @@ def _rekeyed(key: np.ndarray, counter: np.ndarray) -> np.ndarray:
     return np.append(_encrypt(key[:4], counter, 1), np.array([0, 0, 0, 0, _TOP, 0], np.uint64))
 
 
-def generate(key: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Return the next key, and random words."""
-    count = math.prod(shape)
-    if int(key[7]) < _FULL - count:
-        key = key.copy()
-    elif key[8] == 0:
-        key = _rekeyed(key, np.full(4, _FULL, np.uint64))
-    else:
-        key = _step(key, right=True)
-        key[6:8] = 0
-    parts = []
-    for blocks in (count // 4, int(count % 4 > 0)):
-        parts.append(_encrypt(key[:4], key[4:8], blocks))
-        key[7:8] += np.uint64(4 * blocks)
-    key[6] = 0
-    return key, np.concatenate(parts)[:count].reshape(shape)
-
-
 class ThreefryGenerateAttrs(Attrs, type_key="relay.attrs.ThreefryGenerateAttrs"):
     """Attributes of threefry_generate."""
 
@@ -103,7 +85,20 @@ def infer_generate(attrs: ThreefryGenerateAttrs, key: TensorType) -> tuple[Tenso
 )
 def threefry_generate(attrs: ThreefryGenerateAttrs, key: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the next key and random uint64 words, bit for bit as TVM does. The same key gives the same words."""
-    return generate(key, attrs.out_shape)
+    count = math.prod(attrs.out_shape)
+    if int(key[7]) < _FULL - count:
+        key = key.copy()
+    elif key[8] == 0:
+        key = _rekeyed(key, np.full(4, _FULL, np.uint64))
+    else:
+        key = _step(key, right=True)
+        key[6:8] = 0
+    parts = []
+    for blocks in (count // 4, int(count % 4 > 0)):
+        parts.append(_encrypt(key[:4], key[4:8], blocks))
+        key[7:8] += np.uint64(4 * blocks)
+    key[6] = 0
+    return key, np.concatenate(parts)[:count].reshape(attrs.out_shape)
 
 
 def infer_split(attrs: Attrs, key: TensorType) -> tuple[TensorType, TensorType]:

@@ -1,7 +1,6 @@
 """Ops that make a tensor from a shape and a few numbers."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,11 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, Dim, DimLike, DType, Late, OptionalDType, Shape, TensorType, Value, field, rules
+from opreg_ops.helpers import formulas
 from opreg_ops.helpers.dtypes import cast, typed_scalar, working_dtype
-from opreg_ops.helpers.formulas import along, indices, scalar
-from opreg_ops.helpers.op_types import NullaryOp, P, UnaryOp
+from opreg_ops.helpers.formulas import along, checked_scalar, scalar
 from opreg_ops.helpers.traits import flops_of, set_pattern
-from opreg_ops.tensor.phrases import checked_scalar, no_arithmetic
+from opreg_ops.tensor.phrases import no_arithmetic
 
 # fmt: off
 __all__ = [
@@ -52,20 +51,12 @@ def dtype_or(dtype: np.dtype[Any] | None, other: TensorType | np.ndarray | Value
     return other.dtype if dtype is None else dtype
 
 
-def _filled(shape: tuple[DimLike, ...], dtype: np.dtype[Any], entry: DimLike | None) -> TensorType:
-    result = TensorType(shape, dtype)
-    return TensorType(shape, dtype, [entry] * int(result.size)) if result.can_hold_contents else result
-
-
-def _infer_fill(shape: tuple[DimLike, ...], dtype: np.dtype[Any], fill_value: TensorType) -> TensorType:
-    rules.check_rank(fill_value, "fill_value", 0)
-    if fill_value.dtype.kind == "c" and dtype.kind != "c":
-        raise opreg.DTypeError(f"a complex fill_value does not fit in {dtype.name}")
-    return _filled(shape, dtype, fill_value.contents[0] if fill_value.contents else None)
-
-
 def infer_full(attrs: FullAttrs, fill_value: TensorType) -> TensorType:
-    return _infer_fill(attrs.shape, dtype_or(attrs.dtype, fill_value), fill_value)
+    rules.check_rank(fill_value, "fill_value", 0)
+    result = TensorType(attrs.shape, dtype_or(attrs.dtype, fill_value))
+    if fill_value.dtype.kind == "c" and result.dtype.kind != "c":
+        raise opreg.DTypeError(f"a complex fill_value does not fit in {result.dtype.name}")
+    return rules.move_contents(result, lambda value: value.repeat(int(result.size)), fill_value)
 
 
 @opreg.register_op("full", attrs=FullAttrs, infer=infer_full, arguments=_FILL_VALUE, mirrors=["relax.full", *_INIT])
@@ -74,64 +65,34 @@ def full(attrs: FullAttrs, fill_value: np.ndarray) -> np.ndarray:
     return np.full([int(size) for size in attrs.shape], cast(fill_value, dtype_or(attrs.dtype, fill_value)))
 
 
-def infer_full_like(attrs: InitAttrs, x: TensorType, fill_value: TensorType) -> TensorType:
-    return _infer_fill(x.shape, dtype_or(attrs.dtype, x), fill_value)
-
-
-@opreg.register_op(
-    "full_like", attrs=InitAttrs, infer=infer_full_like, arguments=_FILL_VALUE, mirrors=["relax.full_like", *_INIT]
-)
-def full_like(attrs: InitAttrs, x: np.ndarray, fill_value: np.ndarray) -> np.ndarray:
+@opreg.composite("full_like", attrs=InitAttrs, arguments=_FILL_VALUE, mirrors=["relax.full_like", *_INIT])
+def full_like(attrs: InitAttrs, x: Value, fill_value: Value) -> Value:
     """Fill a tensor's shape with one value."""
-    return np.full(x.shape, cast(fill_value, dtype_or(attrs.dtype, x)))
-
-
-@full_like.register_decomposition
-def _(attrs: InitAttrs, x: Value, fill_value: Value) -> Value:
     return full(fill_value, shape=x.shape, dtype=dtype_or(attrs.dtype, x))
 
 
-def _constant_op(name: str, value: int, cls: Callable[P, ZerosAttrs]) -> NullaryOp[P, ZerosAttrs]:
-    def infer(attrs: ZerosAttrs) -> TensorType:
-        return _filled(attrs.shape, attrs.dtype, value)
-
-    @opreg.register_op(
-        name, attrs=cls, infer=infer, doc=f"Fill a shape with {name}.", mirrors=[f"relax.{name}", *_INIT]
-    )
-    def op(attrs: ZerosAttrs) -> np.ndarray:
-        return np.full([int(size) for size in attrs.shape], value, attrs.dtype)
-
-    @op.register_decomposition
-    def _(attrs: ZerosAttrs) -> Value:
-        return full(scalar(value, attrs.dtype), shape=attrs.shape)
-
-    return op
+@opreg.composite("zeros", attrs=ZerosAttrs, mirrors=["relax.zeros", *_INIT])
+def zeros(attrs: ZerosAttrs) -> Value:
+    """Fill a shape with zeros."""
+    return full(scalar(0, attrs.dtype), shape=attrs.shape)
 
 
-def _constant_like_op(name: str, value: int, cls: Callable[P, InitAttrs]) -> UnaryOp[P, InitAttrs]:
-    def infer(attrs: InitAttrs, x: TensorType) -> TensorType:
-        return _filled(x.shape, dtype_or(attrs.dtype, x), value)
-
-    @opreg.register_op(
-        f"{name}_like",
-        attrs=cls,
-        infer=infer,
-        doc=f"Fill a tensor's shape with {name}.",
-        mirrors=[f"relax.{name}_like", *_INIT],
-    )
-    def op(attrs: InitAttrs, x: np.ndarray) -> np.ndarray:
-        return np.full(x.shape, value, dtype_or(attrs.dtype, x))
-
-    @op.register_decomposition
-    def _(attrs: InitAttrs, x: Value) -> Value:
-        return full(scalar(value, dtype_or(attrs.dtype, x)), shape=x.shape)
-
-    return op
+@opreg.composite("zeros_like", attrs=InitAttrs, mirrors=["relax.zeros_like", *_INIT])
+def zeros_like(attrs: InitAttrs, x: Value) -> Value:
+    """Fill a tensor's shape with zeros."""
+    return full(scalar(0, dtype_or(attrs.dtype, x)), shape=x.shape)
 
 
-# The classes are arguments so that a type checker learns each op's keywords.
-zeros, zeros_like = _constant_op("zeros", 0, ZerosAttrs), _constant_like_op("zeros", 0, InitAttrs)
-ones, ones_like = _constant_op("ones", 1, ZerosAttrs), _constant_like_op("ones", 1, InitAttrs)
+@opreg.composite("ones", attrs=ZerosAttrs, mirrors=["relax.ones", *_INIT])
+def ones(attrs: ZerosAttrs) -> Value:
+    """Fill a shape with ones."""
+    return full(scalar(1, attrs.dtype), shape=attrs.shape)
+
+
+@opreg.composite("ones_like", attrs=InitAttrs, mirrors=["relax.ones_like", *_INIT])
+def ones_like(attrs: InitAttrs, x: Value) -> Value:
+    """Fill a tensor's shape with ones."""
+    return full(scalar(1, dtype_or(attrs.dtype, x)), shape=x.shape)
 
 
 def _default_dtype(dtype: np.dtype[Any] | None, *numbers: object) -> np.dtype[Any]:
@@ -224,7 +185,7 @@ def _(attrs: HammingWindowAttrs) -> Value:
     dtype = working_dtype(attrs.dtype)
     size = scalar(attrs.window_size, dtype)
     period = size if attrs.periodic else size - 1
-    angles = 2 * math.pi * indices(attrs.window_size).astype(dtype) / period
+    angles = 2 * math.pi * formulas.indices(attrs.window_size).astype(dtype) / period
     return ops.where(size > 1, attrs.alpha - attrs.beta * ops.cos(angles), 1).astype(attrs.dtype)
 
 
@@ -238,32 +199,16 @@ class OneHotAttrs(Attrs):
     dtype: OptionalDType = field(default=None, doc="The result's dtype. None is int64 for integers, else float32.")
 
 
-def infer_one_hot(attrs: OneHotAttrs, indices: TensorType) -> TensorType:
-    rules.check_dtype(indices, "indices", "integer")
-    shape = list(indices.shape)
-    shape.insert(rules.axis(attrs.axis, indices.rank + 1), attrs.depth)
-    return TensorType(shape, _default_dtype(attrs.dtype, attrs.on_value, attrs.off_value))
-
-
-@opreg.register_op(
-    "one_hot",
-    attrs=OneHotAttrs,
-    infer=infer_one_hot,
-    mirrors=["relax.one_hot", "relax.attrs.OneHotAttrs", "relay.attrs.OneHotAttrs"],
+@opreg.composite(
+    "one_hot", attrs=OneHotAttrs, mirrors=["relax.one_hot", "relax.attrs.OneHotAttrs", "relay.attrs.OneHotAttrs"]
 )
-def one_hot(attrs: OneHotAttrs, indices: np.ndarray) -> np.ndarray:
+def one_hot(attrs: OneHotAttrs, indices: Value) -> Value:
     """Turn each index into a vector that marks its position. An index outside `[0, depth)` marks none."""
-    dtype = _default_dtype(attrs.dtype, attrs.on_value, attrs.off_value)
-    on, off = typed_scalar(attrs.on_value, dtype, "on_value"), typed_scalar(attrs.off_value, dtype, "off_value")
-    return np.where(np.moveaxis(indices[..., None] == np.arange(int(attrs.depth)), -1, attrs.axis), on, off)
-
-
-@one_hot.register_decomposition
-def _(attrs: OneHotAttrs, classes: Value) -> Value:
+    rules.check_dtype(indices.type, "indices", "integer")
     dtype = _default_dtype(attrs.dtype, attrs.on_value, attrs.off_value)
     on, off = checked_scalar(attrs.on_value, dtype, "on_value"), checked_scalar(attrs.off_value, dtype, "off_value")
-    positions = along(indices(attrs.depth), attrs.axis, classes.ndim + 1)
-    return ops.where(ops.expand_dims(classes.astype("int64"), axis=attrs.axis) == positions, on, off)
+    positions = along(formulas.indices(attrs.depth), attrs.axis, indices.ndim + 1)
+    return ops.where(ops.expand_dims(indices.astype("int64"), axis=attrs.axis) == positions, on, off)
 
 
 set_pattern("elementwise", full, full_like, zeros, zeros_like, ones, ones_like, arange, hamming_window)

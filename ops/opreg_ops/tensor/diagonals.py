@@ -5,7 +5,7 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, DType, Example, Late, OptionalDType, TensorType, Value, field, rules
-from opreg_ops.helpers.formulas import indices
+from opreg_ops.helpers.formulas import Size, indices, scalar
 from opreg_ops.helpers.traits import flops_of, set_pattern
 from opreg_ops.tensor.creation import dtype_or
 from opreg_ops.tensor.phrases import index_grids, no_arithmetic
@@ -18,14 +18,9 @@ __all__ = [
 # fmt: on
 
 
-def _diagonals(rows: DimLike | Value, columns: DimLike | Value) -> Value:
+def _diagonals(rows: Size, columns: Size) -> Value:
     """Return the number of the diagonal that each cell of a matrix lies on."""
     return indices(columns) - indices(rows)[:, None]
-
-
-def _diagonals_of(x: np.ndarray) -> np.ndarray:
-    rows, columns = x.shape[-2:]
-    return np.asarray(np.arange(columns, dtype=np.int32) - np.arange(rows, dtype=np.int32)[:, None])
 
 
 class TriluAttrs(Attrs):
@@ -34,31 +29,26 @@ class TriluAttrs(Attrs):
     k: Late[DimLike] = field(default=0, doc="The last diagonal to keep: 0 is the main one, and 1 lies above it.")
 
 
-def infer_triangle(attrs: TriluAttrs, x: TensorType) -> TensorType:
-    rules.check_rank(x, "x", at_least=2)
-    return x
+def _columns_of_diagonal(x: Value, k: Size) -> Value:
+    """Return, as a column, where each row of a matrix meets a diagonal."""
+    rules.check_rank(x.type, "x", at_least=2)
+    rows, columns = x.shape[-2:]
+    # All diagonals outside the matrix are alike, and a near one cannot overflow.
+    return indices(rows)[:, None] + ops.clip(scalar(k, "int64"), min=-rows, max=columns)
 
 
-@opreg.register_op("tril", attrs=TriluAttrs, infer=infer_triangle, mirrors=["relax.tril", "relay.attrs.TriluAttrs"])
-def tril(attrs: TriluAttrs, x: np.ndarray) -> np.ndarray:
+@opreg.composite("tril", attrs=TriluAttrs, mirrors=["relax.tril", "relay.attrs.TriluAttrs"])
+def tril(attrs: TriluAttrs, x: Value) -> Value:
     """Set what lies above a diagonal of each matrix to 0."""
-    return np.where(_diagonals_of(x) <= int(attrs.k), x, np.zeros((), x.dtype))
+    last = _columns_of_diagonal(x, attrs.k)
+    return ops.where(indices(x.shape[-1]) <= last, x, scalar(0, x.dtype))
 
 
-@tril.register_decomposition
-def _(attrs: TriluAttrs, x: Value) -> Value:
-    return ops.where(_diagonals(*x.shape[-2:]) <= attrs.k, x, np.zeros((), x.dtype))
-
-
-@opreg.register_op("triu", attrs=TriluAttrs, infer=infer_triangle, mirrors=["relax.triu", "relay.attrs.TriluAttrs"])
-def triu(attrs: TriluAttrs, x: np.ndarray) -> np.ndarray:
+@opreg.composite("triu", attrs=TriluAttrs, mirrors=["relax.triu", "relay.attrs.TriluAttrs"])
+def triu(attrs: TriluAttrs, x: Value) -> Value:
     """Set what lies below a diagonal of each matrix to 0."""
-    return np.where(_diagonals_of(x) >= int(attrs.k), x, np.zeros((), x.dtype))
-
-
-@triu.register_decomposition
-def _(attrs: TriluAttrs, x: Value) -> Value:
-    return ops.where(_diagonals(*x.shape[-2:]) >= attrs.k, x, np.zeros((), x.dtype))
+    first = _columns_of_diagonal(x, attrs.k)
+    return ops.where(indices(x.shape[-1]) >= first, x, scalar(0, x.dtype))
 
 
 _ONES_AT = "The diagonal of ones: 0 is the main one, and 1 lies above it."
@@ -97,21 +87,10 @@ class EyeLikeAttrs(Attrs):
     dtype: OptionalDType = field(default=None, doc="The result's dtype. None takes that of x.")
 
 
-def infer_eye_like(attrs: EyeLikeAttrs, x: TensorType) -> TensorType:
-    rules.check_rank(x, "x", 2)
-    return TensorType(x.shape, dtype_or(attrs.dtype, x))
-
-
-@opreg.register_op(
-    "eye_like", attrs=EyeLikeAttrs, infer=infer_eye_like, mirrors=["relax.eye_like", "relax.attrs.InitAttrs"]
-)
-def eye_like(attrs: EyeLikeAttrs, x: np.ndarray) -> np.ndarray:
+@opreg.composite("eye_like", attrs=EyeLikeAttrs, mirrors=["relax.eye_like", "relax.attrs.InitAttrs"])
+def eye_like(attrs: EyeLikeAttrs, x: Value) -> Value:
     """Return a matrix of another's shape, with ones on a diagonal and zeros elsewhere."""
-    return np.eye(x.shape[0], x.shape[1], int(attrs.k), dtype_or(attrs.dtype, x))
-
-
-@eye_like.register_decomposition
-def _(attrs: EyeLikeAttrs, x: Value) -> Value:
+    rules.check_rank(x.type, "x", 2)
     return eye.node(n=x.shape[0], m=x.shape[1], k=attrs.k, dtype=dtype_or(attrs.dtype, x))
 
 
@@ -153,7 +132,7 @@ def infer_matrix_set_diag(attrs: MatrixSetDiagAttrs, data: TensorType, diagonal:
 )
 def matrix_set_diag(attrs: MatrixSetDiagAttrs, data: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
     """Replace a band of diagonals in each matrix."""
-    numbers = _diagonals_of(data)
+    numbers = np.arange(data.shape[-1], dtype=np.int32) - np.arange(data.shape[-2], dtype=np.int32)[:, None]
     rows, columns = np.nonzero((attrs.k1 <= numbers) & (numbers <= attrs.k2))
     k = columns - rows
     lengths = np.minimum(data.shape[-2] + np.minimum(k, 0), data.shape[-1] - np.maximum(k, 0))

@@ -1,14 +1,14 @@
 """Ops that read elements at indices from data. A negative index counts from the end; one out of range is an error."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, Value, field, rules
-from opreg_ops.helpers.indexing import check_element_indices, known_integers, tuple_slices_shape
+from opreg_ops.helpers.indexing import check_element_indices, tuple_slices_shape, with_indexed_contents
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels import index
 from opreg_ops.tensor.phrases import coordinates, index_grids
@@ -18,18 +18,6 @@ __all__ = [
     "GatherElementsAttrs", "GatherNDAttrs", "TakeAttrs", "gather_elements", "gather_nd", "index_tensor", "take",
 ]
 # fmt: on
-
-
-def _with_picked(
-    result: TensorType, pick: Callable[[np.ndarray, np.ndarray], np.ndarray], data: TensorType, indices: TensorType
-) -> TensorType:
-    """Give a result the contents that known indices pick. A bad index is left to the run, which may never come."""
-    if data.contents is None or (known := known_integers(indices)) is None:
-        return result
-    try:
-        return rules.move_contents(result, lambda a: pick(a, known), data)
-    except opreg.DataIndexError:
-        return result
 
 
 class TakeAttrs(Attrs, type_key="relax.attrs.TakeAttrs"):
@@ -61,10 +49,14 @@ def infer_take(attrs: TakeAttrs, x: TensorType, indices: TensorType) -> TensorTy
     for at in range(batch):
         shape[at] = rules.same_dim(shape[at], indices.shape[at], f"the sizes of batch axis {at} in x and indices")
     shape[axis : axis + 1] = indices.shape[batch:]
-    return _with_picked(TensorType(shape, x.dtype), lambda a, known: _take(attrs, a, known), x, indices)
+    return with_indexed_contents(TensorType(shape, x.dtype), take, attrs, x, indices)
 
 
-def _take(attrs: TakeAttrs, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
+@opreg.register_op(
+    "take", attrs=TakeAttrs, infer=infer_take, mirrors=["relax.take", "relax.attrs.TakeAttrs", "relay.attrs.TakeAttrs"]
+)
+def take(attrs: TakeAttrs, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """Pick slices along an axis, which the axes of `indices` replace."""
     x = x.reshape(-1) if attrs.axis is None else x
     axis, batch = _take_axes(attrs, x.ndim, indices.ndim)
     size = x.shape[axis]
@@ -85,28 +77,16 @@ def _take(attrs: TakeAttrs, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
     return np.take_along_axis(x.reshape(count, between, x.shape[axis], after), spread, 2).reshape(shape)
 
 
-@opreg.register_op(
-    "take", attrs=TakeAttrs, infer=infer_take, mirrors=["relax.take", "relax.attrs.TakeAttrs", "relay.attrs.TakeAttrs"]
-)
-def take(attrs: TakeAttrs, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    """Pick slices along an axis, which the axes of `indices` replace."""
-    return _take(attrs, x, indices)
-
-
 class GatherElementsAttrs(Attrs, type_key="relax.attrs.GatherElementsAttrs"):
     """Attributes of gather_elements."""
 
     axis: int = field(default=0, doc="The axis that the indices run along.")
 
 
-def _gather_elements(attrs: GatherElementsAttrs, data: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    return index.gather(data, index.element_positions(data.shape, indices, attrs.axis), data.ndim)
-
-
 def infer_gather_elements(attrs: GatherElementsAttrs, data: TensorType, indices: TensorType) -> TensorType:
     check_element_indices(data, indices, attrs.axis)
     result = TensorType(indices.shape, data.dtype)
-    return _with_picked(result, lambda a, known: _gather_elements(attrs, a, known), data, indices)
+    return with_indexed_contents(result, gather_elements, attrs, data, indices)
 
 
 @opreg.register_op(
@@ -118,7 +98,7 @@ def infer_gather_elements(attrs: GatherElementsAttrs, data: TensorType, indices:
 )
 def gather_elements(attrs: GatherElementsAttrs, data: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """Pick one element for each index: along axis 0, `out[i, j] = data[indices[i, j], j]`."""
-    return _gather_elements(attrs, data, indices)
+    return index.gather(data, index.element_positions(data.shape, indices, attrs.axis), data.ndim)
 
 
 def element_coordinates(indices: Value, axis: int) -> Value:
@@ -142,17 +122,12 @@ class GatherNDAttrs(Attrs, type_key="relax.attrs.GatherNDAttrs"):
     )
 
 
-def _gather_nd(attrs: GatherNDAttrs, data: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    positions = index.tuple_positions(data.shape, indices, attrs.batch_dims)
-    return index.gather(data, positions, attrs.batch_dims + indices.shape[-1])
-
-
 def infer_gather_nd(attrs: GatherNDAttrs, data: TensorType, indices: TensorType) -> TensorType:
     if attrs.index_rank is not None and indices.rank:
         depth = rules.same_dim(attrs.index_rank, indices.shape[-1], "index_rank and the last size of indices")
         indices = TensorType((*indices.shape[:-1], depth), indices.dtype, indices.contents)
     result = TensorType(tuple_slices_shape(data, indices, attrs.batch_dims), data.dtype)
-    return _with_picked(result, lambda a, known: _gather_nd(attrs, a, known), data, indices)
+    return with_indexed_contents(result, gather_nd, attrs, data, indices)
 
 
 @opreg.register_op(
@@ -164,7 +139,8 @@ def infer_gather_nd(attrs: GatherNDAttrs, data: TensorType, indices: TensorType)
 )
 def gather_nd(attrs: GatherNDAttrs, data: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """Pick the slice that each tuple of coordinates points to."""
-    return _gather_nd(attrs, data, indices)
+    positions = index.tuple_positions(data.shape, indices, attrs.batch_dims)
+    return index.gather(data, positions, attrs.batch_dims + indices.shape[-1])
 
 
 def indexed_shape(data: TensorType, indices: Sequence[TensorType]) -> tuple[DimLike, ...]:

@@ -58,33 +58,18 @@ class StackAttrs(Attrs, type_key="relax.attrs.StackAttrs"):
     axis: int | None = field(default=0, doc="Where the new axis stands in the result. None puts it first.")
 
 
-def infer_stack(attrs: StackAttrs, tensors: Sequence[TensorType]) -> TensorType:
-    dtype = shared_dtype(tensors)
-    shape = list(tensors[0].shape)
-    for index, tensor in enumerate(tensors[1:], 1):
-        rules.check_shape(tensor, f"tensors[{index}]", shape)
-        shape = [rules.same_dim(size, other, "the sizes") for size, other in zip(shape, tensor.shape)]
-    axis = rules.axis(attrs.axis or 0, len(shape) + 1)
-    shape.insert(axis, len(tensors))
-    return rules.move_contents(TensorType(shape, dtype), lambda *parts: np.stack(parts, axis), *tensors)
-
-
-@opreg.register_op(
+@opreg.composite(
     "stack",
     attrs=StackAttrs,
-    infer=infer_stack,
     arguments={"tensors": "Tensors of one shape and dtype."},
     mirrors=["relax.stack", "relax.attrs.StackAttrs", "relay.attrs.StackAttrs"],
 )
-def stack(attrs: StackAttrs, tensors: Sequence[np.ndarray]) -> np.ndarray:
+def stack(attrs: StackAttrs, tensors: Sequence[Value]) -> Value:
     """Join tensors along a new axis."""
-    return np.stack(tensors, attrs.axis or 0)
-
-
-@stack.register_decomposition
-def _(attrs: StackAttrs, tensors: Sequence[Value]) -> Value:
+    for index, tensor in enumerate(tensors):
+        rules.check_shape(tensor.type, f"tensors[{index}]", tensors[0].shape)
     axis = attrs.axis or 0
-    return concat([ops.expand_dims(tensor, axis=axis) for tensor in tensors], axis=axis)
+    return concat.node([ops.expand_dims(tensor, axis=axis) for tensor in tensors], axis=axis)
 
 
 class SplitAttrs(Attrs, type_key="relax.attrs.SplitAttrs"):

@@ -9,11 +9,11 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, Example, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import typed_scalar
-from opreg_ops.helpers.formulas import from_layout, scalar, to_layout
+from opreg_ops.helpers.formulas import checked_scalar, from_layout, scalar, to_layout
 from opreg_ops.helpers.index_map import IndexMap, parse_index_map, transform_plan
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.index import flat_positions
-from opreg_ops.tensor.phrases import checked_scalar, coordinates, index_grids
+from opreg_ops.tensor.phrases import coordinates, index_grids
 
 # fmt: off
 __all__ = [

@@ -2,20 +2,10 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 import opreg
 import opreg_ops as ops
-from opreg import Attrs, Dim, DimLike, TensorType, Value, rules
-from opreg_ops.helpers.dtypes import typed_scalar
-from opreg_ops.helpers.formulas import Size, along, indices, scalar
-
-
-def checked_scalar(number: Size | float, dtype: np.dtype, name: str) -> Value:
-    """Return a field's number as a scalar of a dtype. An integer dtype must hold it."""
-    if isinstance(number, Dim | Value):
-        return scalar(number, dtype)
-    return opreg.constant(typed_scalar(number, dtype, name))
+from opreg import Attrs, DimLike, TensorType, Value, rules
+from opreg_ops.helpers.formulas import along, indices
 
 
 def index_grids(shape: Sequence[DimLike]) -> list[Value]:

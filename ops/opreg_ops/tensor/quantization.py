@@ -5,22 +5,16 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, Example, TensorType, Value, field, rules
-from opreg_ops.helpers.dtypes import clip_cast
-from opreg_ops.helpers.formulas import scalar, widen
+from opreg_ops.helpers.formulas import move_axes, scalar, widen
 from opreg_ops.helpers.quantized import check_channels, on_channels, saturated, times_fixed_point
 from opreg_ops.helpers.traits import set_pattern
-from opreg_ops.kernels.quantized import fixed_point_product, per_channel
 
+# fmt: off
 __all__ = [
-    "DequantizeAttrs",
-    "FixedPointMultiplyAttrs",
-    "FixedPointMultiplyPerAxisAttrs",
-    "QuantizeAttrs",
-    "dequantize",
-    "fixed_point_multiply",
-    "fixed_point_multiply_per_axis",
-    "quantize",
+    "DequantizeAttrs", "FixedPointMultiplyAttrs", "FixedPointMultiplyPerAxisAttrs", "QuantizeAttrs",
+    "dequantize", "fixed_point_multiply", "fixed_point_multiply_per_axis", "quantize",
 ]
+# fmt: on
 
 _STORED = ["int8", "uint8", "int16", "uint16", "int32", "float8_e4m3fn", "float8_e5m2"]
 _AXIS = "The axis along which a scale or zero point with several entries varies."
@@ -44,65 +38,48 @@ class DequantizeAttrs(Attrs):
     axis: int = field(default=-1, doc=_AXIS)
 
 
-def infer_conversion(
-    attrs: QuantizeAttrs | DequantizeAttrs, data: TensorType, scale: TensorType, zero_point: TensorType
-) -> TensorType:
-    rules.check_dtype(data, "data", "float16", "float32", *(_STORED if isinstance(attrs, DequantizeAttrs) else ()))
-    rules.check_dtype(scale, "scale", "float16", "float32")
-    rules.check_dtype(zero_point, "zero_point", "integer", "float16", "float32")
-    if data.rank:
-        rules.axis(attrs.axis, data.rank)
-    check_channels(data, attrs.axis, scale=scale, zero_point=zero_point)
-    return TensorType(data.shape, attrs.out_dtype)
+def _parameters(data: Value, scale: Value, zero_point: Value, axis: int) -> tuple[Value, Value]:
+    """Check a scale and a zero point, and shape them to broadcast against the data."""
+    rules.check_dtype(scale.type, "scale", "float16", "float32")
+    rules.check_dtype(zero_point.type, "zero_point", "integer", "float16", "float32")
+    if data.ndim:
+        rules.axis(axis, data.ndim)
+    check_channels(data.type, axis, scale=scale.type, zero_point=zero_point.type)
+    return on_channels(scale, axis, data.ndim), on_channels(zero_point, axis, data.ndim)
 
 
-@opreg.register_op(
+@opreg.composite(
     "quantize",
     attrs=QuantizeAttrs,
-    infer=infer_conversion,
     arguments={"data": "Real values.", **_PARAMETERS},
     mirrors=["relax.quantize", "relax.attrs.QuantizeAttrs", "relay.qnn.quantize", "relay.attrs.QuantizeAttrs"],
     examples=[Example(TensorType((2, 3), "float32"), TensorType((3,), "float32"), TensorType((), "int8"))],
 )
-def quantize(attrs: QuantizeAttrs, data: np.ndarray, scale: np.ndarray, zero_point: np.ndarray) -> np.ndarray:
+def quantize(attrs: QuantizeAttrs, data: Value, scale: Value, zero_point: Value) -> Value:
     """Return `round(data / scale) + zero_point`, saturated. Ties go to even; a float8 result is only cast."""
-    steps = data / per_channel(scale, data.ndim, attrs.axis)
-    if attrs.out_dtype.kind in "iu":
-        steps = np.rint(steps)
-    return clip_cast(steps + per_channel(zero_point, data.ndim, attrs.axis).astype(steps.dtype), attrs.out_dtype)
-
-
-@quantize.register_decomposition
-def _(attrs: QuantizeAttrs, data: Value, scale: Value, zero_point: Value) -> Value:
-    scale, zero_point = (on_channels(parameter, attrs.axis, data.ndim) for parameter in (scale, zero_point))
+    rules.check_dtype(data.type, "data", "float16", "float32")
+    scale, zero_point = _parameters(data, scale, zero_point, attrs.axis)
     dtype = np.result_type(data.dtype, scale.dtype)
     steps = data.astype(dtype) / scale.astype(dtype)
     if attrs.out_dtype.kind in "iu":
         steps = ops.round(steps)
-    return saturated(steps + zero_point.astype(dtype), attrs.out_dtype)
+    return saturated(steps + zero_point.astype(dtype), attrs.out_dtype).reshape(data.shape)
 
 
-@opreg.register_op(
+@opreg.composite(
     "dequantize",
     attrs=DequantizeAttrs,
-    infer=infer_conversion,
     arguments={"data": "Stored values.", **_PARAMETERS},
     mirrors=["relax.dequantize", "relax.attrs.QuantizeAttrs", "relay.qnn.dequantize", "relay.attrs.DequantizeAttrs"],
     examples=[Example(TensorType((2, 3), "int8"), TensorType((3,), "float32"), TensorType((), "int8"))],
 )
-def dequantize(attrs: DequantizeAttrs, data: np.ndarray, scale: np.ndarray, zero_point: np.ndarray) -> np.ndarray:
+def dequantize(attrs: DequantizeAttrs, data: Value, scale: Value, zero_point: Value) -> Value:
     """Return `(data - zero_point) * scale`, multiplied in float32. A float16 result saturates."""
-    exact = np.int64 if data.dtype.kind in "iu" and zero_point.dtype.kind in "iu" else np.float32
-    steps = data.astype(exact) - per_channel(zero_point, data.ndim, attrs.axis).astype(exact)
-    values = np.asarray(steps.astype(np.float32) * per_channel(scale, data.ndim, attrs.axis))
-    return values if attrs.out_dtype == np.float32 else clip_cast(values, attrs.out_dtype)
-
-
-@dequantize.register_decomposition
-def _(attrs: DequantizeAttrs, data: Value, scale: Value, zero_point: Value) -> Value:
-    scale, zero_point = (on_channels(parameter, attrs.axis, data.ndim) for parameter in (scale, zero_point))
+    rules.check_dtype(data.type, "data", "float16", "float32", *_STORED)
+    scale, zero_point = _parameters(data, scale, zero_point, attrs.axis)
     exact = "int64" if data.dtype.kind in "iu" and zero_point.dtype.kind in "iu" else "float32"
-    values = (data.astype(exact) - zero_point.astype(exact)).astype("float32") * widen(scale)
+    steps = data.astype(exact) - zero_point.astype(exact)
+    values = (steps.astype("float32") * widen(scale)).reshape(data.shape)
     return values if attrs.out_dtype == np.float32 else saturated(values, attrs.out_dtype)
 
 
@@ -113,25 +90,15 @@ class FixedPointMultiplyAttrs(Attrs, type_key="relay.attrs.FixedPointMultiplyAtt
     shift: int = field(ge=-63, le=31, doc="The factor's power of two.")
 
 
-def infer_fixed_point_multiply(attrs: FixedPointMultiplyAttrs, data: TensorType) -> TensorType:
-    rules.check_dtype(data, "data", "int32")
-    return data
-
-
-@opreg.register_op(
+@opreg.composite(
     "fixed_point_multiply",
     attrs=FixedPointMultiplyAttrs,
-    infer=infer_fixed_point_multiply,
     arguments={"data": "int32 values."},
     mirrors=["relay.fixed_point_multiply", "relay.attrs.FixedPointMultiplyAttrs"],
 )
-def fixed_point_multiply(attrs: FixedPointMultiplyAttrs, data: np.ndarray) -> np.ndarray:
+def fixed_point_multiply(attrs: FixedPointMultiplyAttrs, data: Value) -> Value:
     """Return `data * multiplier * 2**(shift - 31)`, with ties rounded up. A result beyond int32 wraps."""
-    return fixed_point_product(data, attrs.multiplier, attrs.shift).astype(np.int32)
-
-
-@fixed_point_multiply.register_decomposition
-def _(attrs: FixedPointMultiplyAttrs, data: Value) -> Value:
+    rules.check_dtype(data.type, "data", "int32")
     return times_fixed_point(data, scalar(attrs.multiplier, "int64"), scalar(attrs.shift, "int64")).astype("int32")
 
 
@@ -145,25 +112,18 @@ class FixedPointMultiplyPerAxisAttrs(Attrs, type_key="relay.attrs.FixedPointMult
     axes: opreg.Several[int] = field(doc="The axes of the data that index the multipliers and shifts, in order.")
 
 
-def infer_per_axis(
-    attrs: FixedPointMultiplyPerAxisAttrs,
-    data: TensorType,
-    multiplier: TensorType,
-    left_shift: TensorType,
-    right_shift: TensorType,
-) -> TensorType:
-    rules.check_dtype(data, "data", "int32")
-    shape = [data.shape[axis] for axis in rules.axes(attrs.axes, data.rank, "axes")]
-    for name, parameter in {"multiplier": multiplier, "left_shift": left_shift, "right_shift": right_shift}.items():
-        rules.check_dtype(parameter, name, "int32")
-        rules.check_shape(parameter, name, shape)
-    return data
+def _check_shifts(
+    attrs: FixedPointMultiplyPerAxisAttrs, data: np.ndarray, multiplier: np.ndarray, left: np.ndarray, right: np.ndarray
+) -> None:
+    for name, shift, most, used in ("left_shift", left, 31, attrs.is_lshift_required), ("right_shift", right, 63, True):
+        if used and (bad := shift[(shift < 0) | (shift > most)]).size:
+            raise opreg.InvalidValueError(f"{name} needs entries from 0 to {most}, got {bad[0]}")
 
 
-@opreg.register_op(
+@opreg.composite(
     "fixed_point_multiply_per_axis",
     attrs=FixedPointMultiplyPerAxisAttrs,
-    infer=infer_per_axis,
+    check_data=_check_shifts,
     arguments={
         "data": "int32 values.",
         "multiplier": "Fractions in units of 2**-31, with the sizes of the chosen axes.",
@@ -176,35 +136,18 @@ def infer_per_axis(
     ],
 )
 def fixed_point_multiply_per_axis(
-    attrs: FixedPointMultiplyPerAxisAttrs,
-    data: np.ndarray,
-    multiplier: np.ndarray,
-    left_shift: np.ndarray,
-    right_shift: np.ndarray,
-) -> np.ndarray:
-    """Do `fixed_point_multiply` with a multiplier and shifts for each index of some axes."""
-    left = _checked_shift(left_shift, "left_shift", 31) if attrs.is_lshift_required else 0
-    shift = left - _checked_shift(right_shift, "right_shift", 63)
-    last = range(-len(attrs.axes), 0)
-    product = fixed_point_product(np.moveaxis(data, attrs.axes, last), multiplier, shift)
-    return np.moveaxis(product.astype(np.int32), last, attrs.axes)
-
-
-def _checked_shift(shift: np.ndarray, name: str, most: int) -> np.ndarray:
-    if (bad := shift[(shift < 0) | (shift > most)]).size:
-        raise opreg.InvalidValueError(f"{name} needs entries from 0 to {most}, got {bad[0]}")
-    return shift
-
-
-@fixed_point_multiply_per_axis.register_decomposition
-def _(
     attrs: FixedPointMultiplyPerAxisAttrs, data: Value, multiplier: Value, left_shift: Value, right_shift: Value
 ) -> Value:
-    axes = rules.axes(attrs.axes, data.ndim, "axes")
-    order = [*(axis for axis in range(data.ndim) if axis not in axes), *axes]
+    """Do `fixed_point_multiply` with a multiplier and shifts for each index of some axes."""
+    rules.check_dtype(data.type, "data", "int32")
+    shape = [data.shape[axis] for axis in rules.axes(attrs.axes, data.ndim, "axes")]
+    for name, parameter in {"multiplier": multiplier, "left_shift": left_shift, "right_shift": right_shift}.items():
+        rules.check_dtype(parameter.type, name, "int32")
+        rules.check_shape(parameter.type, name, shape)
     shift = left_shift - right_shift if attrs.is_lshift_required else -right_shift
-    product = times_fixed_point(data.transpose(order), multiplier, shift).astype("int32")
-    return product.transpose([order.index(axis) for axis in range(data.ndim)])
+    last = range(-len(attrs.axes), 0)
+    product = times_fixed_point(move_axes(data, attrs.axes, last), multiplier, shift).astype("int32")
+    return move_axes(product, last, attrs.axes).reshape(data.shape)
 
 
 set_pattern("elementwise", fixed_point_multiply)

@@ -8,7 +8,7 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Late, OptionalSeveral, Shape, TensorType, Value, field, rules
-from opreg_ops.helpers.formulas import along, entries, indices
+from opreg_ops.helpers.formulas import along, entries, indices, move_axes
 from opreg_ops.helpers.traits import flops_of, set_pattern
 from opreg_ops.tensor.join import shared_dtype
 from opreg_ops.tensor.phrases import no_arithmetic
@@ -68,38 +68,24 @@ class ReverseSequenceAttrs(Attrs, type_key="relax.attrs.ReverseSequenceAttrs"):
     batch_axis: int = field(default=0, doc="The axis that seq_lengths runs along.")
 
 
-def infer_reverse_sequence(attrs: ReverseSequenceAttrs, data: TensorType, seq_lengths: TensorType) -> TensorType:
-    rules.check_dtype(seq_lengths, "seq_lengths", "integer")
-    _, batch = rules.axes((attrs.seq_axis, attrs.batch_axis), data.rank, "seq_axis or batch_axis")
-    rules.check_shape(seq_lengths, "seq_lengths", [data.shape[batch]])
-    return data
-
-
-@opreg.register_op(
+@opreg.composite(
     "reverse_sequence",
     attrs=ReverseSequenceAttrs,
-    infer=infer_reverse_sequence,
     arguments={"seq_lengths": "How many leading elements of each sequence to reverse."},
     mirrors=["relax.reverse_sequence", "relax.attrs.ReverseSequenceAttrs", "relay.attrs.ReverseSequenceAttrs"],
 )
-def reverse_sequence(attrs: ReverseSequenceAttrs, data: np.ndarray, seq_lengths: np.ndarray) -> np.ndarray:
+def reverse_sequence(attrs: ReverseSequenceAttrs, data: Value, seq_lengths: Value) -> Value:
     """Reverse the start of each sequence in a batch. Too long a length reverses all, and a negative one nothing."""
-    axes = attrs.batch_axis, attrs.seq_axis
-    sequences = np.moveaxis(data, axes, (0, 1))
-    batch, length = sequences.shape[:2]
-    ends, steps = np.minimum(seq_lengths.astype(np.float64), length).astype(np.int64)[:, None], np.arange(length)
-    picked = sequences[np.arange(batch)[:, None], np.where(steps < ends, ends - 1 - steps, steps)]
-    return np.moveaxis(picked, (0, 1), axes)
-
-
-@reverse_sequence.register_decomposition
-def _(attrs: ReverseSequenceAttrs, data: Value, seq_lengths: Value) -> Value:
-    length = data.shape[attrs.seq_axis]
+    rules.check_dtype(seq_lengths.type, "seq_lengths", "integer")
+    axes = rules.axes((attrs.batch_axis, attrs.seq_axis), data.ndim, "seq_axis or batch_axis")
+    sequences = move_axes(data, axes, (0, 1))
+    batch, length, *rest = sequences.shape
+    rules.check_shape(seq_lengths.type, "seq_lengths", [batch])
     # Unlike int64, float64 keeps the sign of every integer.
-    ends = ops.minimum(seq_lengths.astype("float64"), length).astype("int64")
-    ends, steps = along(ends, attrs.batch_axis, data.ndim), along(indices(length), attrs.seq_axis, data.ndim)
-    sources = ops.where(steps < ends, ends - 1 - steps, steps)
-    return ops.gather_elements(data, broadcast_to(sources, shape=data.shape), axis=attrs.seq_axis)
+    ends = ops.minimum(seq_lengths.astype("float64"), length).astype("int64").reshape(batch, 1)
+    steps = indices(length)
+    sources = indices(batch)[:, None] * length + ops.where(steps < ends, ends - 1 - steps, steps)
+    return move_axes(ops.take(sequences.reshape(batch * length, *rest), sources, axis=0), (0, 1), axes)
 
 
 class BroadcastToAttrs(Attrs):

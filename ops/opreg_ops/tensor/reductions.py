@@ -95,7 +95,7 @@ def reduction_keywords(attrs: StatisticalAttrs) -> dict[str, Any]:
 def reduced_count(attrs: StatisticalAttrs, x: Value) -> Value:
     """Return how many elements go into each result of a reduction, in the dtype of x."""
     if isinstance(attrs.axis, Value):
-        kept = sum_(x, **reduction_keywords(attrs))
+        kept = ops.sum(x, **reduction_keywords(attrs))
         return (ops.size(x) / ops.maximum(ops.size(kept), 1)).astype(x.dtype)
     axes = reduced_axes(attrs.axis, attrs.exclude, x.ndim)
     return scalar(opreg.dim_product(x.shape[axis] for axis in axes), x.dtype)
@@ -103,7 +103,7 @@ def reduced_count(attrs: StatisticalAttrs, x: Value) -> Value:
 
 @mean.register_decomposition
 def _(attrs: StatisticalAttrs, x: Value) -> Value:
-    total = partial(sum_, **reduction_keywords(attrs))
+    total = partial(ops.sum, **reduction_keywords(attrs))
     wide = x.astype(sum_dtype(x.dtype))
     count = reduced_count(attrs, wide)
     if opreg.dtype_kind(x.dtype) == "float" or x.dtype.itemsize < 8:
@@ -116,12 +116,12 @@ def _(attrs: StatisticalAttrs, x: Value) -> Value:
 
 @all_.register_decomposition
 def _(attrs: StatisticalAttrs, x: Value) -> Value:
-    return min_(x, **reduction_keywords(attrs))
+    return ops.min(x, **reduction_keywords(attrs))
 
 
 @any_.register_decomposition
 def _(attrs: StatisticalAttrs, x: Value) -> Value:
-    return max_(x, **reduction_keywords(attrs))
+    return ops.max(x, **reduction_keywords(attrs))
 
 
 def _collapsed_type(data: TensorType, shape: Sequence[DimLike], name: str) -> TensorType:
@@ -165,7 +165,7 @@ def _(attrs: CollapseSumToAttrs, data: Value) -> Value:
         if size == data.shape[axis] or opreg.prove_eq(size, 1) is False:
             continue
         if size == 1:
-            data = sum_(data, axis=axis, keepdims=True)
+            data = ops.sum(data, axis=axis, keepdims=True)
             continue
         # Only a run knows whether the size is 1, so each index adds to its own place or to the first.
         places = along(ops.minimum(indices(data.shape[axis]), size - 1), axis, data.ndim)

@@ -22,11 +22,6 @@ def reshaped(x: TensorType, shape: Sequence[DimLike]) -> TensorType:
     return rules.move_contents(result, np.ravel, x)
 
 
-def _check_fits(x: TensorType, shape: Sequence[DimLike], given: Sequence[DimLike]) -> None:
-    if opreg.prove_eq(opreg.dim_product(shape), x.size) is False:
-        raise opreg.ShapeError(f"shape {rules.format_shape(x.shape)} cannot become {rules.format_shape(given)}")
-
-
 _CODES = (
     "-2 copies all the input's remaining axes, -3 merges its next two, and -4 splits its next one into the two sizes "
     "that follow, of which one may be -1"
@@ -107,7 +102,8 @@ def infer_reshape(attrs: ReshapeAttrs, x: TensorType) -> TensorType:
     for at in free:
         solved = shape[at] == -1 or (len(free) == 1 and opreg.prove_le(1, rest))
         shape[at] = x.size // rest if solved else _either_size(shape[at], x.size, rest, len(free))
-    _check_fits(x, shape, attrs.shape)
+    if opreg.prove_eq(opreg.dim_product(shape), x.size) is False:
+        raise opreg.ShapeError(f"shape {rules.format_shape(x.shape)} cannot become {rules.format_shape(attrs.shape)}")
     symbolic = [at for at, n in enumerate(shape) if isinstance(n, opreg.Dim)]
     if len(symbolic) == 1 and 0 not in shape and not attrs.exact:
         # The number of elements fixes this size too, and may say it more plainly.
@@ -174,48 +170,23 @@ def _span(begin: int, end: int | None, rank: int, side: str) -> slice:
     return slice(first, last)
 
 
-def _shape_like(attrs: ReshapeLikeAttrs, old: Sequence[DimLike], like: Sequence[DimLike]) -> list[DimLike]:
-    shape = list(old)
-    copied = like[_span(attrs.rhs_begin, attrs.rhs_end, len(like), "rhs")]
-    shape[_span(attrs.lhs_begin, attrs.lhs_end, len(old), "lhs")] = copied
-    return shape
-
-
-def infer_reshape_like(attrs: ReshapeLikeAttrs, data: TensorType, shape_like: TensorType) -> TensorType:
-    shape = _shape_like(attrs, data.shape, shape_like.shape)
-    _check_fits(data, shape, shape)
-    return reshaped(data, shape)
-
-
-@opreg.register_op(
+@opreg.composite(
     "reshape_like",
     attrs=ReshapeLikeAttrs,
-    infer=infer_reshape_like,
     arguments={"shape_like": "A tensor of which only the shape is read."},
     mirrors=["relay.reshape_like", "relay.attrs.ReshapeLikeAttrs"],
 )
-def reshape_like(attrs: ReshapeLikeAttrs, data: np.ndarray, shape_like: np.ndarray) -> np.ndarray:
+def reshape_like(attrs: ReshapeLikeAttrs, data: Value, shape_like: Value) -> Value:
     """Replace a run of a tensor's axes by a run of another's, with as many elements."""
-    return data.reshape([int(n) for n in _shape_like(attrs, data.shape, shape_like.shape)])
+    shape = list(data.shape)
+    copied = shape_like.shape[_span(attrs.rhs_begin, attrs.rhs_end, shape_like.ndim, "rhs")]
+    shape[_span(attrs.lhs_begin, attrs.lhs_end, data.ndim, "lhs")] = copied
+    return data.reshape(shape)
 
 
-@reshape_like.register_decomposition
-def _(attrs: ReshapeLikeAttrs, data: Value, shape_like: Value) -> Value:
-    return data.reshape(_shape_like(attrs, data.shape, shape_like.shape))
-
-
-def infer_flatten(attrs: Attrs, x: TensorType) -> TensorType:
-    return reshaped(x, [x.size])
-
-
-@opreg.register_op("flatten", infer=infer_flatten, mirrors=["relax.flatten"])
-def flatten(attrs: Attrs, x: np.ndarray) -> np.ndarray:
+@opreg.composite("flatten", mirrors=["relax.flatten"])
+def flatten(attrs: Attrs, x: Value) -> Value:
     """Return the elements as a vector, in row-major order."""
-    return x.reshape(-1)
-
-
-@flatten.register_decomposition
-def _(attrs: Attrs, x: Value) -> Value:
     return x.reshape(x.type.size)
 
 
@@ -302,4 +273,5 @@ def _(attrs: SqueezeAttrs, x: Value) -> Value | None:
     return x.reshape(result.shape) if result.has_rank else None
 
 
-set_pattern("injective", reshape, contrib_reverse_reshape, reshape_like, flatten, expand_dims, squeeze)
+set_pattern("injective", reshape, contrib_reverse_reshape, reshape_like, flatten, squeeze)
+set_pattern("broadcast", expand_dims)

@@ -10,7 +10,7 @@ import opreg_ops as ops
 from opreg import Attrs, DimLike, Example, Late, Shape, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import sum_dtype
 from opreg_ops.helpers.formulas import scalar
-from opreg_ops.helpers.indexing import check_element_indices, known_integers, tuple_slices_shape
+from opreg_ops.helpers.indexing import check_element_indices, tuple_slices_shape, with_indexed_contents
 from opreg_ops.helpers.traits import flops_of, set_pattern
 from opreg_ops.kernels import index
 from opreg_ops.tensor.gathering import broadcast_coordinates, element_coordinates, indexed_positions, indexed_shape
@@ -31,16 +31,6 @@ def _check_updates(reduction: index.Reduction, data: TensorType, updates: Tensor
         rules.check_dtype(data, 'with reduction "mean", data', "number")
 
 
-def _with_updated(op: opreg.AnyOp, attrs: Attrs, data: TensorType, indices: TensorType, new: TensorType) -> TensorType:
-    """Return data's type with the contents that known indices replace. A bad index is left to the run."""
-    if (known := known_integers(indices)) is None:
-        return data
-    try:
-        return rules.move_contents(data, lambda old, updates: op.compute(attrs, old, known, updates), data, new)
-    except opreg.DataIndexError:
-        return data
-
-
 class ScatterElementsAttrs(Attrs, type_key="relax.attrs.ScatterElementsAttrs"):
     """Attributes of scatter_elements."""
 
@@ -57,7 +47,9 @@ def infer_scatter_elements(
     _check_updates(attrs.reduction, data, updates)
     check_element_indices(data, indices, attrs.axis)
     rules.check_shape(updates, "updates", indices.shape)
-    return _with_updated(scatter_elements, attrs, data, indices, updates) if attrs.reduction == "update" else data
+    if attrs.reduction != "update":
+        return data
+    return with_indexed_contents(data, scatter_elements, attrs, data, indices, updates)
 
 
 @opreg.register_op(
@@ -105,7 +97,9 @@ def infer_scatter_nd(attrs: ScatterNDAttrs, data: TensorType, indices: TensorTyp
     _check_updates(attrs.reduction, data, updates)
     if (shape := tuple_slices_shape(data, indices)) is not None:
         rules.check_shape(updates, "updates", shape)
-    return _with_updated(scatter_nd, attrs, data, indices, updates) if attrs.reduction == "update" else data
+    if attrs.reduction != "update":
+        return data
+    return with_indexed_contents(data, scatter_nd, attrs, data, indices, updates)
 
 
 @opreg.register_op(

@@ -48,5 +48,6 @@ def _(attrs: ShapeOfAttrs, x: Value) -> Value:
     return ops.prod(shape_of(x)).astype(attrs.dtype)
 
 
-set_pattern("opaque", shape_of, size)
+set_pattern("opaque", shape_of)
+set_pattern("injective", size)
 flops_of(shape_of, size)(no_arithmetic)

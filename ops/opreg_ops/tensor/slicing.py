@@ -7,9 +7,8 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Example, Late, OptionalSeveral, Several, Shape, TensorType, Value, field, rules
-from opreg_ops.helpers.formulas import along, indices
+from opreg_ops.helpers.formulas import along, checked_scalar, indices
 from opreg_ops.helpers.traits import set_pattern
-from opreg_ops.tensor.phrases import checked_scalar
 
 # fmt: off
 __all__ = [
@@ -60,12 +59,6 @@ def _key(bounds: dict[int, Bounds], rank: int) -> tuple[slice, ...]:
     return tuple(slice(*map(int, bounds[axis])) if axis in bounds else slice(None) for axis in range(rank))
 
 
-def _sliced(x: TensorType, bounds: dict[int, Bounds], inbound: bool = False) -> TensorType:
-    length = _inbound_length if inbound else _length
-    shape = [length(size, *bounds[axis]) if axis in bounds else size for axis, size in enumerate(x.shape)]
-    return rules.move_contents(TensorType(shape, x.dtype), lambda a: a[_key(bounds, x.rank)], x)
-
-
 class StridedSliceAttrs(Attrs):
     """Attributes of strided_slice."""
 
@@ -103,7 +96,9 @@ def infer_strided_slice(attrs: StridedSliceAttrs, x: TensorType) -> TensorType:
             raise opreg.InvalidValueError(f"{name} needs {len(attrs.axes)} entries, like axes, got {len(entries)}")
     if not rules.known(attrs.axes):
         return TensorType([opreg.unknown_dim(size) for size in x.shape], x.dtype)
-    return _sliced(x, _bounds(attrs, x.shape), attrs.assume_inbound)
+    bounds, length = _bounds(attrs, x.shape), _inbound_length if attrs.assume_inbound else _length
+    shape = [length(size, *bounds[axis]) if axis in bounds else size for axis, size in enumerate(x.shape)]
+    return rules.move_contents(TensorType(shape, x.dtype), lambda a: a[_key(bounds, x.rank)], x)
 
 
 @opreg.register_op(
@@ -118,22 +113,8 @@ def strided_slice(attrs: StridedSliceAttrs, x: np.ndarray) -> np.ndarray:
     return x[_key(_bounds(attrs, x.shape), x.ndim)]
 
 
-def infer_dynamic_strided_slice(
-    attrs: Attrs, x: TensorType, begin: TensorType, end: TensorType, strides: TensorType
-) -> TensorType:
-    for name, vector in (("begin", begin), ("end", end), ("strides", strides)):
-        rules.check_dtype(vector, name, "integer")
-        rules.check_shape(vector, name, [x.rank])
-    columns = [
-        [opreg.unknown_dim(signed=True) if entry is None else entry for entry in vector.contents or [None] * x.rank]
-        for vector in (begin, end, strides)
-    ]
-    return _sliced(x, dict(enumerate(zip(*columns))))
-
-
-@opreg.register_op(
+@opreg.composite(
     "dynamic_strided_slice",
-    infer=infer_dynamic_strided_slice,
     arguments={
         "begin": "The first index on each axis.",
         "end": "The index to stop before on each axis.",
@@ -142,17 +123,11 @@ def infer_dynamic_strided_slice(
     mirrors=["relax.dynamic_strided_slice", "relay.dyn.strided_slice", "relay.attrs.StridedSliceAttrs"],
     examples=lambda: [Example(TensorType((4, 5), "int64"), np.array([1, -1]), np.array([9, 0]), np.array([1, -2]))],
 )
-def dynamic_strided_slice(
-    attrs: Attrs, x: np.ndarray, begin: np.ndarray, end: np.ndarray, strides: np.ndarray
-) -> np.ndarray:
+def dynamic_strided_slice(attrs: Attrs, x: Value, begin: Value, end: Value, strides: Value) -> Value:
     """Slice every axis as Python does, with bounds that are tensors."""
-    if not strides.all():
-        raise opreg.InvalidValueError(f"strides cannot hold 0, got {strides.tolist()}")
-    return x[tuple(map(slice, begin.tolist(), end.tolist(), strides.tolist()))]
-
-
-@dynamic_strided_slice.register_decomposition
-def _(attrs: Attrs, x: Value, begin: Value, end: Value, strides: Value) -> Value:
+    for name, vector in (("begin", begin), ("end", end), ("strides", strides)):
+        rules.check_dtype(vector.type, name, "integer")
+        rules.check_shape(vector.type, name, [x.ndim])
     begin, end, strides = (vector.reshape(x.ndim) for vector in (begin, end, strides))
     return strided_slice(x, axes=tuple(range(x.ndim)), begin=begin, end=end, strides=strides)
 
@@ -191,37 +166,24 @@ class SliceScatterAttrs(Attrs):
     axis: int = field(default=0, doc="The axis that the slice runs along.")
 
 
-def _scatter_bounds(attrs: SliceScatterAttrs, rank: int) -> dict[int, Bounds]:
-    return {rules.axis(attrs.axis, rank): (attrs.start, attrs.end, attrs.step)}
-
-
-def infer_slice_scatter(attrs: SliceScatterAttrs, input_tensor: TensorType, src: TensorType) -> TensorType:
-    rules.same_dtype(input_tensor=input_tensor, src=src)
-    rules.check_shape(src, "src", _sliced(input_tensor, _scatter_bounds(attrs, input_tensor.rank)).shape)
-    return input_tensor
-
-
-@opreg.register_op(
+@opreg.composite(
     "slice_scatter",
     attrs=SliceScatterAttrs,
-    infer=infer_slice_scatter,
     arguments={"src": "The new elements, in the shape of the slice."},
     mirrors=["relax.slice_scatter", "relax.attrs.SliceScatterAttrs"],
     examples=[Example(TensorType((5, 2), "float32"), TensorType((2, 2), "float32"), start=1, end=5, step=2)],
 )
-def slice_scatter(attrs: SliceScatterAttrs, input_tensor: np.ndarray, src: np.ndarray) -> np.ndarray:
+def slice_scatter(attrs: SliceScatterAttrs, input_tensor: Value, src: Value) -> Value:
     """Return a copy of a tensor with one slice replaced."""
-    result = input_tensor.copy()
-    result[_key(_scatter_bounds(attrs, result.ndim), result.ndim)] = src
-    return result
-
-
-@slice_scatter.register_decomposition
-def _(attrs: SliceScatterAttrs, input_tensor: Value, src: Value) -> Value:
-    every_index = indices(input_tensor.shape[attrs.axis])
-    chosen = strided_slice(every_index, axes=0, begin=attrs.start, end=attrs.end, strides=attrs.step)
-    places = ops.broadcast_to(along(chosen, attrs.axis, src.ndim), shape=src.shape)
-    return ops.scatter_elements(input_tensor, places, src, axis=attrs.axis)
+    rules.same_dtype(input_tensor=input_tensor.type, src=src.type)
+    shape, axis = input_tensor.shape, rules.axis(attrs.axis, input_tensor.ndim)
+    chosen = strided_slice(indices(shape[axis]), axes=0, begin=attrs.start, end=attrs.end, strides=attrs.step)
+    before, after = shape[:axis], shape[axis + 1 :]
+    rules.check_shape(src.type, "src", [*before, *chosen.shape, *after])
+    count = opreg.dim_product(before)
+    rows = indices(count)[:, None] * shape[axis] + chosen
+    old, new = input_tensor.reshape(count * shape[axis], *after), src.reshape(*rows.shape, *after)
+    return ops.scatter_nd(old, rows[..., None], new).reshape(shape)
 
 
 class SequenceMaskAttrs(Attrs, type_key="relay.attrs.SequenceMaskAttrs"):

@@ -68,4 +68,4 @@ def _(attrs: SlidingWindowAttrs, data: Value) -> Value:
     return data.transpose([*range(first), *pairs[::2], *pairs[1::2]])
 
 
-set_pattern("injective", sliding_window)
+set_pattern("opaque", sliding_window)

@@ -23,24 +23,20 @@ class VarianceAttrs(StatisticalAttrs, type_key="relay.attrs.VarianceAttrs"):
     unbiased: bool = field(default=False, doc="Divide by one less than the number of elements.")
 
 
-def infer_spread(attrs: StatisticalAttrs, x: TensorType) -> TensorType:
+def infer_variance(attrs: StatisticalAttrs, x: TensorType) -> TensorType:
     rules.check_dtype(x, "x", "float")
     return reduced_type(x, attrs.axis, attrs.keepdims, attrs.exclude)
-
-
-def _variance(attrs: StatisticalAttrs, x: np.ndarray, unbiased: bool) -> np.ndarray:
-    axes = reduced_axes(attrs.axis, attrs.exclude, x.ndim)
-    _, result = moments(x, axes, correction=unbiased)
-    return result if attrs.keepdims else result.squeeze(axes)
 
 
 _SPREAD = ["relax.attrs.StatisticalAttrs", "relay.attrs.VarianceAttrs"]
 
 
-@opreg.register_op("variance", attrs=VarianceAttrs, infer=infer_spread, mirrors=["relax.variance", *_SPREAD])
+@opreg.register_op("variance", attrs=VarianceAttrs, infer=infer_variance, mirrors=["relax.variance", *_SPREAD])
 def variance(attrs: VarianceAttrs, x: np.ndarray) -> np.ndarray:
     """Return the mean squared distance from the mean along axes. Too few elements give NaN."""
-    return _variance(attrs, x, attrs.unbiased).astype(x.dtype, copy=False)
+    axes = reduced_axes(attrs.axis, attrs.exclude, x.ndim)
+    _, result = moments(x, axes, correction=attrs.unbiased)
+    return (result if attrs.keepdims else result.squeeze(axes)).astype(x.dtype, copy=False)
 
 
 @variance.register_decomposition
@@ -52,15 +48,10 @@ def _(attrs: VarianceAttrs, x: Value) -> Value:
     return ops.sum(ops.square(distances), **keywords) / (ops.maximum(count - 1, 0) if attrs.unbiased else count)
 
 
-@opreg.register_op("std", attrs=VarianceAttrs, infer=infer_spread, mirrors=["relax.std", *_SPREAD])
-def std(attrs: VarianceAttrs, x: np.ndarray) -> np.ndarray:
-    """Return the square root of the variance along axes."""
-    return np.asarray(np.sqrt(_variance(attrs, x, attrs.unbiased)), x.dtype)
-
-
-@std.register_decomposition
+@opreg.composite("std", attrs=VarianceAttrs, mirrors=["relax.std", *_SPREAD])
 @rounded_once
-def _(attrs: VarianceAttrs, x: Value) -> Value:
+def std(attrs: VarianceAttrs, x: Value) -> Value:
+    """Return the square root of the variance along axes."""
     return ops.sqrt(variance(x, unbiased=attrs.unbiased, **reduction_keywords(attrs)))
 
 

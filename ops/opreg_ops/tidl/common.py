@@ -1,7 +1,6 @@
 """TIDL's six axes, and the fields, checks and steps that several layers share."""
 
 import enum
-from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -76,12 +75,6 @@ def saturate(x: Value, dtype: np.dtype) -> Value:
     """Convert to a dtype, stopping at its finite limits. NaN stays NaN. For floats this is `TIDL_floatSat`."""
     low, high = finite_range(dtype)
     return ops.clip(x, min=low, max=high).astype(dtype)
-
-
-def run_on_arrays(definition: Callable[..., Value], attrs: Attrs, *arrays: np.ndarray) -> np.ndarray:
-    """Compute an op by its decomposition."""
-    result = definition(attrs, *map(opreg.constant, arrays))
-    return opreg.Graph([], {"result": result}).run({})["result"]
 
 
 def check_bias(name: str, enabled: Flag | None, data: Value, bias: Value | None, size: DimLike) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, Example, Sibling, Value, field, rules
+from opreg_ops.helpers.formulas import move_axes
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.tidl.common import saturate
 
@@ -39,8 +40,7 @@ def _in_out_layout(attrs: DataConvertParams, data: Value) -> Value:
     if attrs.layout is attrs.out_layout:
         return data
     rules.check_rank(data.type, "data", at_least=3)
-    last = (-2, -1, -3) if attrs.out_layout is TensorLayout.NHWC else (-1, -3, -2)
-    return data.transpose(*range(data.ndim - 3), *(data.ndim + axis for axis in last))
+    return move_axes(data, [-3], [-1]) if attrs.out_layout is TensorLayout.NHWC else move_axes(data, [-1], [-3])
 
 
 @np.errstate(all="ignore")

@@ -7,10 +7,10 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Example, Sibling, TensorType, Value, field, rules
-from opreg_ops.helpers.formulas import along, indices, widen
+from opreg_ops.helpers.formulas import along, indices, scalar, widen
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.roi_inputs import check_boxes
-from opreg_ops.tidl.common import IMAGES, SAMPLE, check_images, run_on_arrays
+from opreg_ops.tidl.common import IMAGES, SAMPLE, check_images
 
 __all__ = ["ResizeLayerParams", "ResizeMode", "RoiPoolingLayerParams", "RoiPoolingType", "resize", "roi_pooling"]
 
@@ -41,10 +41,6 @@ class ResizeLayerParams(Attrs, type_key="tidl.ResizeLayerParams"):
             raise opreg.InvalidValueError(f"resize_ratio needs positive or negative whole numbers, got {ratios}")
 
 
-def _float32(size: DimLike) -> Value:
-    return ops.astype.node(size, dtype="float32")
-
-
 def _result_indices(size: DimLike, ratio: float) -> Value:
     """Return the indices of an axis after it is resized."""
     if ratio < 0:
@@ -56,7 +52,7 @@ def _result_indices(size: DimLike, ratio: float) -> Value:
     numerator, denominator = ratio.as_integer_ratio()
     if numerator <= 256:
         return indices(size * numerator // denominator)
-    return ops.arange.node(start=0, end=(_float32(size) * ratio).astype("int64"))
+    return ops.arange.node(start=0, end=(scalar(size, "float32") * ratio).astype("int64"))
 
 
 def _sources(results: Value, ratio: Value, real: str) -> Value:
@@ -96,7 +92,7 @@ def resize(attrs: ResizeLayerParams, data: Value) -> Value:
     x = widen(data) if attrs.mode is ResizeMode.BILINEAR else data
     for axis in (-1, -2):
         size, ratio = data.shape[axis], attrs.resize_ratio[axis]
-        growth = opreg.constant(ratio, "float32") if ratio > 0 else -ratio / _float32(size)
+        growth = opreg.constant(ratio, "float32") if ratio > 0 else -ratio / scalar(size, "float32")
         sources = _sources(_result_indices(size, ratio), growth, real)
         if attrs.mode is ResizeMode.NEAREST:
             nearest = (sources.astype(real) + 0.5).astype("int64")
@@ -121,22 +117,18 @@ class RoiPoolingLayerParams(Attrs, type_key="tidl.RoiPoolingLayerParams"):
     out_height: int = field(ge=1, doc="The rows of each resized crop.")
 
 
-def infer_roi_pooling(attrs: RoiPoolingLayerParams, data: TensorType, boxes: TensorType) -> TensorType:
-    rules.check_dtype(data, "data", "float")
-    rules.check_shape(data, "data", (1, "c", "h", "w"))
-    rules.check_dtype(boxes, "boxes", "float")
-    rules.check_rank(boxes, "boxes", 2)
-    if all(opreg.prove_eq(boxes.shape[1], width) is False for width in (4, 7)):
-        raise opreg.ShapeError(f"boxes needs shape (k, 4) or (k, 7), got {rules.format_shape(boxes.shape)}")
-    for size in data.shape[2:]:
-        rules.require(opreg.prove_le(1, size), "data needs an image with at least one pixel")
-    return TensorType((boxes.shape[0], data.shape[1], attrs.out_height, attrs.out_width), data.dtype)
+def _crop_neighbours(first: Value, last: Value, size: DimLike, count: int) -> tuple[Value, Value, Value]:
+    """Return the `_neighbours` of `count` samples from each box's first corner to its last, as pixels of the image."""
+    start, stop = (ops.minimum(ops.maximum(at * size, 0), size - 1).astype("int64") for at in (first, last))
+    length = ops.maximum(stop - start, 1)
+    before, after, share = _neighbours(_sources(indices(count), count / length.astype("float32"), "float64"), length)
+    return start + before, start + after, share
 
 
-@opreg.register_op(
+@opreg.composite(
     "tidl.roi_pooling",
     attrs=RoiPoolingLayerParams,
-    infer=infer_roi_pooling,
+    check_data=lambda attrs, data, boxes: check_boxes("boxes", boxes[:, -4:].astype(np.float32)),
     arguments={
         "data": "One feature map (1, channels, height, width).",
         "boxes": "Rows (xmin, ymin, xmax, ymax) as fractions of the image, or the rows of `tidl.detect_output`.",
@@ -147,26 +139,20 @@ def infer_roi_pooling(attrs: RoiPoolingLayerParams, data: TensorType, boxes: Ten
         for width in (4, 7)
     ],
 )
-def roi_pooling(attrs: RoiPoolingLayerParams, data: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+def roi_pooling(attrs: RoiPoolingLayerParams, data: Value, boxes: Value) -> Value:
     """Crop each box and resize the crop bilinearly. Despite the name, no maximum is taken.
 
     Corners are truncated and clipped to the last pixel. The far one is left out, but a crop has at least one pixel.
     An unused row of `tidl.detect_output` gives zeros.
     """
-    check_boxes("boxes", boxes[:, -4:].astype(np.float32))
-    return run_on_arrays(_resized_crops, attrs, data, boxes)
-
-
-def _crop_neighbours(first: Value, last: Value, size: DimLike, count: int) -> tuple[Value, Value, Value]:
-    """Return the `_neighbours` of `count` samples from each box's first corner to its last, as pixels of the image."""
-    start, stop = (ops.minimum(ops.maximum(at * size, 0), size - 1).astype("int64") for at in (first, last))
-    length = ops.maximum(stop - start, 1)
-    before, after, share = _neighbours(_sources(indices(count), count / length.astype("float32"), "float64"), length)
-    return start + before, start + after, share
-
-
-@roi_pooling.register_decomposition
-def _resized_crops(attrs: RoiPoolingLayerParams, data: Value, boxes: Value) -> Value:
+    rules.check_dtype(data.type, "data", "float")
+    rules.check_shape(data.type, "data", (1, "c", "h", "w"))
+    rules.check_dtype(boxes.type, "boxes", "float")
+    rules.check_rank(boxes.type, "boxes", 2)
+    if all(opreg.prove_eq(boxes.shape[1], width) is False for width in (4, 7)):
+        raise opreg.ShapeError(f"boxes needs shape (k, 4) or (k, 7), got {rules.format_shape(boxes.shape)}")
+    for size in data.shape[2:]:
+        rules.require(opreg.prove_le(1, size), "data needs an image with at least one pixel")
     _, channels, height, width = data.shape
     x1, y1, x2, y2 = (boxes[:, column, None].astype("float32") for column in range(-4, 0))
     top, bottom, down = (a[:, :, None] for a in _crop_neighbours(y1, y2, height, attrs.out_height))
@@ -178,7 +164,10 @@ def _resized_crops(attrs: RoiPoolingLayerParams, data: Value, boxes: Value) -> V
         return _interpolate(first, second, across)
 
     crops = _interpolate(row(top), row(bottom), down).transpose(1, 0, 2, 3).astype(data.dtype)
-    return crops if int(boxes.shape[1]) == 4 else ops.where(boxes[:, 0, None, None, None] >= 0, crops, 0)
+    if boxes.shape[1] == 4:
+        return crops
+    used = (boxes[:, 0] >= 0) | (scalar(boxes.shape[1], "int64") == 4)
+    return ops.where(along(used, 0, 4), crops, 0)
 
 
 for _other in ("vision.roi_pool", "onnx.max_roi_pool", "acl.roi_pool"):

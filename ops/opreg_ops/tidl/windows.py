@@ -11,23 +11,13 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Example, Sibling, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import finite_range, widened
-from opreg_ops.helpers.formulas import indices, pad_last_axes, widen, windows_of
+from opreg_ops.helpers.formulas import indices, pad_last_axes, run_on_arrays, widen, windows_of
 from opreg_ops.helpers.op_types import Conversion
 from opreg_ops.helpers.spatial import layout_of, pool_window
 from opreg_ops.helpers.traits import set_pattern, set_spelling
 from opreg_ops.helpers.window import Window
 from opreg_ops.kernels import pool
-from opreg_ops.tidl.common import (
-    IMAGES,
-    SAMPLE,
-    ChannelParams,
-    Flag,
-    as_nchw,
-    batched_like,
-    check_images,
-    run_on_arrays,
-    saturate,
-)
+from opreg_ops.tidl.common import IMAGES, SAMPLE, ChannelParams, Flag, as_nchw, batched_like, check_images, saturate
 
 __all__ = ["PoolingParams", "PoolingType", "pooling"]
 
@@ -122,7 +112,7 @@ def pooling(attrs: PoolingParams, data: np.ndarray) -> np.ndarray:
     if attrs.pooling_type is PoolingType.MAX:
         result = pool.max_pool(images, window, finite_range(data.dtype)[0])
         if np.isnan(widened(result)).any():
-            return run_on_arrays(_decomposition, attrs, data)
+            return run_on_arrays(_decomposition, attrs, data)[0]
     else:
         means = pool.mean(pool.sum_pool(images, window), window.counts(data.shape[-2:], begin=True), data.dtype)
         result = np.clip(widened(means), *finite_range(data.dtype)).astype(data.dtype, copy=False)

@@ -7,11 +7,7 @@ import opreg_ops as ops
 from opreg import Attrs, Pair, Several, TensorType, Value, field, rules
 from opreg_ops.helpers.boxes import decode_boxes, from_centres
 from opreg_ops.helpers.dtypes import as_float
-from opreg_ops.helpers.formulas import (
-    indices,
-    scalar,
-    widen,
-)
+from opreg_ops.helpers.formulas import indices, scalar, widen
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.boxes import best_first, greedy_nms
 

@@ -8,10 +8,7 @@ import opreg
 from opreg import Attrs, Pair, TensorType, Value, field, rules
 from opreg_ops.helpers import sampling
 from opreg_ops.helpers.dtypes import float_dtype
-from opreg_ops.helpers.formulas import (
-    from_layout,
-    to_layout,
-)
+from opreg_ops.helpers.formulas import from_layout, to_layout
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels import roi
 from opreg_ops.kernels.roi_inputs import ROIS, boxes_per_window, prepare_rois, scaled

@@ -1,6 +1,7 @@
 """Ops that are a function of graph values."""
 
 import inspect
+import tracemalloc
 from collections.abc import Sequence
 
 import numpy as np
@@ -138,3 +139,41 @@ def test_a_cell_that_runs_again_leaves_no_old_decomposition():
     for code, primitive in [(cell + decomposition, False), (cell + decomposition, False), (cell, True)]:
         exec(code, names)
         assert names["op"].is_primitive == primitive
+
+
+def test_its_check_of_data_sees_the_arrays_and_late_values_of_every_run():
+    def below_gain(attrs, data):
+        if data.max() > attrs.gain:
+            raise opreg.InvalidValueError(f"data must be at most {attrs.gain}")
+
+    @opreg.composite("acme.share", attrs=GainAttrs, check_data=below_gain)
+    def share(attrs, data):
+        return data / attrs.gain
+
+    x, limit = opreg.input("x", ("n",)), opreg.input("limit", ())
+    graph = Graph([x, limit], share(x, gain=limit))
+    data = np.array([1, 3], "float32")
+    assert graph(data, np.float32(4))[0].tolist() == [0.25, 0.75]
+    with pytest.raises(opreg.InvalidValueError, match=r"acme\.share.*at most 2\.0"):
+        graph(data, np.float32(2))
+    with pytest.raises(opreg.InvalidValueError, match=r"at most 2\.0"):
+        share(data)
+
+
+def test_it_sees_the_known_entries_of_a_late_field():
+    x, columns = opreg.input("x", ("n",)), opreg.input("columns", (1,), "int64")
+    shape = ops.concat([ops.shape_of(x), np.array([3]), columns])
+    assert ops.zeros(shape=shape, dtype="float32").shape[:2] == (opreg.Dim("n"), 3)
+
+
+def test_a_large_result_that_depends_on_no_input_is_not_copied():
+    ops.ones(shape=(1,), dtype="uint8")
+    tracemalloc.start()
+    try:
+        result = ops.ones(shape=(2**22,), dtype="uint8")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert result.all()
+    assert result.flags.writeable
+    assert peak < 1.5 * result.nbytes
