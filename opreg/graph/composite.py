@@ -125,14 +125,11 @@ class _Compute:
         if self.check_data is not None:
             self.check_data(attrs, *arrays)
         types = map_tensors(array_type, arrays)
-        if cached := _cached_graph(self.op, attrs, types):
-            graph, single = cached
-            results = graph(*flatten(arrays))
-        else:
-            graph, single = _graph(self.op, attrs, types)
-            program = Program(graph, targets.current.get(), once=True)
-            results = tuple(program.run(dict(zip(graph.inputs, flatten(arrays))), None).values())
-        return results[0] if single else results
+        cached = _cached_graph(self.op, attrs, types)
+        graph, single = cached or _graph(self.op, attrs, types)
+        program = graph._program(None) if cached else Program(graph, targets.current.get(), once=True)
+        results = program.results(dict(zip(graph.inputs, flatten(arrays))))
+        return results[0] if single else tuple(results)
 
 
 @lru_cache(maxsize=1024)

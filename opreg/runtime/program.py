@@ -88,6 +88,10 @@ class Program:
                 step.frees.append(value)
 
     def run(self, feeds: Mapping[str, Any], threads: int | None) -> dict[str, np.ndarray]:
+        return dict(zip(self.outputs, independent_arrays(self.results(feeds, threads))))
+
+    def results(self, feeds: Mapping[str, Any], threads: int | None = None) -> list[np.ndarray]:
+        """Compute the outputs as a compute returns them: they may be read-only, or views."""
         run, folded = _Run(self, feeds), self.folded
         run.arrays |= folded or {}
         with on_target(self.target), computing(threads):
@@ -96,8 +100,7 @@ class Program:
                 run.free(step)
         if folded is None:
             self.folded = {value: run.arrays[value] for value in self.worth_folding}
-        results = [run.writable.get(value, run.arrays[value]) for value in self.outputs.values()]
-        return dict(zip(self.outputs, independent_arrays(results)))
+        return [run.writable.get(value, run.arrays[value]) for value in self.outputs.values()]
 
     def trace(self, feeds: Mapping[str, Any], threads: int | None) -> Iterator[tuple[str, np.ndarray]]:
         # Bad feeds are refused at the call, not at the first item.

@@ -167,7 +167,7 @@ def test_it_sees_the_known_entries_of_a_late_field():
 
 
 def test_a_large_result_that_depends_on_no_input_is_not_copied():
-    ops.ones(shape=(1,), dtype="uint8")
+    ops.ones(shape=(2**22,), dtype="uint8")
     tracemalloc.start()
     try:
         result = ops.ones(shape=(2**22,), dtype="uint8")
@@ -177,3 +177,13 @@ def test_a_large_result_that_depends_on_no_input_is_not_copied():
     assert result.all()
     assert result.flags.writeable
     assert peak < 1.5 * result.nbytes
+
+
+def test_a_view_stays_a_view_inside_a_run_and_is_copied_for_the_caller():
+    x, data = opreg.input("x", (2, 3)), np.zeros((2, 3), "float32")
+    graph = Graph([x], {"y": ops.flatten(x)})
+    traced = dict(graph.trace({"x": data}))
+    assert np.shares_memory(traced["y"], traced["x"])
+    for result in (graph(data)[0], ops.flatten(data)):
+        assert result.flags.writeable
+        assert not np.shares_memory(result, data)
