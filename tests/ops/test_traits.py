@@ -65,7 +65,7 @@ GENERAL_CALLS = [
     *cases("where", bools(2, 1, 1), floats(3, 1), floats(4)),
     *cases("astype", floats(2, 3), dtype="int32"),
     *cases("clip", floats(2, 3), min=0.0, max=6.0),
-    *cases("zeros ones", shape=(2, 3), dtype="float32"),
+    *cases("zeros ones", shape=(20, 30), dtype="float32"),
     *cases("one_hot", integers(2, 3), on_value=1.0, off_value=0.0, depth=4),
     *cases("broadcast_to", floats(3), shape=(2, 3)),
     *cases("expand_dims", floats(2, 3), axis=1),

@@ -66,10 +66,11 @@ class StackAttrs(Attrs, type_key="relax.attrs.StackAttrs"):
 )
 def stack(attrs: StackAttrs, tensors: Sequence[Value]) -> Value:
     """Join tensors along a new axis."""
+    shared_dtype([tensor.type for tensor in tensors])
     for index, tensor in enumerate(tensors):
         rules.check_shape(tensor.type, f"tensors[{index}]", tensors[0].shape)
-    axis = attrs.axis or 0
-    return concat.node([ops.expand_dims(tensor, axis=axis) for tensor in tensors], axis=axis)
+    axis = rules.axis(attrs.axis or 0, tensors[0].ndim + 1)
+    return concat([ops.expand_dims(tensor, axis=axis) for tensor in tensors], axis=axis)
 
 
 class SplitAttrs(Attrs, type_key="relax.attrs.SplitAttrs"):

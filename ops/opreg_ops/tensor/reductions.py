@@ -87,8 +87,10 @@ any_ = _reduction("any", StatisticalAttrs, "Say whether some element along axes 
 
 def reduction_keywords(attrs: StatisticalAttrs) -> dict[str, Any]:
     """Return the keywords for another reduction over the same axes."""
-    # No op takes a symbolic dim as an axis, so `int` declines the call.
-    axis = tuple(map(int, attrs.axis)) if isinstance(attrs.axis, tuple) else attrs.axis
+    axis: Any = attrs.axis
+    if isinstance(axis, tuple) and not rules.known(axis):
+        # An op takes a symbolic dim as an axis only in a graph value.
+        axis = ops.stack([scalar(entry, "int64") for entry in axis])
     return {"axis": axis, "keepdims": attrs.keepdims, "exclude": attrs.exclude}
 
 

@@ -130,3 +130,13 @@ def test_a_composite_keeps_no_large_tensor_after_its_call():
     finally:
         tracemalloc.stop()
     assert held < 2**20
+
+
+def test_std_along_an_axis_that_is_a_symbolic_size():
+    x, ruler = opreg.input("x", (2, 3)), opreg.input("ruler", ("k",))
+    result = opreg.get_op("std")(x, axis=opreg.get_op("shape_of")(ruler))
+    assert result.ndim == 1
+    data = np.array([[1, 2, 6], [0, 4, 4]], "float32")
+    for axis in (0, 1):
+        [got] = opreg.Graph([x, ruler], result)(data, np.zeros(axis, "float32"))
+        np.testing.assert_allclose(got, data.std(axis), rtol=1e-6)
