@@ -65,13 +65,6 @@ def mean(sums: np.ndarray, counts: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return means.astype(dtype, copy=False)
 
 
-def lp_pool(data: np.ndarray, window: Window, p: float) -> np.ndarray:
-    """Return each window's p-norm."""
-    # The powers overflow float32 long before the norm does.
-    norms: np.ndarray = sum_pool(np.abs(data.astype(np.float64)) ** p, window) ** (1 / p)
-    return norms.astype(data.dtype)
-
-
 def argmax_pool(data: np.ndarray, window: Window, initial: float | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Return `max_pool`, and where each maximum is as a row-major index into the spatial axes.
 

@@ -72,12 +72,6 @@ def _activation(name: str, schema: Callable[P, A], doc: str, kernel: Callable[..
     return compute
 
 
-def _elu(x: np.ndarray, out: np.ndarray, alpha: float) -> None:
-    np.expm1(np.minimum(x, 0, out=out), out=out)
-    out *= alpha
-    out += np.maximum(x, 0)
-
-
 def _hard_sigmoid(x: np.ndarray, out: np.ndarray, alpha: float, beta: float) -> None:
     np.add(np.multiply(x, alpha, out=out), beta, out=out).clip(0, 1, out=out)
 
@@ -87,27 +81,10 @@ def _hard_swish(x: np.ndarray, out: np.ndarray) -> None:
     out *= x
 
 
-def _mish(x: np.ndarray, out: np.ndarray) -> None:
-    np.multiply(x, np.tanh(np.log1p(np.exp(x))), out=out)
-
-
-def _swish(x: np.ndarray, out: np.ndarray, alpha: float) -> None:
-    np.divide(x, 1 + np.exp(-alpha * x), out=out)
-
-
-elu = _activation("elu", AlphaAttrs, "Return x if it is positive, or else `alpha * (exp(x) - 1)`.", _elu)
 expm1 = _activation("expm1", Attrs, "Return `exp(x) - 1`, accurately near 0.", np.expm1)
 hard_sigmoid = _activation("hard_sigmoid", HardSigmoidAttrs, "Clip `alpha * x + beta` to [0, 1].", _hard_sigmoid)
 hard_swish = _activation("hard_swish", Attrs, "Return `x * clip(x / 6 + 0.5, 0, 1)`.", _hard_swish)
 log1p = _activation("log1p", Attrs, "Return `log(1 + x)`, accurately near 0.", np.log1p)
-mish = _activation("mish", Attrs, "Return `x * tanh(log(1 + exp(x)))`.", _mish)
-swish = _activation("swish", AlphaAttrs, "Return `x * sigmoid(alpha * x)`.", _swish)
-
-
-@elu.register_decomposition
-@rounded_once
-def _(attrs: AlphaAttrs, x: Value) -> Value:
-    return ops.maximum(x, 0) + attrs.alpha * expm1(ops.minimum(x, 0))
 
 
 @hard_sigmoid.register_decomposition
@@ -122,15 +99,43 @@ def _(attrs: Attrs, x: Value) -> Value:
     return x * hard_sigmoid(x, alpha=1 / 6, beta=0.5)
 
 
-@mish.register_decomposition
+@log1p.register_decomposition
 @rounded_once
 def _(attrs: Attrs, x: Value) -> Value:
+    total = 1 + x
+    # The quotient makes up for what the sum has rounded away.
+    return ops.where((total == 1) | (total == math.inf), x, ops.log(total) * (x / (total - 1)))
+
+
+@expm1.register_decomposition
+@rounded_once
+def _(attrs: Attrs, x: Value) -> Value:
+    power = ops.exp(x)
+    # Near 0, the quotient makes up for what the power has rounded away.
+    return ops.where(power == 1, x, ops.where(abs(x) < 1, (power - 1) * (x / ops.log(power)), power - 1))
+
+
+@opreg.composite("onnx.elu", attrs=AlphaAttrs, mirrors=["onnx.Elu"], unknown_rank=True)
+@rounded_once
+def elu(attrs: AlphaAttrs, x: Value) -> Value:
+    """Return x if it is positive, or else `alpha * (exp(x) - 1)`."""
+    rules.check_dtype(x.type, "x", "float")
+    return ops.maximum(x, 0) + attrs.alpha * expm1(ops.minimum(x, 0))
+
+
+@opreg.composite("onnx.mish", mirrors=["onnx.Mish"], unknown_rank=True)
+@rounded_once
+def mish(attrs: Attrs, x: Value) -> Value:
+    """Return `x * tanh(log(1 + exp(x)))`."""
+    rules.check_dtype(x.type, "x", "float")
     return x * ops.tanh(ops.nn.softplus(x))
 
 
-@swish.register_decomposition
+@opreg.composite("onnx.swish", attrs=AlphaAttrs, mirrors=["onnx.Swish"], unknown_rank=True)
 @rounded_once
-def _(attrs: AlphaAttrs, x: Value) -> Value:
+def swish(attrs: AlphaAttrs, x: Value) -> Value:
+    """Return `x * sigmoid(alpha * x)`."""
+    rules.check_dtype(x.type, "x", "float")
     return x * ops.sigmoid(attrs.alpha * x)
 
 
@@ -224,22 +229,6 @@ def bit_shift(attrs: BitShiftAttrs, x: Value, y: Value) -> Value:
     rules.same_dtype(x=x.type, y=y.type)
     bits = widen(y) if opreg.dtype_kind(y.dtype) == "uint" else ops.where(y < 0, 64, widen(y))
     return (widen(x) << bits if attrs.direction == "LEFT" else widen(x) >> bits).astype(x.dtype)
-
-
-@log1p.register_decomposition
-@rounded_once
-def _(attrs: Attrs, x: Value) -> Value:
-    total = 1 + x
-    # The quotient makes up for what the sum has rounded away.
-    return ops.where((total == 1) | (total == math.inf), x, ops.log(total) * (x / (total - 1)))
-
-
-@expm1.register_decomposition
-@rounded_once
-def _(attrs: Attrs, x: Value) -> Value:
-    power = ops.exp(x)
-    # Near 0, the quotient makes up for what the power has rounded away.
-    return ops.where(power == 1, x, ops.where(abs(x) < 1, (power - 1) * (x / ops.log(power)), power - 1))
 
 
 flops_of(expm1, log1p)(lambda attrs, x: x.size if x.has_rank else None)

@@ -11,7 +11,7 @@ from opreg import Attrs, DimLike, Example, Late, Sibling, TensorType, Value, fie
 from opreg_ops.helpers import formulas
 from opreg_ops.helpers.formulas import along
 from opreg_ops.helpers.traits import set_pattern, set_spelling
-from opreg_ops.kernels import index, order
+from opreg_ops.kernels import index
 
 # fmt: off
 __all__ = [
@@ -28,28 +28,19 @@ class TopKAttrs(Attrs):
     largest: bool = field(default=True, doc="Keep the greatest elements. If false, keep the least.")
 
 
-def infer_top_k(attrs: TopKAttrs, x: TensorType) -> tuple[TensorType, TensorType]:
-    rules.check_dtype(x, "x", "real")
-    shape, axis = list(x.shape), rules.axis(attrs.axis, x.rank)
-    rules.require(opreg.prove_le(attrs.k, shape[axis]), f"k is {attrs.k}, but the axis has {shape[axis]} elements")
-    shape[axis] = attrs.k
-    return TensorType(shape, x.dtype), TensorType(shape, "int64")
-
-
-@opreg.register_op("onnx.top_k", attrs=TopKAttrs, infer=infer_top_k, mirrors=["onnx.TopK"])
-def top_k(attrs: TopKAttrs, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+@opreg.composite("onnx.top_k", attrs=TopKAttrs, mirrors=["onnx.TopK"])
+def top_k(attrs: TopKAttrs, x: Value) -> tuple[Value, Value]:
     """Return the greatest elements along an axis, in order, and their indices. Of equal ones the first wins."""
-    found = order.top_indices(x, int(attrs.k), attrs.axis, attrs.largest)
-    return np.take_along_axis(x, found, attrs.axis), found
-
-
-@top_k.register_decomposition
-def _(attrs: TopKAttrs, x: Value) -> tuple[Value, ...]:
-    best = ops.topk(x, k=attrs.k, axis=attrs.axis, largest=attrs.largest, dtype="int64")
-    if not isinstance(attrs.k, Value) and opreg.prove_le(1, attrs.k):
-        return tuple(best)
+    rules.check_dtype(x.type, "x", "real")
+    k, size = attrs.k, x.shape[rules.axis(attrs.axis, x.ndim)]
+    if not isinstance(k, Value):
+        rules.require(opreg.prove_le(k, size), f"k is {k}, but the axis has {size} elements")
+    values, places = ops.topk(x, k=k, axis=attrs.axis, largest=attrs.largest, dtype="int64")
+    if isinstance(k, int) and k > 0:
+        return values, places
     # For a k of 0, topk keeps all.
-    return tuple(ops.strided_slice(part, axes=attrs.axis, begin=0, end=attrs.k, assume_inbound=True) for part in best)
+    kept = formulas.indices(k)
+    return ops.take(values, kept, axis=attrs.axis), ops.take(places, kept, axis=attrs.axis)
 
 
 class CompressAttrs(Attrs):

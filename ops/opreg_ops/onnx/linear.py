@@ -6,10 +6,8 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, TensorType, Value, field, rules
-from opreg_ops.helpers.dtypes import cast, widened
 from opreg_ops.helpers.formulas import widen
 from opreg_ops.helpers.traits import set_pattern, set_spelling
-from opreg_ops.kernels.matmul import matmul
 
 __all__ = ["GemmAttrs", "det", "gemm"]
 
@@ -23,49 +21,34 @@ class GemmAttrs(Attrs):
     trans_b: bool = field(default=False, doc="Transpose b.")
 
 
-def infer_gemm(attrs: GemmAttrs, a: TensorType, b: TensorType, c: TensorType | None) -> TensorType:
-    rules.check_dtype(a, "a", "real")
-    rules.check_rank(a, "a", at_least=1)
-    rules.check_rank(b, "b", 2)
-    *rows, depth = (*a.shape[:-2], *a.shape[-2:][::-1]) if attrs.trans_a else a.shape
-    other, columns = b.shape[::-1] if attrs.trans_b else b.shape
-    rules.same_dim(depth, other, "the columns of a and the rows of b")
-    if c is not None:
-        rules.check_broadcasts_to(c.shape, (*rows, columns), "c")
-    return TensorType((*rows, columns), rules.same_dtype(a=a, b=b, c=c))
+def _scaled(x: Value, factor: float) -> Value:
+    if factor == 1:
+        return x
+    return (x if x.dtype.kind == "f" else x.astype("float64")) * factor
 
 
-@opreg.register_op(
+@opreg.composite(
     "onnx.gemm",
     attrs=GemmAttrs,
-    infer=infer_gemm,
     arguments={"c": "A term that broadcasts to the product's shape."},
     mirrors=["onnx.Gemm"],
     examples=[Example(*(TensorType(shape, "float32") for shape in [(2, 3), (4, 3), (4,)]), trans_b=True)],
 )
-def gemm(attrs: GemmAttrs, a: np.ndarray, b: np.ndarray, c: np.ndarray | None = None) -> np.ndarray:
+def gemm(attrs: GemmAttrs, a: Value, b: Value, c: Value | None = None) -> Value:
     """Return `alpha * a @ b + beta * c`. Narrow floats are rounded once, at the end."""
-    left = a.swapaxes(-1, -2) if attrs.trans_a and a.ndim > 1 else a
-    result = matmul(widened(left), widened(b.T if attrs.trans_b else b))
-    if attrs.alpha != 1:
-        result = result * attrs.alpha
-    if c is not None and attrs.beta != 0:
-        result = result + (widened(c) if attrs.beta == 1 else widened(c) * attrs.beta)
-    return cast(result, a.dtype)
-
-
-@gemm.register_decomposition
-def _(attrs: GemmAttrs, a: Value, b: Value, c: Value | None = None) -> Value:
-    def scaled(x: Value, factor: float) -> Value:
-        if factor == 1:
-            return x
-        return (x if x.dtype.kind == "f" else x.astype("float64")) * factor
-
+    rules.check_dtype(a.type, "a", "real")
+    rules.check_rank(a.type, "a", at_least=1)
+    rules.check_rank(b.type, "b", 2)
+    rules.same_dtype(a=a.type, b=b.type, c=None if c is None else c.type)
     left = a.transpose(*range(a.ndim - 2), -1, -2) if attrs.trans_a and a.ndim > 1 else a
-    product = scaled(widen(left) @ widen(b.T if attrs.trans_b else b), attrs.alpha)
+    right = b.T if attrs.trans_b else b
+    rules.same_dim(left.shape[-1], right.shape[0], "the columns of a and the rows of b")
+    product = _scaled(widen(left) @ widen(right), attrs.alpha)
+    if c is not None:
+        rules.check_broadcasts_to(c.shape, product.shape, "c")
     if c is None or attrs.beta == 0:
         return product.astype(a.dtype)
-    term = scaled(widen(c), attrs.beta)
+    term = _scaled(widen(c), attrs.beta)
     dtype = np.promote_types(product.dtype, term.dtype)
     return (product.astype(dtype) + term.astype(dtype)).astype(a.dtype).reshape(product.shape)
 

@@ -155,18 +155,14 @@ class LpPoolAttrs(PoolAttrs):
     p: int = opreg.field(default=2, ge=1, doc="The order of the norm.")
 
 
-@opreg.register_op("onnx.lp_pool", attrs=LpPoolAttrs, infer=infer_pool, mirrors=["onnx.LpPool"], examples=_EXAMPLES)
-def lp_pool(attrs: LpPoolAttrs, x: np.ndarray) -> np.ndarray:
+@opreg.composite("onnx.lp_pool", attrs=LpPoolAttrs, mirrors=["onnx.LpPool"], examples=_EXAMPLES)
+def lp_pool(attrs: LpPoolAttrs, x: Value) -> Value:
     """Return each window's p-norm."""
-    return kernels.lp_pool(x, attrs.placed(attrs.kernel_shape, x.shape[2:]), attrs.p)
-
-
-@lp_pool.register_decomposition
-def _(attrs: LpPoolAttrs, x: Value) -> Value:
+    shape = infer_pool(attrs, x.type).shape
     # The powers overflow float32 long before the norm does.
     powers = abs(x.astype("float64")) ** attrs.p
     norms = sliding.sum_pool(powers, attrs.placed(attrs.kernel_shape, x.shape[2:])) ** (1 / attrs.p)
-    return norms.astype(x.dtype).reshape(infer_pool(attrs, x.type).shape)
+    return norms.astype(x.dtype).reshape(shape)
 
 
 class GlobalPoolAttrs(opreg.Attrs):

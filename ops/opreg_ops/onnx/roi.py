@@ -9,10 +9,10 @@ import opreg_ops as ops
 from opreg import Attrs, Example, Pair, Sibling, TensorType, Value, field, rules
 from opreg_ops.helpers import sampling
 from opreg_ops.helpers.dtypes import float_dtype
+from opreg_ops.helpers.quantized import round_ties_away
 from opreg_ops.helpers.traits import set_pattern, set_spelling
 from opreg_ops.kernels import roi
 from opreg_ops.kernels.axes import stored_channels_last
-from opreg_ops.kernels.elementwise import round_half_away
 from opreg_ops.kernels.roi_inputs import ROIS, boxes_per_window, check_batch_indices, check_boxes, prepare_rois, scaled
 
 __all__ = ["MaxRoiPoolAttrs", "RoiAlignAttrs", "max_roi_pool", "roi_align"]
@@ -121,18 +121,9 @@ class MaxRoiPoolAttrs(Attrs):
     spatial_scale: float = field(default=1.0, gt=0, doc="Feature map size over image size.")
 
 
-def infer_max_roi_pool(attrs: MaxRoiPoolAttrs, data: TensorType, rois: TensorType) -> TensorType:
-    rules.check_dtype(data, "data", "float")
-    rules.check_dtype(rois, "rois", "float")
-    rules.check_shape(data, "data", ("n", "c", "h", "w"))
-    rules.check_shape(rois, "rois", ("k", 5))
-    return TensorType((rois.shape[0], data.shape[1], *attrs.pooled_shape), data.dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "onnx.max_roi_pool",
     attrs=MaxRoiPoolAttrs,
-    infer=infer_max_roi_pool,
     split=opreg.Split(
         axis=0,
         inputs={"rois": 0},
@@ -142,23 +133,17 @@ def infer_max_roi_pool(attrs: MaxRoiPoolAttrs, data: TensorType, rois: TensorTyp
     arguments={"data": "The feature maps, NCHW.", "rois": ROIS},
     mirrors=["onnx.MaxRoiPool"],
 )
-def max_roi_pool(attrs: MaxRoiPoolAttrs, data: np.ndarray, rois: np.ndarray) -> np.ndarray:
+def max_roi_pool(attrs: MaxRoiPoolAttrs, data: Value, rois: Value) -> Value:
     """Round each box to whole pixels, cut it into bins, and take the maximum of each bin, as Caffe and torchvision do.
 
     Both corners belong to the box. Bins round outwards, so they may overlap; one outside the image gives 0.
     """
-    corners = round_half_away(scaled(rois[:, 1:], attrs.spatial_scale))
-    rows, columns = roi.overlapping_bins(corners, attrs.pooled_shape)
-    return roi.roi_max_pool(data, rois[:, 0].astype(np.intp), rows, columns)
-
-
-@max_roi_pool.register_decomposition
-def _(attrs: MaxRoiPoolAttrs, data: Value, rois: Value) -> Value:
+    rules.check_dtype(data.type, "data", "float")
+    rules.check_dtype(rois.type, "rois", "float")
+    rules.check_shape(data.type, "data", ("n", "c", "h", "w"))
+    rules.check_shape(rois.type, "rois", ("k", 5))
     rois = rois.astype(float_dtype(rois.dtype))
-    corners = rois[:, 1:] * attrs.spatial_scale
-    whole = ops.trunc(corners)
-    rounded = ops.where(abs(corners - whole) >= 0.5, whole + ops.sign(corners), whole)
-    rows = ops.concat([rois[:, :1], rounded], axis=1)
+    rows = ops.concat([rois[:, :1], round_ties_away(rois[:, 1:] * attrs.spatial_scale)], axis=1)
     return ops.vision.roi_pool(data, rows, pooled_size=attrs.pooled_shape, spatial_scale=1)
 
 

@@ -14,6 +14,8 @@ from opreg_ops.kernels import points
 
 __all__ = ["AffineGridAttrs", "GridSampleAttrs", "affine_grid", "grid_sample"]
 
+_METHODS = {"nearest": "nearest", "linear": "bilinear", "cubic": "bicubic"}
+
 
 class GridSampleAttrs(Attrs):
     """Attributes of ONNX's GridSample."""
@@ -23,34 +25,23 @@ class GridSampleAttrs(Attrs):
     padding_mode: Padding = field(default="zeros", doc="What lies beyond the image.")
 
 
-def infer_grid_sample(attrs: GridSampleAttrs, data: TensorType, grid: TensorType) -> TensorType:
-    rules.check_dtype(data, "data", *(("number", "bool") if attrs.mode == "nearest" else ("real",)))
-    rules.check_dtype(grid, "grid", "float")
-    rules.check_rank(data, "data", at_least=3)
-    rules.check_shape(grid, "grid", (data.shape[0], *(f"d{axis}" for axis in range(2, data.rank)), data.rank - 2))
-    return TensorType((*data.shape[:2], *grid.shape[1:-1]), data.dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "onnx.grid_sample",
     attrs=GridSampleAttrs,
-    infer=infer_grid_sample,
     arguments={"data": "(batch, channels, *space).", "grid": "Points from -1 to 1, with (x, y, ...) on the last axis."},
     mirrors=["onnx.GridSample"],
     examples=[opreg.Example(TensorType((2, 3, 4, 5), "float32"), TensorType((2, 3, 4, 2), "float32"))],
 )
-def grid_sample(attrs: GridSampleAttrs, data: np.ndarray, grid: np.ndarray) -> np.ndarray:
+def grid_sample(attrs: GridSampleAttrs, data: Value, grid: Value) -> Value:
     """Read each image, of any rank, at the points of a grid."""
-    aligned = attrs.align_corners == 1
-    positions = grid_positions(np.moveaxis(grid, -1, 0), data.shape[2:], aligned)
-    return points.sample_grid(data, positions, Filter(attrs.mode), attrs.padding_mode, aligned)
-
-
-_METHODS = {"nearest": "nearest", "linear": "bilinear", "cubic": "bicubic"}
-
-
-@grid_sample.register_decomposition
-def _(attrs: GridSampleAttrs, data: Value, grid: Value) -> Value:
+    rules.check_dtype(data.type, "data", *(("number", "bool") if attrs.mode == "nearest" else ("real",)))
+    rules.check_dtype(grid.type, "grid", "float")
+    rules.check_rank(data.type, "data", at_least=3)
+    batch, channels, *space = data.shape
+    rules.check_shape(grid.type, "grid", (batch, *(f"d{axis}" for axis in range(2, data.ndim)), len(space)))
+    shape = (batch, channels, *grid.shape[1:-1])
+    if attrs.padding_mode != "zeros" and 0 in space and opreg.prove_le(1, opreg.dim_product(shape)):
+        raise opreg.ShapeError(f"data of shape {data.shape} has no cells to sample")
     # image.grid_sample mirrors before it rounds, which decides ties.
     ties_differ = attrs.mode == "nearest" and attrs.padding_mode == "reflection"
     if data.ndim in (4, 5) and data.dtype.kind != "c" and not ties_differ:
@@ -58,8 +49,8 @@ def _(attrs: GridSampleAttrs, data: Value, grid: Value) -> Value:
         result: Value = ops.image.grid_sample(*call.inputs, **call.attrs)
         return result
     aligned = attrs.align_corners == 1
-    positions = grid_positions(grid.transpose(-1, *range(grid.ndim - 1)), data.shape[2:], aligned)
-    return sampling.sample_grid(data, positions, Filter(attrs.mode), attrs.padding_mode, aligned)
+    positions = grid_positions(grid.transpose(-1, *range(grid.ndim - 1)), space, aligned)
+    return sampling.sample_grid(data, positions, Filter(attrs.mode), attrs.padding_mode, aligned).reshape(shape)
 
 
 def _as_image_call(attrs: GridSampleAttrs, data: Tensor, grid: Tensor) -> Example:

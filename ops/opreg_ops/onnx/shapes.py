@@ -43,20 +43,10 @@ class FlattenAttrs(Attrs):
     axis: int = field(default=1, doc="The axes before this one make the rows. It may be the rank.")
 
 
-def infer_flatten(attrs: FlattenAttrs, x: TensorType) -> TensorType:
-    rules.require(abs(attrs.axis) <= x.rank, f"axis {attrs.axis} is out of range for rank {x.rank}")
-    shape = opreg.dim_product(x.shape[: attrs.axis]), opreg.dim_product(x.shape[attrs.axis :])
-    return rules.move_contents(TensorType(shape, x.dtype), np.ravel, x)
-
-
-@opreg.register_op("onnx.flatten", attrs=FlattenAttrs, infer=infer_flatten, mirrors=["onnx.Flatten"])
-def flatten(attrs: FlattenAttrs, x: np.ndarray) -> np.ndarray:
+@opreg.composite("onnx.flatten", attrs=FlattenAttrs, mirrors=["onnx.Flatten"])
+def flatten(attrs: FlattenAttrs, x: Value) -> Value:
     """Merge a tensor's axes into two."""
-    return x.reshape([int(opreg.dim_product(part)) for part in (x.shape[: attrs.axis], x.shape[attrs.axis :])])
-
-
-@flatten.register_decomposition
-def _(attrs: FlattenAttrs, x: Value) -> Value:
+    rules.require(abs(attrs.axis) <= x.ndim, f"axis {attrs.axis} is out of range for rank {x.ndim}")
     return x.reshape(opreg.dim_product(x.shape[: attrs.axis]), opreg.dim_product(x.shape[attrs.axis :]))
 
 

@@ -11,11 +11,10 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, Example, TensorType, Value, field, rules
 from opreg_ops.helpers import spatial
-from opreg_ops.helpers.convolutions import GROUPS, KERNEL_LAYOUT, conv2d_with, conv_shape, result_layout, window_of
+from opreg_ops.helpers.convolutions import GROUPS, KERNEL_LAYOUT, conv2d_with
 from opreg_ops.helpers.formulas import from_layout
 from opreg_ops.helpers.quantized import check_channels, check_single, less_zero_point
 from opreg_ops.helpers.traits import set_pattern
-from opreg_ops.kernels.conv import conv
 from opreg_ops.kernels.matmul import matmul
 from opreg_ops.kernels.quantized import per_channel
 
@@ -75,18 +74,9 @@ def _weight_shape(attrs: Conv2DAttrs, data: Sequence[DimLike], weight: Sequence[
     return outputs, inputs, *kernel
 
 
-def infer_conv2d(attrs: Conv2DAttrs, data: TensorType, weight: TensorType, *parameters: TensorType) -> TensorType:
-    plain = _weight_shape(attrs, data.shape, weight.shape)
-    wanted = ("O" if attrs.channels is None else attrs.channels, "I", *(attrs.kernel_size or "HW"))
-    rules.check_shape(TensorType(plain, weight.dtype), "weight, as OIHW,", wanted)
-    _check_inputs(data, weight, plain[0], parameters)
-    return TensorType(result_layout(attrs).pack_shape(conv_shape(attrs, data, plain)), attrs.out_dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "qnn.conv2d",
     attrs=Conv2DAttrs,
-    infer=infer_conv2d,
     arguments={
         "data": "Stored values.",
         "weight": "Stored values. A depthwise weight may have the channels along O and the multiplier along I.",
@@ -97,30 +87,22 @@ def infer_conv2d(attrs: Conv2DAttrs, data: TensorType, weight: TensorType, *para
 )
 def conv2d(
     attrs: Conv2DAttrs,
-    data: np.ndarray,
-    weight: np.ndarray,
-    input_zero_point: np.ndarray,
-    kernel_zero_point: np.ndarray,
-    input_scale: np.ndarray,
-    kernel_scale: np.ndarray,
-) -> np.ndarray:
-    """Convolve data and a weight, both less their zero points, and return the integer sums."""
-    shape = [int(size) for size in _weight_shape(attrs, data.shape, weight.shape)]
-    weight = spatial.layout_of(attrs.kernel_layout, "OI").unpack(weight).reshape(shape)
-    zero_points = input_zero_point.reshape(()), per_channel(kernel_zero_point, weight.ndim, 0)
-    data, window = spatial.layout_of(attrs.data_layout).unpack(data), window_of(attrs, shape[2:])
-    sums = conv(data, weight, window, groups=attrs.groups, dtype=attrs.out_dtype, zero_points=zero_points)
-    return result_layout(attrs).pack(sums)
-
-
-@conv2d.register_decomposition
-def _(
-    attrs: Conv2DAttrs, data: Value, weight: Value, input_zero_point: Value, kernel_zero_point: Value, *scales: Value
+    data: Value,
+    weight: Value,
+    input_zero_point: Value,
+    kernel_zero_point: Value,
+    input_scale: Value,
+    kernel_scale: Value,
 ) -> Value:
+    """Convolve data and a weight, both less their zero points, and return the integer sums."""
     shape = _weight_shape(attrs, data.shape, weight.shape)
+    wanted = ("O" if attrs.channels is None else attrs.channels, "I", *(attrs.kernel_size or "HW"))
+    rules.check_shape(TensorType(shape, weight.dtype), "weight, as OIHW,", wanted)
+    parameters = input_zero_point, kernel_zero_point, input_scale, kernel_scale
+    _check_inputs(data.type, weight.type, shape[0], [parameter.type for parameter in parameters])
     weight = from_layout(weight, spatial.layout_of(attrs.kernel_layout, "OI")).reshape(shape)
     data = data.astype(attrs.out_dtype) - input_zero_point.reshape(()).astype(attrs.out_dtype)
-    return conv2d_with(attrs, data, less_zero_point(weight, kernel_zero_point, 0, attrs.out_dtype))
+    return conv2d_with(attrs, data, less_zero_point(weight, kernel_zero_point, 0, attrs.out_dtype).reshape(shape))
 
 
 class DenseAttrs(Attrs, type_key="qnn.DenseAttrs"):
