@@ -120,17 +120,6 @@ def spread(values: np.ndarray, window: Window, sizes: Sequence[int]) -> np.ndarr
     return out
 
 
-def adaptive_max_pool(data: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
-    """Return the maxima of `sizes` bins; bin `i` of `n` runs from `floor(i*size/n)` to `ceil((i+1)*size/n)`."""
-    maxima, _ = _adaptive(np.maximum, data, sizes, lowest(data.dtype), working_dtype(data.dtype))
-    return maxima.astype(data.dtype, copy=False)
-
-
-def adaptive_avg_pool(data: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
-    """Return the means of the bins of `adaptive_max_pool`."""
-    return mean(*_adaptive(np.add, data, sizes, 0, sum_dtype(data.dtype)), data.dtype)
-
-
 def _few_positions(window: Window, sizes: Sequence[int]) -> bool:
     """Tell whether a loop over the window's positions is shorter than one over its taps."""
     return bool(math.prod(window.output_shape(sizes)) < math.prod(window.kernel))
@@ -171,24 +160,6 @@ def _pool_axis(
     return out
 
 
-def _adaptive(
-    combine: np.ufunc, data: np.ndarray, sizes: Sequence[int], initial: Any, dtype: np.dtype
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the combined cells of each bin, and their number."""
-    if all(count == 1 for count in sizes):
-        cells = np.array(math.prod(data.shape[2:]))
-        for axis in range(2, data.ndim):
-            data = combine.reduce(_in_summing_order(combine, data), axis, dtype, keepdims=True, initial=initial)
-        return data, cells
-    lengths = []
-    for axis, count in enumerate(sizes, 2):
-        edges = np.arange(count + 1) * data.shape[axis]
-        starts = edges[:-1] // max(count, 1)
-        lengths.append(-(-edges[1:] // max(count, 1)) - starts)
-        data = _pool_bins(combine, data, axis, starts, lengths[-1], 1, initial, dtype)
-    return data, np.asarray(math.prod(np.ix_(*lengths)))
-
-
 def _pool_bins(
     combine: np.ufunc,
     data: np.ndarray,
@@ -209,13 +180,10 @@ def _pool_bins(
             inside = (tap < lengths).reshape(-1, *(1,) * (data.ndim - axis - 1))
             combine(out, data.take(starts + tap * step, axis, mode="clip").astype(dtype), out=out, where=inside)
         return out
-    data = _in_summing_order(combine, data)
+    if combine is np.add:
+        # The order of a sum's terms follows the memory order, and so does its last bit.
+        data = stored_channels_last(data)
     for index, (start, length) in enumerate(zip(starts.tolist(), lengths.tolist())):
         cells = data[*before, start : start + length * step : step]
         out[*before, index : index + 1] = combine.reduce(cells, axis, dtype, keepdims=True, initial=initial)
     return out
-
-
-def _in_summing_order(combine: np.ufunc, data: np.ndarray) -> np.ndarray:
-    """Fix the memory order of what is to be summed: the order of the terms follows it, and so does the last bit."""
-    return stored_channels_last(data) if combine is np.add else data

@@ -3,20 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Example, OptionalSeveral, TensorType, Value, rules
 from opreg_ops.helpers import spatial
-from opreg_ops.helpers.dtypes import lowest, sum_dtype
+from opreg_ops.helpers.dtypes import sum_dtype
 from opreg_ops.helpers.formulas import along, from_layout, indices, to_layout
 from opreg_ops.helpers.op_types import A, P, UnaryOp
 from opreg_ops.helpers.sliding import avg_pool, max_pool, per_cell
 from opreg_ops.helpers.spatial import OutLayout, layout_of, pooled_layout
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.helpers.window import Window
-from opreg_ops.kernels import pool as kernels
 
 __all__ = [
     "AdaptivePool1DAttrs",
@@ -73,14 +70,19 @@ class GlobalPool2DAttrs(Attrs, type_key="relay.attrs.GlobalPool2DAttrs"):
 _AdaptiveAttrs = AdaptivePool1DAttrs | AdaptivePool2DAttrs | AdaptivePool3DAttrs
 
 
-def _bins(data: Value, axis: int, count: int, filler: float) -> tuple[Value, Value]:
-    """Replace an axis by its bins and then their cells, filled to one length. Also return each bin's own length."""
-    size = data.shape[axis]
-    starts = indices(count) * size // count
-    stops = ((indices(count) + 1) * size + count - 1) // count
-    cells = starts[:, None] + indices(opreg.ceil_div(size, count) + 1)
-    inside = (cells < stops[:, None])[:, :, *[None] * (data.ndim - axis - 1)]
-    return ops.where(inside, ops.take(data, cells, axis=axis, mode="clip"), filler), stops - starts
+def _checked_input(attrs: _AdaptiveAttrs, data: Value, *dtypes: str) -> Value:
+    rules.check_dtype(data.type, "data", *dtypes)
+    data = from_layout(data, layout_of(attrs.layout))
+    for size in data.shape[2:] if attrs.output_size else ():
+        rules.require(opreg.prove_le(1, size), "data needs at least one cell along each spatial axis")
+    return data
+
+
+def _bins(size: DimLike, count: int) -> tuple[Value, Value]:
+    """Return a row of cells for each bin, all rows as long as the longest may be, and a column of where bins stop."""
+    number = indices(count)[:, None]
+    starts, stops = number * size // count, ((number + 1) * size + count - 1) // count
+    return starts + indices(opreg.ceil_div(size, count) + 1), stops
 
 
 def _even_window(sizes: Sequence[DimLike], counts: Sequence[int]) -> Window | None:
@@ -91,21 +93,21 @@ def _even_window(sizes: Sequence[DimLike], counts: Sequence[int]) -> Window | No
     return Window.of(kernel, strides=kernel)
 
 
-def _max_decomposition(attrs: _AdaptiveAttrs, data: Value) -> Value:
-    data, counts = from_layout(data, layout_of(attrs.layout)), attrs.output_size or ()
+def _max_of_bins(attrs: _AdaptiveAttrs, data: Value) -> Value:
+    data, counts = _checked_input(attrs, data, "real", "bool"), attrs.output_size or ()
     if set(counts) == {1}:
         data = ops.max(data, axis=tuple(range(2, data.ndim)), keepdims=True)
     elif counts and data.dtype != bool and (window := _even_window(data.shape[2:], counts)):
         data = max_pool(data, window)
     else:
         for axis, count in enumerate(counts, 2):
-            cells, _ = _bins(data, axis, count, False if data.dtype == bool else lowest(data.dtype))
-            data = ops.max(cells, axis=axis + 1)
+            cells, stops = _bins(data.shape[axis], count)
+            data = ops.max(ops.take(data, ops.minimum(cells, stops - 1), axis=axis), axis=axis + 1)
     return to_layout(data, pooled_layout(attrs))
 
 
-def _avg_decomposition(attrs: _AdaptiveAttrs, data: Value) -> Value:
-    data, counts = from_layout(data, layout_of(attrs.layout)), attrs.output_size or ()
+def _mean_of_bins(attrs: _AdaptiveAttrs, data: Value) -> Value:
+    data, counts = _checked_input(attrs, data, "real"), attrs.output_size or ()
     if set(counts) == {1}:
         data = ops.mean(data, axis=tuple(range(2, data.ndim)), keepdims=True)
     elif counts and (window := _even_window(data.shape[2:], counts)):
@@ -113,47 +115,28 @@ def _avg_decomposition(attrs: _AdaptiveAttrs, data: Value) -> Value:
     elif counts:
         sums, areas = data.astype(sum_dtype(data.dtype)), opreg.constant(1, "int64")
         for axis, count in enumerate(counts, 2):
-            cells, lengths = _bins(sums, axis, count, 0)
-            sums, areas = ops.sum(cells, axis=axis + 1), areas * along(lengths, axis, data.ndim)
+            cells, stops = _bins(data.shape[axis], count)
+            inside = (cells < stops)[:, :, *[None] * (data.ndim - axis - 1)]
+            sums = ops.sum(ops.where(inside, ops.take(sums, cells, axis=axis, mode="clip"), 0), axis=axis + 1)
+            areas = areas * along(stops[:, 0] - cells[:, 0], axis, data.ndim)
         data = per_cell(sums, areas).astype(data.dtype)
     return to_layout(data, pooled_layout(attrs))
 
 
-_KINDS = {
-    "avg": ("mean", ["real"], kernels.adaptive_avg_pool, _avg_decomposition),
-    "max": ("maximum", ["real", "bool"], kernels.adaptive_max_pool, _max_decomposition),
-}
-
-
 def _adaptive(kind: str, rank: int, schema: Callable[P, A]) -> UnaryOp[P, A]:
     name, key = f"nn.adaptive_{kind}_pool{rank}d", f"attrs.AdaptivePool{rank}DAttrs"
-    statistic, dtypes, kernel, decomposition = _KINDS[kind]
+    statistic, formula = ("mean", _mean_of_bins) if kind == "avg" else ("maximum", _max_of_bins)
     dialects = ("relax", "relay") if kind == "avg" else ("relay",)
-
-    def infer(attrs: _AdaptiveAttrs, data: TensorType) -> TensorType:
-        rules.check_dtype(data, "data", *dtypes)
-        batch, channels, *sizes = layout_of(attrs.layout).unpack_shape(data.shape)
-        for size in sizes if attrs.output_size else ():
-            rules.require(opreg.prove_le(1, size), "data needs at least one cell along each spatial axis")
-        bins: Sequence[DimLike] = attrs.output_size or sizes
-        return TensorType(pooled_layout(attrs).pack_shape((batch, channels, *bins)), data.dtype)
-
-    @opreg.register_op(
+    op = opreg.composite(
         name,
         attrs=schema,
-        infer=infer,
         doc=f"Take the {statistic} of each bin; along an axis, "
         "bin `i` of `n` runs from `floor(i*size/n)` to `ceil((i+1)*size/n)`.",
         mirrors=[f"{dialect}.{item}" for dialect in dialects for item in (name, key)],
         examples=[Example(TensorType((2, 4, *(5,) * rank), "float32"), output_size=3)],
-    )
-    def compute(attrs: _AdaptiveAttrs, data: np.ndarray) -> np.ndarray:
-        data = layout_of(attrs.layout).unpack(data)
-        return pooled_layout(attrs).pack(kernel(data, attrs.output_size) if attrs.output_size else data)
-
-    compute.register_decomposition(decomposition)
-    set_pattern("out_elementwise_fusable", compute)
-    return compute
+    )(formula)
+    set_pattern("out_elementwise_fusable", op)
+    return op
 
 
 adaptive_avg_pool1d = _adaptive("avg", 1, AdaptivePool1DAttrs)

@@ -10,17 +10,18 @@ from opreg_ops.helpers.products import product_shape
 from opreg_ops.helpers.quantized import on_channels
 from opreg_ops.helpers.sliding import convolve
 from opreg_ops.helpers.traits import set_pattern
-from opreg_ops.kernels.blockwise import blockwise
 from opreg_ops.kernels.conv import conv
 from opreg_ops.kernels.matmul import matmul
 from opreg_ops.kernels.quantized import per_channel
 from opreg_ops.onnx.convolutions import ConvAttrs, conv_shape
-from opreg_ops.onnx.quantization import stored, storing
+from opreg_ops.onnx.quantization import quantize_linear
 
 __all__ = ["conv_integer", "matmul_integer", "qlinear_conv", "qlinear_matmul"]
 
 _BYTES = ("int8", "uint8")
 _EIGHT_BITS = (*_BYTES, "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
+# So many products of bytes less their zero points cannot overflow int32.
+_MOST_TERMS = 2**31 // 255**2
 
 
 def _check_operand(
@@ -48,11 +49,11 @@ def _check_operand(
             rules.check_broadcasts_to(given.shape, (*data.shape[:-2], *lines), label)
 
 
-def _along(given: np.ndarray | None, after: int, dtype: type = np.float32) -> np.ndarray:
-    """Return a scale or zero point as `dtype`. A vector is put on the axis that has `after` more behind it."""
-    if given is None:
-        return np.zeros((), dtype)
-    return (given if given.ndim > 1 else per_channel(given, after + 1, 0)).astype(dtype)
+def _zeros(zero_point: np.ndarray | None, later_axes: int) -> np.ndarray:
+    """Return a zero point for the kernels. A vector is put on the axis that has so many after it."""
+    if zero_point is None:
+        return np.zeros((), np.int32)
+    return (zero_point if zero_point.ndim > 1 else per_channel(zero_point, later_axes + 1, 0)).astype(np.int32)
 
 
 def _on_axis(given: Value, axis: int | None, rank: int, dtype: str = "float32") -> Value:
@@ -67,30 +68,8 @@ def _centered(data: Value, zero_point: Value | None, axis: int | None, dtype: st
     return wide if zero_point is None else wide - _on_axis(zero_point, axis, data.ndim, dtype)
 
 
-def _requantized(sums: np.ndarray, factor: np.ndarray, zero_point: np.ndarray) -> np.ndarray:
-    store = storing(zero_point.dtype)
-
-    def requantize(sums: np.ndarray, factor: np.ndarray, zeros: np.ndarray, out: np.ndarray) -> None:
-        store(sums.astype(np.float32, copy=False) * factor, zeros, out)
-
-    return blockwise(requantize, sums, np.asarray(factor), _along(zero_point, 0), dtype=zero_point.dtype)
-
-
-def _matrix_sums(
-    a: np.ndarray, a_zeros: np.ndarray | None, b: np.ndarray, b_zeros: np.ndarray | None, dtype: type
-) -> np.ndarray:
-    """Return the exact product of the matrices less their zero points: as `dtype`, or as float64 for 8-bit floats."""
-    if a.dtype.name in _BYTES and b.dtype.name in _BYTES:
-        return matmul(a, b, dtype, (_along(a_zeros, 1, np.int32), _along(b_zeros, 0, np.int32)))
-    return matmul(a.astype(np.float64) - _along(a_zeros, 1), b.astype(np.float64) - _along(b_zeros, 0))
-
-
-def _conv_sums(
-    attrs: ConvAttrs, x: np.ndarray, x_zeros: np.ndarray | None, w: np.ndarray, w_zeros: np.ndarray | None
-) -> np.ndarray:
-    window = attrs.placed(w.shape[2:], x.shape[2:])
-    zero_points = _along(x_zeros, 0, np.int32), _along(w_zeros, w.ndim - 1, np.int32)
-    return conv(x, w, window, groups=attrs.group, dtype=np.int32, zero_points=zero_points)
+def _requantized(sums: Value, factor: Value, zero_point: Value) -> Value:
+    return quantize_linear(sums.astype("float32") * factor, np.float32(1), zero_point.reshape(()))
 
 
 def _example(data: tuple[int, ...], weight: tuple[int, ...], lines: int, scaled: bool) -> list[Example]:
@@ -144,7 +123,7 @@ def matmul_integer(
     b_zero_point: np.ndarray | None = None,
 ) -> np.ndarray:
     """Return `(a - a_zero_point) @ (b - b_zero_point)` in int32."""
-    return _matrix_sums(a, a_zero_point, b, b_zero_point, np.int32)
+    return matmul(a, b, np.int32, (_zeros(a_zero_point, 1), _zeros(b_zero_point, 0)))
 
 
 @matmul_integer.register_decomposition
@@ -152,50 +131,14 @@ def _(attrs: Attrs, a: Value, b: Value, a_zero_point: Value | None = None, b_zer
     return _centered(a, a_zero_point, -2) @ _centered(b, b_zero_point, -1)
 
 
-def infer_qlinear_matmul(
-    attrs: Attrs,
-    a: TensorType,
-    a_scale: TensorType,
-    a_zero_point: TensorType,
-    b: TensorType,
-    b_scale: TensorType,
-    b_zero_point: TensorType,
-    y_scale: TensorType,
-    y_zero_point: TensorType,
-) -> TensorType:
-    matrices = min(a.rank, b.rank) > 1
-    _check_operand("a", a, a_scale, a_zero_point, -2 if matrices else None, _EIGHT_BITS)
-    _check_operand("b", b, b_scale, b_zero_point, -1 if matrices else None, _EIGHT_BITS)
-    _check_operand("y", y_zero_point, y_scale, y_zero_point, None, _EIGHT_BITS)
-    return TensorType(product_shape(a=a, b=b), y_zero_point.dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "onnx.qlinear_matmul",
     attrs=Attrs,
-    infer=infer_qlinear_matmul,
     mirrors=["onnx.QLinearMatMul"],
     examples=_example((2, 3, 4), (4, 5), 5, scaled=True),
     strategy=lambda: _scaled_calls(convolving=False),
 )
 def qlinear_matmul(
-    attrs: Attrs,
-    a: np.ndarray,
-    a_scale: np.ndarray,
-    a_zero_point: np.ndarray,
-    b: np.ndarray,
-    b_scale: np.ndarray,
-    b_zero_point: np.ndarray,
-    y_scale: np.ndarray,
-    y_zero_point: np.ndarray,
-) -> np.ndarray:
-    """Multiply quantised matrices exactly, and quantise the product with one multiplication in float32."""
-    factor = _along(a_scale, 1) * _along(b_scale, 0) / _along(y_scale, 0)
-    return _requantized(_matrix_sums(a, a_zero_point, b, b_zero_point, np.int64), factor, y_zero_point)
-
-
-@qlinear_matmul.register_decomposition
-def _(
     attrs: Attrs,
     a: Value,
     a_scale: Value,
@@ -206,10 +149,19 @@ def _(
     y_scale: Value,
     y_zero_point: Value,
 ) -> Value:
-    exact, rank = "int64" if a.dtype.name in _BYTES and b.dtype.name in _BYTES else "float64", min(a.ndim, b.ndim)
-    sums = _centered(a, a_zero_point, -2, exact) @ _centered(b, b_zero_point, -1, exact)
+    """Multiply quantised matrices exactly, and quantise the product with one multiplication in float32."""
+    rank = min(a.ndim, b.ndim)
+    _check_operand("a", a.type, a_scale.type, a_zero_point.type, -2 if rank > 1 else None, _EIGHT_BITS)
+    _check_operand("b", b.type, b_scale.type, b_zero_point.type, -1 if rank > 1 else None, _EIGHT_BITS)
+    _check_operand("y", y_zero_point.type, y_scale.type, y_zero_point.type, None, _EIGHT_BITS)
+    shape, integers = product_shape(a=a.type, b=b.type), a.dtype.name in _BYTES and b.dtype.name in _BYTES
+    if integers and opreg.prove_le(a.shape[-1], _MOST_TERMS):
+        sums = matmul_integer(a, b, a_zero_point, b_zero_point)
+    else:
+        exact = "int64" if integers else "float64"
+        sums = _centered(a, a_zero_point, -2, exact) @ _centered(b, b_zero_point, -1, exact)
     factor = _on_axis(a_scale, -2, rank) * _on_axis(b_scale, -1, rank) / _on_axis(y_scale, None, rank)
-    return stored(sums.astype("float32") * factor, _on_axis(y_zero_point, None, rank), y_zero_point.dtype)
+    return _requantized(sums, factor, y_zero_point).reshape(shape)
 
 
 def infer_conv_integer(
@@ -240,7 +192,9 @@ def conv_integer(
     w_zero_point: np.ndarray | None = None,
 ) -> np.ndarray:
     """Convolve `x - x_zero_point` with `w - w_zero_point`, in int32."""
-    return _conv_sums(attrs, x, x_zero_point, w, w_zero_point)
+    window = attrs.placed(w.shape[2:], x.shape[2:])
+    zero_points = _zeros(x_zero_point, 0), _zeros(w_zero_point, w.ndim - 1)
+    return conv(x, w, window, groups=attrs.group, dtype=np.int32, zero_points=zero_points)
 
 
 @conv_integer.register_decomposition
@@ -252,57 +206,15 @@ def _(
     return sums.reshape(conv_shape(attrs, x.type, w.type, None))
 
 
-def infer_qlinear_conv(
-    attrs: ConvAttrs,
-    x: TensorType,
-    x_scale: TensorType,
-    x_zero_point: TensorType,
-    w: TensorType,
-    w_scale: TensorType,
-    w_zero_point: TensorType,
-    y_scale: TensorType,
-    y_zero_point: TensorType,
-    bias: TensorType | None = None,
-) -> TensorType:
-    _check_operand("x", x, x_scale, x_zero_point)
-    _check_operand("w", w, w_scale, w_zero_point, 0)
-    _check_operand("y", y_zero_point, y_scale, y_zero_point)
-    if bias is not None:
-        rules.check_dtype(bias, "bias", "int32")
-    return TensorType(conv_shape(attrs, x, w, bias), y_zero_point.dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "onnx.qlinear_conv",
     attrs=ConvAttrs,
-    infer=infer_qlinear_conv,
     mirrors=["onnx.QLinearConv"],
     arguments={"bias": "(filters,) of int32, with the scale `x_scale * w_scale`."},
     examples=_example((2, 3, 4, 5), (4, 3, 2, 2), 4, scaled=True),
     strategy=lambda: _scaled_calls(convolving=True),
 )
 def qlinear_conv(
-    attrs: ConvAttrs,
-    x: np.ndarray,
-    x_scale: np.ndarray,
-    x_zero_point: np.ndarray,
-    w: np.ndarray,
-    w_scale: np.ndarray,
-    w_zero_point: np.ndarray,
-    y_scale: np.ndarray,
-    y_zero_point: np.ndarray,
-    bias: np.ndarray | None = None,
-) -> np.ndarray:
-    """Convolve quantised tensors exactly, add a bias, and quantise with one multiplication in float32."""
-    sums = _conv_sums(attrs, x, x_zero_point, w, w_zero_point)
-    if bias is not None:
-        sums += _along(bias, x.ndim - 2, np.int32)
-    factor = _along(x_scale, 0) * _along(w_scale, x.ndim - 2) / _along(y_scale, 0)
-    return _requantized(sums, factor, y_zero_point)
-
-
-@qlinear_conv.register_decomposition
-def _(
     attrs: ConvAttrs,
     x: Value,
     x_scale: Value,
@@ -314,11 +226,17 @@ def _(
     y_zero_point: Value,
     bias: Value | None = None,
 ) -> Value:
-    sums, rank = conv_integer(x, w, x_zero_point, w_zero_point, **attrs.field_values()), x.ndim
+    """Convolve quantised tensors exactly, add a bias, and quantise with one multiplication in float32."""
+    _check_operand("x", x.type, x_scale.type, x_zero_point.type)
+    _check_operand("w", w.type, w_scale.type, w_zero_point.type, 0)
+    _check_operand("y", y_zero_point.type, y_scale.type, y_zero_point.type)
+    shape, rank = conv_shape(attrs, x.type, w.type, None if bias is None else bias.type), x.ndim
+    sums = conv_integer(x, w, x_zero_point, w_zero_point, **attrs.field_values())
     if bias is not None:
+        rules.check_dtype(bias.type, "bias", "int32")
         sums = sums + on_channels(bias, 1, rank)
     factor = _on_axis(x_scale, None, rank) * _on_axis(w_scale, 1, rank) / _on_axis(y_scale, None, rank)
-    return stored(sums.astype("float32") * factor, _on_axis(y_zero_point, None, rank), y_zero_point.dtype)
+    return _requantized(sums, factor, y_zero_point).reshape(shape)
 
 
 opreg.register_siblings(

@@ -6,12 +6,10 @@ import numpy as np
 
 import opreg
 import opreg_ops as ops
-from opreg import Attrs, Example, TensorType, Value, field, rules
+from opreg import Attrs, Example, Value, field, rules
 from opreg_ops.helpers.dtypes import working_dtype
 from opreg_ops.helpers.formulas import widen
 from opreg_ops.helpers.traits import set_pattern, set_spelling
-from opreg_ops.kernels.norm import normalize
-from opreg_ops.kernels.reduce import reduce
 from opreg_ops.onnx.convolutions import floats
 
 __all__ = ["LayerNormalizationAttrs", "NormalizationAttrs", "layer_normalization", "rms_normalization"]
@@ -40,17 +38,13 @@ def statistics_dtype(attrs: NormalizationAttrs, dtype: np.dtype) -> np.dtype:
     return np.result_type(working_dtype(dtype), working_dtype(attrs.stash_type))
 
 
-def _checked_axis(attrs: NormalizationAttrs, x: TensorType, **parameters: TensorType | None) -> int:
-    rules.check_dtype(x, "x", "float")
+def _checked_axes(attrs: NormalizationAttrs, x: Value, **parameters: Value | None) -> tuple[int, ...]:
+    rules.check_dtype(x.type, "x", "float")
     for name, parameter in parameters.items():
         if parameter is not None:
-            rules.check_dtype(parameter, name, "float")
+            rules.check_dtype(parameter.type, name, "float")
             rules.check_broadcasts_to(parameter.shape, x.shape, name)
-    return rules.axis(attrs.axis, x.rank)
-
-
-def _trailing_axes(attrs: NormalizationAttrs, rank: int) -> tuple[int, ...]:
-    return tuple(range(attrs.axis % rank, rank))
+    return tuple(range(rules.axis(attrs.axis, x.ndim), x.ndim))
 
 
 def _operand_dtype(attrs: NormalizationAttrs, given: np.dtype, result: np.dtype) -> np.dtype:
@@ -70,19 +64,9 @@ def _as_weight(parameter: Value, x: Value, axes: tuple[int, ...]) -> Value:
     return weight if weight.shape == sizes else ops.broadcast_to(weight, shape=sizes)
 
 
-def infer_layer_normalization(
-    attrs: LayerNormalizationAttrs, x: TensorType, scale: TensorType, bias: TensorType | None = None
-) -> TensorType | tuple[TensorType, ...]:
-    axis = _checked_axis(attrs, x, scale=scale, bias=bias)
-    rules.same_dtype(x=x, scale=scale, bias=bias)
-    statistic = TensorType((*x.shape[:axis], *(1,) * (x.rank - axis)), attrs.stash_type)
-    return (x, statistic, statistic) if attrs.return_statistics else x
-
-
-@opreg.register_op(
+@opreg.composite(
     "onnx.layer_normalization",
     attrs=LayerNormalizationAttrs,
-    infer=infer_layer_normalization,
     mirrors=["onnx.LayerNormalization"],
     examples=[
         Example(*floats((2, 3, 4), (4,), (3, 1)), axis=1),
@@ -90,22 +74,12 @@ def infer_layer_normalization(
     ],
 )
 def layer_normalization(
-    attrs: LayerNormalizationAttrs, x: np.ndarray, scale: np.ndarray, bias: np.ndarray | None = None
-) -> np.ndarray | tuple[np.ndarray, ...]:
+    attrs: LayerNormalizationAttrs, x: Value, scale: Value, bias: Value | None = None
+) -> Value | tuple[Value, ...]:
     """Return `(x - mean) / sqrt(variance + epsilon) * scale + bias`, rounded once. Scale and bias broadcast to x."""
-    axes, data = _trailing_axes(attrs, x.ndim), x.astype(_operand_dtype(attrs, x.dtype, x.dtype), copy=False)
-    y = normalize(data, axes, attrs.epsilon, scale, bias).astype(x.dtype, copy=False)
-    if not attrs.return_statistics:
-        return y
-    wide = x.astype(statistics_dtype(attrs, x.dtype), copy=False)
-    mean = reduce("mean", wide, axes)
-    inverse = 1 / np.sqrt(reduce("mean", np.square(wide - mean), axes) + attrs.epsilon)
-    return y, mean.astype(attrs.stash_type), inverse.astype(attrs.stash_type)
-
-
-@layer_normalization.register_decomposition
-def _(attrs: LayerNormalizationAttrs, x: Value, scale: Value, bias: Value | None = None) -> Value | tuple[Value, ...]:
-    axes, wide = _trailing_axes(attrs, x.ndim), x.astype(statistics_dtype(attrs, x.dtype))
+    axes = _checked_axes(attrs, x, scale=scale, bias=bias)
+    rules.same_dtype(x=x.type, scale=scale.type, bias=None if bias is None else bias.type)
+    wide = x.astype(statistics_dtype(attrs, x.dtype))
     mean = ops.mean(wide, axis=axes, keepdims=True)
     inverse = 1 / ops.sqrt(ops.variance(wide, axis=axes, keepdims=True) + attrs.epsilon)
     if _fits_axes(scale, axes) and (bias is None or _fits_axes(bias, axes)):
@@ -116,39 +90,25 @@ def _(attrs: LayerNormalizationAttrs, x: Value, scale: Value, bias: Value | None
     else:
         y = (wide - mean) * inverse * scale.astype(wide.dtype)
         y = y if bias is None else y + bias.astype(wide.dtype)
-    if not attrs.return_statistics:
-        return y.astype(x.dtype)
-    return y.astype(x.dtype), mean.astype(attrs.stash_type), inverse.astype(attrs.stash_type)
+    y = y.astype(x.dtype).reshape(x.shape)
+    return (y, mean.astype(attrs.stash_type), inverse.astype(attrs.stash_type)) if attrs.return_statistics else y
 
 
-def infer_rms_normalization(attrs: NormalizationAttrs, x: TensorType, scale: TensorType) -> TensorType:
-    _checked_axis(attrs, x, scale=scale)
-    return TensorType(x.shape, scale.dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "onnx.rms_normalization",
     attrs=NormalizationAttrs,
-    infer=infer_rms_normalization,
     mirrors=["onnx.RMSNormalization"],
     examples=[Example(*floats((2, 3, 4), (4,)), axis=1)],
 )
-def rms_normalization(attrs: NormalizationAttrs, x: np.ndarray, scale: np.ndarray) -> np.ndarray:
+def rms_normalization(attrs: NormalizationAttrs, x: Value, scale: Value) -> Value:
     """Return `x / sqrt(mean(x**2) + epsilon) * scale`, rounded once, in the dtype of scale, which broadcasts to x."""
-    data = x.astype(_operand_dtype(attrs, x.dtype, scale.dtype), copy=False)
-    y = normalize(data, _trailing_axes(attrs, x.ndim), attrs.epsilon, scale, centered=False)
-    return y.astype(scale.dtype, copy=False)
-
-
-@rms_normalization.register_decomposition
-def _(attrs: NormalizationAttrs, x: Value, scale: Value) -> Value:
-    axes, data = _trailing_axes(attrs, x.ndim), x.astype(_operand_dtype(attrs, x.dtype, scale.dtype))
+    axes, data = _checked_axes(attrs, x, scale=scale), x.astype(_operand_dtype(attrs, x.dtype, scale.dtype))
     if _fits_axes(scale, axes):
         y = ops.nn.rms_norm(data, _as_weight(scale, data, axes), axes=axes, epsilon=attrs.epsilon)
     else:
         wide = widen(data)
         y = wide / ops.sqrt(ops.mean(wide * wide, axis=axes, keepdims=True) + attrs.epsilon) * scale.astype(wide.dtype)
-    return y.astype(scale.dtype)
+    return y.astype(scale.dtype).reshape(x.shape)
 
 
 set_pattern("opaque", layer_normalization, rms_normalization)

@@ -158,11 +158,11 @@ class LpPoolAttrs(PoolAttrs):
 @opreg.composite("onnx.lp_pool", attrs=LpPoolAttrs, mirrors=["onnx.LpPool"], examples=_EXAMPLES)
 def lp_pool(attrs: LpPoolAttrs, x: Value) -> Value:
     """Return each window's p-norm."""
-    shape = infer_pool(attrs, x.type).shape
+    shape, window = infer_pool(attrs, x.type).shape, attrs.placed(attrs.kernel_shape, x.shape[2:])
     # The powers overflow float32 long before the norm does.
     powers = abs(x.astype("float64")) ** attrs.p
-    norms = sliding.sum_pool(powers, attrs.placed(attrs.kernel_shape, x.shape[2:])) ** (1 / attrs.p)
-    return norms.astype(x.dtype).reshape(shape)
+    sums = sliding.avg_pool(powers, window) * sliding.cell_counts(window, x.shape[2:]).astype("float64")
+    return (sums ** (1 / attrs.p)).astype(x.dtype).reshape(shape)
 
 
 class GlobalPoolAttrs(opreg.Attrs):
@@ -186,10 +186,9 @@ def infer_global_pool(attrs: GlobalPoolAttrs, x: TensorType) -> TensorType:
 )
 def global_pool(attrs: GlobalPoolAttrs, x: np.ndarray) -> np.ndarray:
     """Combine all the cells of each channel, keeping every spatial axis with size 1."""
-    if x.ndim > 2 and x.size and x.strides[1] == x.itemsize:
-        # The pools are the faster kernels when the channels are last in memory, as they are after a convolution.
-        pool = kernels.adaptive_max_pool if attrs.kind == "max" else kernels.adaptive_avg_pool
-        return pool(x, (1,) * (x.ndim - 2))
+    if attrs.kind == "max" and x.ndim > 3 and x.strides[1] == x.itemsize:
+        # With the channels last in memory, as after a convolution, comparing whole rows first is several times faster.
+        x = reduce("max", x, (2,))
     return reduce(attrs.kind, x, tuple(range(2, x.ndim)))
 
 

@@ -1,7 +1,5 @@
 """ONNX's conversions between real numbers and quantised ones."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 import opreg
@@ -58,31 +56,6 @@ def _per_element(attrs: ScalingAttrs, given: Value, x: Value) -> Value:
         return along(given, attrs.axis, x.ndim)
     blocks = indices(x.shape[attrs.axis]) // attrs.block_size
     return ops.take(given, ops.minimum(blocks, given.shape[attrs.axis] - 1), axis=attrs.axis)
-
-
-def stored(steps: Value, zero_point: Value | None, dtype: np.dtype, saturate: bool = True) -> Value:
-    """Round steps of the scale, add a zero point of their dtype, and return them, saturated, as `dtype`."""
-    if opreg.dtype_kind(dtype) == "float":
-        # Subtracting the negated zero point keeps the sign of a zero.
-        return ops.onnx.cast(steps if zero_point is None else steps - (0 - zero_point), to=dtype, saturate=saturate)
-    low, high = finite_range(dtype)
-    rounded = ops.round(steps) if zero_point is None else ops.round(steps) + zero_point
-    # NaN has no integer, and becomes the lowest, as in onnxruntime.
-    return ops.clip(ops.where(ops.isnan(rounded), low, rounded), min=low, max=high).astype(dtype)
-
-
-def storing(dtype: np.dtype, saturate: bool = True) -> Callable[[np.ndarray, np.ndarray, np.ndarray], None]:
-    """Return a function that writes what `stored` gives, for a tile of an array."""
-    integers, (low, high) = opreg.dtype_kind(dtype) != "float", finite_range(dtype)
-
-    def store(steps: np.ndarray, zero_point: np.ndarray, out: np.ndarray) -> None:
-        if integers:
-            rounded = np.asarray(np.rint(steps) + zero_point)
-            out[...] = np.fmax(rounded, low, out=rounded).clip(None, high, out=rounded)
-        else:
-            out[...] = convert(np.asarray(steps - (0 - zero_point)), dtype, saturate)
-
-    return store
 
 
 def _zeros(attrs: ScalingAttrs, zero_point: np.ndarray | None, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -156,10 +129,15 @@ def quantize_linear(
     Ties go to even before the zero point is added.
     """
     dtype, precision = _quantized_dtype(attrs, zero_point), _precision(attrs, scale.dtype)
-    store, wide = storing(dtype, attrs.saturate), float_dtype(precision)
+    integers, (low, high), wide = opreg.dtype_kind(dtype) != "float", finite_range(dtype), float_dtype(precision)
 
     def quantize(x: np.ndarray, scale: np.ndarray, zero_point: np.ndarray, out: np.ndarray) -> None:
-        store((convert(x, precision) / scale).astype(wide, copy=False), zero_point, out)
+        steps = (convert(x, precision) / scale).astype(wide, copy=False)
+        if integers:
+            rounded = np.asarray(np.rint(steps) + zero_point)
+            out[...] = np.fmax(rounded, low, out=rounded).clip(None, high, out=rounded)
+        else:
+            out[...] = convert(np.asarray(steps - (0 - zero_point)), dtype, attrs.saturate)
 
     scales = convert(_spread(attrs, scale, x.shape), precision)
     return blockwise(quantize, x, scales, _zeros(attrs, zero_point, x.shape, wide), dtype=dtype)
@@ -167,10 +145,16 @@ def quantize_linear(
 
 @quantize_linear.register_decomposition
 def _(attrs: QuantizeLinearAttrs, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
-    precision = _precision(attrs, scale.dtype)
+    dtype, precision = _quantized_dtype(attrs, zero_point), _precision(attrs, scale.dtype)
     steps = (x.astype(precision) / _per_element(attrs, scale.astype(precision), x)).astype(float_dtype(precision))
     offset = None if zero_point is None else _per_element(attrs, zero_point.astype(steps.dtype), x)
-    return stored(steps, offset, _quantized_dtype(attrs, zero_point), attrs.saturate)
+    if opreg.dtype_kind(dtype) == "float":
+        # Subtracting the negated zero point keeps the sign of a zero.
+        return ops.onnx.cast(steps if offset is None else steps - (0 - offset), to=dtype, saturate=attrs.saturate)
+    low, high = finite_range(dtype)
+    rounded = ops.round(steps) if offset is None else ops.round(steps) + offset
+    # NaN has no integer, and becomes the lowest, as in onnxruntime.
+    return ops.clip(ops.where(ops.isnan(rounded), low, rounded), min=low, max=high).astype(dtype)
 
 
 class DequantizeLinearAttrs(ScalingAttrs):
@@ -223,23 +207,11 @@ def _(attrs: DequantizeLinearAttrs, x: Value, scale: Value, zero_point: Value | 
     return y.astype(scale.dtype if attrs.output_dtype is None else attrs.output_dtype)
 
 
-def infer_dynamic_quantize(attrs: Attrs, x: TensorType) -> tuple[TensorType, ...]:
-    rules.check_dtype(x, "x", "float32")
-    return TensorType(x.shape, "uint8"), TensorType((), "float32"), TensorType((), "uint8")
-
-
-@opreg.register_op("onnx.dynamic_quantize_linear", infer=infer_dynamic_quantize, mirrors=["onnx.DynamicQuantizeLinear"])
-def dynamic_quantize_linear(attrs: Attrs, x: np.ndarray) -> tuple[np.ndarray, ...]:
+@opreg.composite("onnx.dynamic_quantize_linear", mirrors=["onnx.DynamicQuantizeLinear"])
+def dynamic_quantize_linear(attrs: Attrs, x: Value) -> tuple[Value, ...]:
     """Quantise to uint8 over the range of x and 0, giving the result, its scale and its zero point."""
-    low, high = x.min(initial=0), x.max(initial=0)
-    scale = np.asarray((high - low) / 255 if low != high else 1, np.float32)
-    zero_point = quantize_linear.compute(QuantizeLinearAttrs(), np.asarray(-low), scale)
-    return quantize_linear.compute(QuantizeLinearAttrs(), x, scale, zero_point), scale, zero_point
-
-
-@dynamic_quantize_linear.register_decomposition
-def _(attrs: Attrs, x: Value) -> tuple[Value, ...]:
-    with_zero = pad_last_axes(x.reshape(opreg.dim_product(x.shape)), [(0, 1)])
+    rules.check_dtype(x.type, "x", "float32")
+    with_zero = pad_last_axes(x.reshape(x.type.size), [(0, 1)])
     low, high = ops.min(with_zero), ops.max(with_zero)
     scale = ops.where(low == high, 1, (high - low) / 255)
     zero_point = quantize_linear(-low, scale)

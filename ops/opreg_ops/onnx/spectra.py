@@ -6,7 +6,7 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Example, Late, Sibling, TensorType, Value, rules
 from opreg_ops.helpers.dtypes import widened
-from opreg_ops.helpers.formulas import indices, rounded_once, scalar
+from opreg_ops.helpers.formulas import indices, scalar, widen
 from opreg_ops.helpers.traits import set_pattern
 
 __all__ = ["DFTAttrs", "MelWeightMatrixAttrs", "STFTAttrs", "dft", "mel_weight_matrix", "stft"]
@@ -17,16 +17,6 @@ def _check_parts(x: TensorType, name: str, *counts: int) -> None:
     if all(opreg.prove_eq(x.shape[-1], count) is False for count in counts):
         wanted = " or ".join(f"{count} ({'real' if count == 1 else 'complex'})" for count in counts)
         raise opreg.ShapeError(f"{name} needs a last axis of {wanted}, got {x.shape[-1]}")
-
-
-def _numbers(x: np.ndarray) -> np.ndarray:
-    x = widened(x)
-    return x[..., 0] if x.shape[-1] == 1 else np.ascontiguousarray(x).view(f"c{2 * x.itemsize}")[..., 0]
-
-
-def _parts(numbers: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    parts = [numbers.real, numbers.imag] if np.iscomplexobj(numbers) else [numbers]
-    return np.stack(parts, axis=-1).astype(dtype, copy=False)
 
 
 class DFTAttrs(Attrs):
@@ -73,8 +63,13 @@ def dft(attrs: DFTAttrs, x: np.ndarray) -> np.ndarray:
     axis = attrs.axis % x.ndim
     if not x.size:
         return np.zeros(dft.infer(TensorType.of(x), **attrs.field_values()).shape, x.dtype)
-    transform = getattr(np.fft, "i" * attrs.inverse + "r" * attrs.onesided + "fft")
-    return _parts(transform(_numbers(x), _length(attrs, x.shape[axis]), axis), x.dtype)
+    wide = widened(x)
+    numbers = wide if x.shape[-1] == 1 else np.ascontiguousarray(wide).view(np.result_type(wide, np.complex64))
+    forward, backward = (np.fft.rfft, np.fft.irfft) if attrs.onesided else (np.fft.fft, np.fft.ifft)
+    transform = backward if attrs.inverse else forward
+    result = transform(numbers[..., 0], int(_length(attrs, x.shape[axis])), axis)
+    parts = [result.real, result.imag] if np.iscomplexobj(result) else [result]
+    return np.stack(parts, axis=-1).astype(x.dtype, copy=False)
 
 
 class STFTAttrs(Attrs):
@@ -87,45 +82,32 @@ class STFTAttrs(Attrs):
     onesided: bool = opreg.field(default=True, doc="Leave out the mirrored half of a real signal's spectrum.")
 
 
-def infer_stft(attrs: STFTAttrs, signal: TensorType, window: TensorType | None = None) -> TensorType:
-    rules.check_rank(signal, "signal", 3)
-    _check_parts(signal, "signal", *([1] if attrs.onesided else [1, 2]))
-    rules.same_dtype(signal=signal, window=window)
-    length = signal.shape[1] if attrs.frame_length is None else attrs.frame_length
-    if window is not None:
-        rules.check_shape(window, "window", ["length" if attrs.frame_length is None else length])
-        length = window.shape[0]
-    rules.require(opreg.prove_le(1, length), "a frame cannot be empty")
-    rules.require(opreg.prove_le(length, signal.shape[1]), f"a frame of {length} is longer than the signal")
-    frames = (signal.shape[1] - length) // attrs.frame_step + 1
-    return TensorType((signal.shape[0], frames, length // 2 + 1 if attrs.onesided else length, 2), signal.dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "onnx.stft",
     attrs=STFTAttrs,
-    infer=infer_stft,
     mirrors=["onnx.STFT"],
     arguments={"signal": "(batch, samples, 1 or 2).", "window": "A factor for each sample of a frame."},
     examples=[Example(TensorType((2, 9, 1), "float32"), TensorType((4,), "float32"), frame_step=2)],
 )
-def stft(attrs: STFTAttrs, signal: np.ndarray, window: np.ndarray | None = None) -> np.ndarray:
+def stft(attrs: STFTAttrs, signal: Value, window: Value | None = None) -> Value:
     """Return the Fourier transform of each frame of a signal, as (batch, frames, bins, 2)."""
-    length = int(attrs.frame_length or signal.shape[1]) if window is None else len(window)
-    frames = np.lib.stride_tricks.sliding_window_view(_numbers(signal), length, axis=1)[:, :: int(attrs.frame_step)]
+    rules.check_rank(signal.type, "signal", 3)
+    _check_parts(signal.type, "signal", *([1] if attrs.onesided else [1, 2]))
+    samples, given = signal.shape[1], attrs.frame_length
+    length = samples if given is None else given
     if window is not None:
-        frames = frames * widened(window)
-    return _parts(np.fft.rfft(frames) if attrs.onesided else np.fft.fft(frames), signal.dtype)
-
-
-@stft.register_decomposition
-@rounded_once
-def _(attrs: STFTAttrs, signal: Value, window: Value | None = None) -> Value:
-    given = signal.shape[1] if attrs.frame_length is None else attrs.frame_length
-    length = given if window is None else window.shape[0]
-    starts = indices((signal.shape[1] - length) // attrs.frame_step + 1) * attrs.frame_step
-    frames = ops.take(signal, starts[:, None] + indices(length), axis=1)
-    return dft(frames if window is None else frames * window[:, None], axis=2, onesided=attrs.onesided)
+        rules.same_dtype(signal=signal.type, window=window.type)
+        rules.check_shape(window.type, "window", ["length" if given is None or isinstance(given, Value) else given])
+        length = window.shape[0]
+    if not isinstance(length, Value):
+        rules.require(opreg.prove_le(1, length), "a frame cannot be empty")
+        rules.require(opreg.prove_le(length, samples), f"a frame of {length} is longer than the signal")
+    count = 1 if given is None and window is None else (samples - length) // attrs.frame_step + 1
+    starts = indices(count) * attrs.frame_step
+    frames = ops.take(widen(signal), starts[:, None] + indices(length), axis=1)
+    if window is not None:
+        frames = frames * widen(window)[:, None]
+    return dft(frames, axis=2, onesided=attrs.onesided).astype(signal.dtype)
 
 
 class MelWeightMatrixAttrs(Attrs):

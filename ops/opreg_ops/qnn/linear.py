@@ -6,17 +6,14 @@ They return the integer sums of `(data - zero point) * (weight - zero point)`. O
 
 from collections.abc import Sequence
 
-import numpy as np
-
 import opreg
+import opreg_ops as ops
 from opreg import Attrs, DimLike, Example, TensorType, Value, field, rules
 from opreg_ops.helpers import spatial
 from opreg_ops.helpers.convolutions import GROUPS, KERNEL_LAYOUT, conv2d_with
 from opreg_ops.helpers.formulas import from_layout
 from opreg_ops.helpers.quantized import check_channels, check_single, less_zero_point
 from opreg_ops.helpers.traits import set_pattern
-from opreg_ops.kernels.matmul import matmul
-from opreg_ops.kernels.quantized import per_channel
 
 __all__ = ["Conv2DAttrs", "DenseAttrs", "DensePackAttrs", "contrib_dense_pack", "conv2d", "dense"]
 
@@ -31,15 +28,18 @@ _PARAMETERS = {
 _SCALARS = [TensorType((), dtype) for dtype in ("int32", "int32", "float32", "float32")]
 
 
-def _check_inputs(data: TensorType, weight: TensorType, outputs: DimLike, parameters: Sequence[TensorType]) -> None:
-    rules.check_dtype(data, "data", *_STORED)
-    rules.check_dtype(weight, "weight", *_STORED)
+def _centered(attrs: "Conv2DAttrs | DenseAttrs", data: Value, weight: Value, *parameters: Value) -> tuple[Value, Value]:
+    """Check the inputs, and return the data and a weight in plain order less their zero points."""
+    rules.check_dtype(data.type, "data", *_STORED)
+    rules.check_dtype(weight.type, "weight", *_STORED)
     for name, parameter in zip(_PARAMETERS, parameters):
-        rules.check_dtype(parameter, name, "float32" if name.endswith("scale") else "integer")
+        rules.check_dtype(parameter.type, name, "float32" if name.endswith("scale") else "integer")
     input_zero_point, kernel_zero_point, input_scale, kernel_scale = parameters
-    check_single(input_zero_point=input_zero_point, input_scale=input_scale)
-    check_channels(TensorType((outputs,), weight.dtype), 0, kernel_zero_point=kernel_zero_point)
-    rules.check_rank(kernel_scale, "kernel_scale", 0, 1)
+    check_single(input_zero_point=input_zero_point.type, input_scale=input_scale.type)
+    check_channels(weight.type, 0, kernel_zero_point=kernel_zero_point.type)
+    rules.check_rank(kernel_scale.type, "kernel_scale", 0, 1)
+    data = data.astype(attrs.out_dtype) - input_zero_point.reshape(()).astype(attrs.out_dtype)
+    return data, less_zero_point(weight, kernel_zero_point, 0, attrs.out_dtype).reshape(weight.shape)
 
 
 class Conv2DAttrs(Attrs, type_key="qnn.Conv2DAttrs"):
@@ -98,11 +98,9 @@ def conv2d(
     shape = _weight_shape(attrs, data.shape, weight.shape)
     wanted = ("O" if attrs.channels is None else attrs.channels, "I", *(attrs.kernel_size or "HW"))
     rules.check_shape(TensorType(shape, weight.dtype), "weight, as OIHW,", wanted)
-    parameters = input_zero_point, kernel_zero_point, input_scale, kernel_scale
-    _check_inputs(data.type, weight.type, shape[0], [parameter.type for parameter in parameters])
     weight = from_layout(weight, spatial.layout_of(attrs.kernel_layout, "OI")).reshape(shape)
-    data = data.astype(attrs.out_dtype) - input_zero_point.reshape(()).astype(attrs.out_dtype)
-    return conv2d_with(attrs, data, less_zero_point(weight, kernel_zero_point, 0, attrs.out_dtype).reshape(shape))
+    data, weight = _centered(attrs, data, weight, input_zero_point, kernel_zero_point, input_scale, kernel_scale)
+    return conv2d_with(attrs, data, weight)
 
 
 class DenseAttrs(Attrs, type_key="qnn.DenseAttrs"):
@@ -124,44 +122,27 @@ _DENSE_ARGUMENTS = {"data": "Stored values (..., inputs).", "weight": "Stored va
 _DENSE_EXAMPLE = Example(TensorType((2, 4), "uint8"), TensorType((3, 4), "int8"), *_SCALARS)
 
 
-def infer_dense(attrs: DenseAttrs, data: TensorType, weight: TensorType, *parameters: TensorType) -> TensorType:
-    rules.check_rank(data, "data", at_least=1)
-    rules.check_shape(weight, "weight", ("outputs", "inputs"))
-    units, inputs = weight.shape
-    rules.same_dim(data.shape[-1], inputs, "data's last axis and weight's inputs")
-    if attrs.units is not None:
-        units = rules.same_dim(attrs.units, units, "units and weight's outputs")
-    _check_inputs(data, weight, units, parameters)
-    return TensorType((*data.shape[:-1], units), attrs.out_dtype)
-
-
-@opreg.register_op(
+@opreg.composite(
     "qnn.dense",
     attrs=DenseAttrs,
-    infer=infer_dense,
     arguments=_DENSE_ARGUMENTS,
     mirrors=["relay.qnn.dense", "relay.attrs.DenseAttrs"],
     examples=[_DENSE_EXAMPLE],
 )
 def dense(
     attrs: DenseAttrs,
-    data: np.ndarray,
-    weight: np.ndarray,
-    input_zero_point: np.ndarray,
-    kernel_zero_point: np.ndarray,
-    input_scale: np.ndarray,
-    kernel_scale: np.ndarray,
-) -> np.ndarray:
-    """Return the integer sums of `data @ weight.T`, both less their zero points."""
-    return matmul(data, weight.T, attrs.out_dtype, (input_zero_point.reshape(()), per_channel(kernel_zero_point, 2, 1)))
-
-
-@dense.register_decomposition
-def _(
-    attrs: DenseAttrs, data: Value, weight: Value, input_zero_point: Value, kernel_zero_point: Value, *scales: Value
+    data: Value,
+    weight: Value,
+    input_zero_point: Value,
+    kernel_zero_point: Value,
+    input_scale: Value,
+    kernel_scale: Value,
 ) -> Value:
-    data = data.astype(attrs.out_dtype) - input_zero_point.reshape(()).astype(attrs.out_dtype)
-    return data @ less_zero_point(weight, kernel_zero_point, 0, attrs.out_dtype).T
+    """Return the integer sums of `data @ weight.T`, both less their zero points."""
+    rules.check_rank(data.type, "data", at_least=1)
+    rules.check_shape(weight.type, "weight", ("outputs", "inputs"))
+    data, weight = _centered(attrs, data, weight, input_zero_point, kernel_zero_point, input_scale, kernel_scale)
+    return ops.nn.dense(data, weight, units=attrs.units)
 
 
 @opreg.composite(

@@ -68,15 +68,6 @@ def test_maxima_and_their_scatter_match_loops(rank, ceil_mode):
         np.testing.assert_array_equal(pool.scatter_add(values, indices, sizes), back, strict=True)
 
 
-@pytest.mark.parametrize("rank", [1, 2, 3])
-def test_adaptive_pooling_matches_a_loop(rank):
-    rng = np.random.default_rng(rank)
-    for _ in range(20):
-        data, sizes = rng.standard_normal((2, 3, *rng.integers(1, 14, rank))), rng.integers(1, 7, rank).tolist()
-        np.testing.assert_array_equal(pool.adaptive_max_pool(data, sizes), loops.adaptive_pool(np.max, data, sizes))
-        np.testing.assert_allclose(pool.adaptive_avg_pool(data, sizes), loops.adaptive_pool(np.mean, data, sizes))
-
-
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int64", "uint64", "float16", ml_dtypes.bfloat16])
 @pytest.mark.parametrize("kernel", [2, 5])
 def test_other_dtypes(dtype, kernel):
@@ -101,7 +92,6 @@ def test_empty_data():
     assert pool.avg_pool(np.ones((0, 2, 4)), window).shape == (0, 2, 5)
     assert pool.argmax_pool(np.ones((1, 0, 4)), window)[1].shape == (1, 0, 5)
     assert pool.max_pool(np.ones((1, 1, 0)), window, initial=-3).tolist() == [[[-3]]]
-    assert pool.adaptive_avg_pool(np.ones((0, 2, 4)), (3,)).shape == (0, 2, 3)
 
 
 @pytest.mark.parametrize("lower", [False, True])

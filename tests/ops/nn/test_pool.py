@@ -32,7 +32,7 @@ def test_adaptive_and_global(rank, kind, reduce):
     rng, plain = np.random.default_rng(rank), "NC" + "DHW"[-rank:]
     adaptive = opreg.get_op(f"nn.adaptive_{kind}_pool{rank}d")
     for _ in range(8):
-        data, sizes = rng.standard_normal((2, 4, *rng.integers(1, 8, rank))), rng.integers(1, 6, rank)
+        data, sizes = rng.standard_normal((2, 4, *rng.integers(1, 14, rank))), rng.integers(1, 7, rank)
         calls = [(adaptive, {"output_size": sizes}, sizes), (adaptive, {"output_size": 2}, (2,) * rank)]
         calls += [(adaptive, {"output_size": same}, data.shape[2:]) for same in (None, [])]
         calls += [(opreg.get_op(f"nn.global_{kind}_pool2d"), {}, (1, 1))] * (rank == 2)
@@ -48,6 +48,10 @@ def test_adaptive_maximum_of_bools(sizes):
     data = np.random.default_rng(0).random((2, 3, 4, 7)) < 0.1
     expected = loops.adaptive_pool(np.max, data.astype(float), sizes) > 0
     np.testing.assert_array_equal(ops.nn.adaptive_max_pool2d(data, output_size=sizes), expected, strict=True)
+
+
+def test_adaptive_mean_of_an_empty_batch():
+    assert ops.nn.adaptive_avg_pool1d(np.ones((0, 2, 4)), output_size=3).shape == (0, 2, 3)
 
 
 def test_symbolic_shapes():
