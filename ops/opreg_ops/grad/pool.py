@@ -39,10 +39,17 @@ def _mirrors(kind: str) -> list[str]:
 )
 def max_pool2d_backward(attrs: ops.nn.Pool2DAttrs, output_grad: Value, data: Value) -> Value:
     """Give each window's gradient to its largest cell, the first in row-major order if several are equal."""
-    grad, window = _checked_grad(attrs, output_grad, data), pool_window(attrs)
+    grad = _checked_grad(attrs, output_grad, data)
     data = from_layout(data, layout_of(attrs.layout))
-    fields = {"kernel_shape": window.kernel, "strides": window.strides, "dilations": window.dilation}
-    _, largest = ops.onnx.max_pool(data, **fields, pads=window.padding, ceil_mode=attrs.ceil_mode, return_indices=True)
+    _, largest = ops.onnx.max_pool(
+        data,
+        kernel_shape=attrs.pool_size,
+        strides=attrs.strides,
+        dilations=attrs.dilation,
+        pads=attrs.padding,
+        ceil_mode=attrs.ceil_mode,
+        return_indices=True,
+    )
     # One more cell takes the gradients of the windows that hold only padding, whose index is -1.
     zeros, count = ops.zeros.node(shape=(1 + data.type.size,), dtype=grad.dtype), grad.type.size
     totals = ops.scatter_elements(zeros, 1 + largest.reshape(count), grad.reshape(count), reduction="add")

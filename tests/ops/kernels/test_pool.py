@@ -4,6 +4,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import opreg
+import opreg_ops as ops
 from opreg_ops.helpers.window import Window
 from opreg_ops.kernels import pool
 from support import window_loops as loops
@@ -43,7 +44,9 @@ def test_sums_counts_and_spread_match_loops(rank, ceil_mode):
         np.testing.assert_array_equal(pool.sum_pool(data, window, ordered=True), sums, strict=True)
         np.testing.assert_array_equal(pool.spread(sums, window, sizes), back, strict=True)
         np.testing.assert_array_equal(window.counts(sizes, begin=True), with_begin)
-        np.testing.assert_allclose(pool.lp_pool(data, window, 2), np.sqrt(squares), rtol=1e-5)
+        fields = {"kernel_shape": window.kernel, "strides": window.strides, "dilations": window.dilation}
+        norms = ops.onnx.lp_pool(data, **fields, pads=window.padding, ceil_mode=ceil_mode)
+        np.testing.assert_allclose(norms, np.sqrt(squares), rtol=1e-5)
         np.testing.assert_allclose(pool.avg_pool(data, window), sums / np.maximum(real, 1), atol=1e-6)
         np.testing.assert_allclose(pool.avg_pool(data, window, count_padding=True), sums / with_both, atol=1e-6)
         for view in loops.restrided(data):
