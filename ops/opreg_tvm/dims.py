@@ -62,7 +62,9 @@ def _in_a_variable(expr: PrimExpr, low: float, high: float, builder: BlockBuilde
 
     def variable(size: PrimExpr) -> PrimExpr:
         made = tirx.Var("size", "int64")
-        builder.match_cast(builder.emit(relax.ShapeExpr([size])), relax.ShapeType([made]))
+        # Without the step through an unknown size, a later pass would put the expression back.
+        unknown = builder.match_cast(builder.emit(relax.ShapeExpr([size])), relax.ShapeType(ndim=1))
+        builder.match_cast(unknown, relax.ShapeType([made]))
         return made
 
     if low > -(2**31):

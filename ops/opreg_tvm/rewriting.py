@@ -1,9 +1,11 @@
 """Rewrites a graph until each node has an exporter, or is a call that TVM has and gets right."""
 
+import re
 from collections.abc import Hashable, Iterator, Sequence
 
+import opreg
 import opreg_ops as ops
-from opreg import Graph, Node, UnsupportedError, Value, passes
+from opreg import Graph, Node, UnsupportedError, Value
 from opreg.frontend import Unsupported
 from opreg_tvm.calls import open_fields, relax_name, require_known
 from opreg_tvm.control import WRITERS
@@ -14,7 +16,7 @@ from opreg_tvm.trial import exporter_takes, native_refusal
 def lower_graph(graph: Graph) -> Graph:
     """Return a graph with the same results that can be written node for node, or name all that stands in the way."""
     chooser = _Chooser()
-    lowered = passes.rewrite(graph, chooser.replacement, fixpoint=True)
+    lowered = opreg.passes.rewrite(graph, chooser.replacement, fixpoint=True)
     unsupported = Unsupported()
     for name, reason in dict.fromkeys(chooser.refusals(lowered, graph)):
         unsupported.add(reason, name)
@@ -28,17 +30,11 @@ class _Chooser:
 
     def replacement(self, node: Node) -> Sequence[Value] | None:
         """Return what stands for a node: a lowering, Relax's own op with any mends, or else the decomposition."""
-        values: Sequence[Value] | None
-        if _type_refusal(node):
-            values = passes.decompose_node(node)
-        elif known := node.late.keys() - open_fields(node):
-            # As attributes these survive a rewrite of the nodes that compute them.
-            values = remade(node, **{name: getattr(node.attrs, name) for name in known})
-        else:
-            try:
-                values = self.lowered(node)
-            except UnsupportedError:
-                values = passes.decompose_node(node)
+        values = _with_known_attributes(node)
+        try:
+            values = values or self.lowered(node)
+        except UnsupportedError:
+            values = opreg.passes.decompose_node(node)
         if values is None or node.fresh:
             return values
         # Later nodes were checked against the old form of each size.
@@ -46,6 +42,11 @@ class _Chooser:
 
     def lowered(self, node: Node) -> Sequence[Value] | None:
         """Return None for a node that is written as it is, or other values. Raise UnsupportedError for neither."""
+        if reason := _type_refusal(node):
+            if node.op.stateful or node.attr_dims or any(value.data is None for value in node.operands):
+                raise UnsupportedError(reason)
+            # Such as weights that are stored in four bits.
+            return [opreg.constant(array) for array in Graph([], remade(node))()]
         if exporter_takes(node):
             return None
         if (values := lower(node)) is not None:
@@ -53,7 +54,8 @@ class _Chooser:
         if node.op in WRITERS:
             return None
         if relax_name(node.op) is None:
-            raise UnsupportedError("Relax has no such op")
+            declined = "" if node.op.is_primitive else ", and its decomposition declines this call"
+            raise UnsupportedError(f"Relax has no such op{declined}")
         if node.op is not ops.zeros:
             require_known(node)
         scalars = [
@@ -76,20 +78,30 @@ class _Chooser:
                 else:
                     yield from self.refusals(inner, original, owner)
             try:
-                if reason := _type_refusal(node):
-                    raise UnsupportedError(reason)
                 self.lowered(node)
             except UnsupportedError as error:
                 part = "" if node.op is owner.op else f"it needs {node.op.name}, and "
                 yield original.name_of(owner), f"{owner.op.name}: {part}{error}"
-        for name, value in original.inputs.items() if outer is None else ():
-            if not original.users(value) and (reason := _tensor_refusal(value)):
-                yield name, f"an input: {reason}"
+        for name, value in (*lowered.inputs.items(), *lowered.outputs.items()):
+            if value.producer is None and not lowered.users(value) and (reason := _tensor_refusal(value)):
+                yield name, f"a tensor: {reason}"
+
+
+def _with_known_attributes(node: Node) -> Sequence[Value] | None:
+    """Make attributes of the late values that shapes tell, which a rewrite of their nodes could obscure."""
+    known = {name: getattr(node.attrs, name) for name in node.late.keys() - open_fields(node)}
+    try:
+        return remade(node, **known) if known else None
+    except opreg.ArgumentError:
+        # The field takes a number, and no dim.
+        return None
 
 
 def _tensor_refusal(value: Value) -> str | None:
     if value.dtype.kind == "c":
         return "Relax has no complex dtypes"
+    if not re.fullmatch("bool|u?int(8|16|32|64)|b?float(16|32|64)", value.dtype.name):
+        return f"TVM lacks {value.dtype.name}, or converts it wrongly"
     return None if value.type.has_rank else "TVM compiles nothing whose rank is unknown"
 
 
@@ -119,4 +131,4 @@ def without_mends(graph: Graph) -> Graph:
         mended = None if call is node or call.late or _type_refusal(call) else mend(call)
         return remade(call) if mended and alike(mended[0], node.outputs[0]) else None
 
-    return passes.rewrite(graph, replacement, fixpoint=True)
+    return opreg.passes.rewrite(graph, replacement, fixpoint=True)

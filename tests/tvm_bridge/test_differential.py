@@ -27,13 +27,20 @@ REWRITTEN = {
     *("grad.avg_pool2d_backward", "grad.max_pool2d_backward", "grad.take_backward", "multinomial_from_uniform"),
     *("nn.attention_bias", "nn.attention_var_len", "nn.group_norm", "nn.instance_norm", "nn.pixel_shuffle"),
 }
-# The primitives for which Relax has nothing.
+# Random generators, and other runtimes' loops that no ops define. Relax has nothing for these.
 WITHOUT_COUNTERPART = {
-    *("onnx.fresh_seed", "onnx.multinomial", "onnx.random_normal", "onnx.random_uniform"),
+    *("onnx.fresh_seed", "onnx.multinomial", "onnx.random_normal", "onnx.random_uniform", "random.multinomial"),
+    *("random.normal", "random.threefry_generate", "random.threefry_split", "random.uniform"),
+    *("acl.roi_align", "acl.roi_pool", "tidl.detect_output", "tidl.scatter_elements", "vision.proposal"),
 }
 # The calls that the bridge may refuse: the ops, what the refusal says, and why it cannot do better.
 REFUSALS = [
     (".*", "Relax needs (axis|axes) when it builds", "Relax's axes are attributes"),
+    (".*", "TVM lacks .*, or converts it wrongly", "TVM's CPU code has no four-bit dtype, and loses 8-bit floats"),
+    ("onnx.dropout", "declines", "in training it draws random numbers"),
+    ("onnx.accumulate", "declines", "Relax has no running log_sum_exp, and its axes are attributes"),
+    ("onnx.(col2im|det|dft|resize|stft)|image.dilation2d|tidl.roi_pooling", "declines", "the ops need these sizes"),
+    ("onnx.non_max_suppression", "declines|unless it is a constant|mismatched types", "as TVM's kernel needs them"),
     ("strided_slice", "has no value until the graph runs", "Relax's axes are attributes"),
     ("scatter_nd|gather_nd", "has no value until the graph runs", "TVM needs the number of coordinates"),
     ("take|grad.take_backward", 'no batch_dims with mode "nan"', "only Relay had the pair of options"),

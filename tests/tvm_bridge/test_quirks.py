@@ -139,3 +139,19 @@ def test_a_quantised_model(dtype):
     )
     graph = Graph([x], [stored, ops.onnx.dequantize_linear(stored, scale, zero) @ weight, ops.quantize(x, scale, zero)])
     check_export(graph, {"x": np.float32([[0.25, 0.75, 1.25, -0.25, -0.75, 1000, -1000, inf, nan]])})
+
+
+def test_narrow_dtypes_are_taken_in_constants_alone():
+    x, weight = opreg.input("x", (100,)), (np.arange(100) % 8).astype(opreg.as_dtype("int4"))
+    scaled = ops.onnx.dequantize_linear.node(weight, np.array(0.5, "float32"))
+    check_bridge(Graph([x], x * scaled), {"x": floats(100)})
+    with pytest.raises(opreg.UnsupportedError, match="astype: TVM lacks float8_e4m3fn, or converts it wrongly"):
+        to_relax(Graph([x], x.astype("float8_e4m3fn")))
+
+
+def test_suppression_keeps_a_box_whose_overlap_is_the_threshold():
+    boxes, scores = opreg.input("boxes", (1, "n", 4)), opreg.input("scores", (1, 1, "n"))
+    kept = ops.onnx.non_max_suppression(boxes, scores, max_output_boxes_per_class=9, iou_threshold=0.5)
+    corners = np.float32([[[0, 0, 2, 2], [0, 0, 1, 2], [0, 0, 2, 2], [5, 5, 6, 6]]])
+    [found] = compiled(to_relax(Graph([boxes, scores], kept)))(corners, np.float32([[[3, 2, 3, -inf]]]))
+    assert found[:, 2].tolist() == [0, 1, 3]

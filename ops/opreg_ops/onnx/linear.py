@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 import opreg
+import opreg_ops as ops
 from opreg import Attrs, Example, TensorType, Value, field, rules
-from opreg_ops.helpers.formulas import widen
+from opreg_ops.helpers.formulas import indices, widen
 from opreg_ops.helpers.traits import set_pattern, set_spelling
 
 __all__ = ["GemmAttrs", "det", "gemm"]
@@ -64,6 +65,20 @@ def infer_det(attrs: Attrs, x: TensorType) -> TensorType:
 def det(attrs: Attrs, x: np.ndarray) -> np.ndarray:
     """Return the determinant of each square matrix in the last two axes."""
     return np.asarray(np.linalg.det(x.astype(np.float64))).astype(x.dtype)
+
+
+@det.register_decomposition
+def _(attrs: Attrs, x: Value) -> Value:
+    rest, product = x.astype("float64"), ops.ones.node(shape=x.shape[:-2], dtype="float64")
+    for size in range(int(x.shape[-1]), 0, -1):
+        # Swap the row with the largest first entry to the top, and eliminate the first column with it.
+        best, rows = ops.argmax(abs(rest[..., 0]), axis=-1, keepdims=True), indices(size)
+        order = ops.where(rows == 0, best, ops.where(rows == best, 0, rows))
+        rest = ops.gather_elements(rest, ops.broadcast_to(order[..., None], shape=rest.shape), axis=-2)
+        pivot = rest[..., :1, :1]
+        product = product * ops.where(best[..., None] == 0, pivot, -pivot)[..., 0, 0]
+        rest = rest[..., 1:, 1:] - ops.where(pivot == 0, 0, rest[..., 1:, :1] / pivot) * rest[..., :1, 1:]
+    return product.astype(x.dtype)
 
 
 set_pattern("out_elementwise_fusable", gemm)

@@ -6,7 +6,7 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Example, Late, Sibling, TensorType, Value, rules
 from opreg_ops.helpers.dtypes import widened
-from opreg_ops.helpers.formulas import indices, scalar, widen
+from opreg_ops.helpers.formulas import indices, pad_last_axes, rounded_once, scalar, widen
 from opreg_ops.helpers.traits import set_pattern
 
 __all__ = ["DFTAttrs", "MelWeightMatrixAttrs", "STFTAttrs", "dft", "mel_weight_matrix", "stft"]
@@ -70,6 +70,25 @@ def dft(attrs: DFTAttrs, x: np.ndarray) -> np.ndarray:
     result = transform(numbers[..., 0], int(_length(attrs, x.shape[axis])), axis)
     parts = [result.real, result.imag] if np.iscomplexobj(result) else [result]
     return np.stack(parts, axis=-1).astype(x.dtype, copy=False)
+
+
+@dft.register_decomposition
+@rounded_once
+def _(attrs: DFTAttrs, x: Value) -> Value | None:
+    if isinstance(attrs.dft_length, Value):
+        return None
+    axis, last = rules.axis(int(attrs.axis), x.ndim), x.ndim - 2
+    size, length = x.shape[axis], _length(attrs, x.shape[axis])
+    order = list(range(x.ndim))
+    order[axis], order[last] = last, axis
+    x = pad_last_axes(x.transpose(order), [(0, length - size), (0, 2 - x.shape[-1])])
+    if attrs.inverse and attrs.onesided:
+        # A bin stands for its mirror image too, unless it is its own.
+        twice = 2 * indices(length)[:, None]
+        x = ops.where(twice > length, 0, ops.where(twice % length == 0, x, 2 * x))
+    real, imaginary = ops.dft(x[..., 0], x[..., 1], inverse=attrs.inverse)
+    result = real[..., None] if attrs.inverse and attrs.onesided else ops.stack([real, imaginary], axis=-1)
+    return (result[..., : length // 2 + 1, :] if attrs.onesided and not attrs.inverse else result).transpose(order)
 
 
 class STFTAttrs(Attrs):

@@ -51,6 +51,9 @@ def _take_in_batches(node: Node, attrs: ops.TakeAttrs, x: Value, places: Value) 
 @lowers(ops.take)
 def take(node: Node, attrs: ops.TakeAttrs, x: Value, places: Value) -> Lowered:
     """TVM needs an axis, computes on indices in their dtype, and in its fast mode reads wherever they say."""
+    if x.type.size == 0 and not node.fresh:
+        # No run that succeeds takes anything, and TVM would divide by the size.
+        return ops.zeros.node(shape=node.outputs[0].shape, dtype=x.dtype)
     if attrs.batch_dims:
         return _take_in_batches(node, attrs, x, places)
     if attrs.axis is None and x.ndim != 1:
