@@ -77,6 +77,20 @@ def require_known(node: Node) -> None:
         raise opreg.UnsupportedError(f"Relax needs {' and '.join(fields)} when it builds, but a run computes it")
 
 
+def alike(a: Value, b: Value) -> bool:
+    """Say whether two tensors come from the same ones by the same calls."""
+    if a is b:
+        return True
+    if a.data is not None and b.data is not None:
+        return a.type == b.type and a.data.tobytes() == b.data.tobytes()
+    if None not in (a.type.contents or [None]):
+        return (a.type, a.type.contents) == (b.type, b.type.contents)
+    first, second = a.producer, b.producer
+    if first is None or second is None or (first.op, first.attrs) != (second.op, second.attrs):
+        return False
+    return all(map(alike, first.operands, second.operands))
+
+
 def write_call(writer: Writer, node: Node) -> Expr:
     """Return the call of the Relax op that a node's op mirrors."""
     if (name := relax_name(node.op)) is None:

@@ -7,9 +7,9 @@ import opreg
 import opreg_ops as ops
 from opreg import Graph, Node, UnsupportedError, Value
 from opreg.frontend import Unsupported
-from opreg_tvm.calls import open_fields, relax_name, require_known
+from opreg_tvm.calls import alike, open_fields, relax_name, require_known
 from opreg_tvm.control import WRITERS
-from opreg_tvm.lowering.table import alike, lower, mend, remade
+from opreg_tvm.lowering.table import lower, mend, remade
 from opreg_tvm.trial import exporter_takes, native_refusal
 
 

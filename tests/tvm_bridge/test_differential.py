@@ -24,7 +24,8 @@ ENOUGH = int(os.environ.get("OPREG_DRAWS", 3))
 # TVM's own kernel for these is wrong or missing whatever the types and attributes, so other ops stand for them.
 REWRITTEN = {
     *("bucketize", "dynamic_strided_slice", "ewise_fma", "index_put", "index_tensor", "log_add_exp", "median"),
-    *("grad.avg_pool2d_backward", "grad.max_pool2d_backward", "grad.take_backward", "multinomial_from_uniform"),
+    *("grad.avg_pool2d_backward", "grad.max_pool2d_backward", "grad.nll_loss_backward", "grad.take_backward"),
+    "multinomial_from_uniform",
     *("nn.attention_bias", "nn.attention_var_len", "nn.group_norm", "nn.instance_norm", "nn.pixel_shuffle"),
 }
 # Random generators, and other runtimes' loops that no ops define. Relax has nothing for these.
@@ -40,16 +41,17 @@ REFUSALS = [
     ("onnx.dropout", "declines", "in training it draws random numbers"),
     ("onnx.accumulate", "declines", "Relax has no running log_sum_exp, and its axes are attributes"),
     ("onnx.(col2im|det|dft|resize|stft)|image.dilation2d|tidl.roi_pooling", "declines", "the ops need these sizes"),
+    (r"nn.contrib_conv\dd_winograd_\w+", "declines", "the transform's matrices follow from the kernel's size"),
     ("onnx.non_max_suppression", "declines|unless it is a constant|mismatched types", "as TVM's kernel needs them"),
     ("strided_slice", "has no value until the graph runs", "Relax's axes are attributes"),
     ("scatter_nd|gather_nd", "has no value until the graph runs", "TVM needs the number of coordinates"),
-    ("take|grad.take_backward", 'no batch_dims with mode "nan"', "only Relay had the pair of options"),
     ("vision.non_max_suppression", "when it builds", "in Relax the limits are attributes"),
     ("vision.non_max_suppression", "expects valid_count to have shape", "TVM must see that the sizes agree"),
     ("vision.all_class_non_max_suppression", "mismatched types", "TVM's kernel takes float32 alone"),
+    ("vision.all_class_non_max_suppression", "score of -1 or less", "TVM marks boxes that are gone by that score"),
 ]
 # These weigh some elements by 0, and leave it open whether a NaN or an infinity among those spreads.
-FINITE_ONLY = r"(onnx.)?(dft|stft)|image.grid_sample|grad.(avg_pool2d|nll_loss)_backward|nn.lrn"
+FINITE_ONLY = r".*(dft|stft|grid_sample|resize|upsampling|winograd|roi_align|_backward).*|nn.lrn"
 
 
 def is_sorted(array):

@@ -25,6 +25,7 @@ def test_nan_and_infinities_spread():
     outputs = [ops.nn.relu(x), ops.sign(x), ops.clip(x, min=-1, max=1), ops.maximum(x, y), ops.minimum(y, x)]
     outputs += [op(x, axis=1) for op in (ops.max, ops.min, ops.argmax, ops.argmin)]
     outputs += [x != y, x * 0, 0 / x, x / 0, ops.nn.max_pool1d(x[None], pool_size=2)]
+    outputs += [ops.scatter_nd(x, np.array([[0], [2]]), ops.stack([y, y]), reduction=kind) for kind in ("max", "min")]
     lowest = np.finfo("float32").min
     data = np.float32([[1, nan, 0, nan], [-inf, -inf, lowest, -inf], [inf, inf, inf, inf]])
     graph = Graph([x, y], outputs)

@@ -1,6 +1,8 @@
 """Detection boxes, as arrays or graph values. A box is two opposite corners along the last axis."""
 
-from opreg import DimLike, TensorType, rules
+import opreg_ops as ops
+from opreg import DimLike, TensorType, Value, rules
+from opreg_ops.helpers.dtypes import float_dtype
 from opreg_ops.helpers.formulas import library_of
 from opreg_ops.helpers.op_types import Tensor
 
@@ -29,3 +31,10 @@ def check_scored_boxes(boxes: TensorType, scores: TensorType) -> tuple[DimLike, 
     rules.check_shape(scores, "scores", (boxes.shape[0], "classes", boxes.shape[1]))
     batch, classes, count = scores.shape
     return batch, classes, count
+
+
+def score_ranks(scores: Value, threshold: Value | None) -> Value:
+    """Return positive float32 scores in the order of these, NaN last, and 0 for those not above a threshold."""
+    scores = scores.astype(float_dtype(scores.dtype))
+    ranks = (scores.shape[-1] - ops.argsort(ops.argsort(-scores))).astype("float32")
+    return ranks if threshold is None else ops.where(scores > threshold.astype(scores.dtype), ranks, 0)

@@ -117,6 +117,15 @@ def merge_axes_last(x: Value, axes: Sequence[int]) -> Value:
     return moved.reshape(*moved.shape[:kept], opreg.dim_product(moved.shape[kept:]))
 
 
+def count_before(sequence: Value, values: Value, or_equal: bool) -> Value:
+    """Count for each value the elements along a sequence's last axis that come before it. NaN comes last."""
+    dtype = np.result_type(working_dtype(sequence.dtype), working_dtype(values.dtype))
+    rows = sequence.astype(dtype) if sequence.ndim == 1 else sequence.astype(dtype)[..., None, :]
+    keys = values.astype(dtype)[..., None]
+    before = (rows <= keys) | ops.isnan(keys) if or_equal else ~((rows >= keys) | ops.isnan(rows))
+    return ops.sum(before.astype("int64"), axis=-1)
+
+
 def from_layout(x: Value, layout: rules.Layout, name: str = "data") -> Value:
     """Return a tensor of a layout, such as NHWC or NCHW4c, in the plain order of its axes."""
     shape = layout.unpack_shape(x.shape, name)

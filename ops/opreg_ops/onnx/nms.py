@@ -5,7 +5,7 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, Late, Sibling, TensorType, Value, field
-from opreg_ops.helpers.boxes import check_scored_boxes, from_centres
+from opreg_ops.helpers.boxes import check_scored_boxes, from_centres, score_ranks
 from opreg_ops.helpers.dtypes import as_float, float_dtype
 from opreg_ops.helpers.formulas import scalar
 from opreg_ops.helpers.traits import set_pattern
@@ -62,15 +62,12 @@ def non_max_suppression(attrs: NonMaxSuppressionAttrs, boxes: np.ndarray, scores
 
 @non_max_suppression.register_decomposition
 def _(attrs: NonMaxSuppressionAttrs, boxes: Value, scores: Value) -> Value:
-    boxes, scores = (x.astype(float_dtype(x.dtype)) for x in (boxes, scores))
-    # Ranks keep the order of the scores, and let the lowest and NaN take part.
-    ranks = -ops.argsort(ops.argsort(-scores)).astype("float32")
-    if attrs.score_threshold is not None:
-        ranks = ops.where(scores > attrs.score_threshold, ranks, -np.inf)
+    boxes = boxes.astype(float_dtype(boxes.dtype))
+    ranks = score_ranks(scores, None if attrs.score_threshold is None else scalar(attrs.score_threshold, "float64"))
     corners = from_centres(boxes[..., :2], boxes[..., 2:]) if attrs.center_point_box else boxes
     limit = scalar(attrs.max_output_boxes_per_class, "int64")
     just_above = np.nextafter(boxes.dtype.type(float(attrs.iou_threshold)), np.inf)
-    found: Value = ops.vision.all_class_non_max_suppression(corners, ranks, limit, just_above, np.float32(-np.inf))[0]
+    found: Value = ops.vision.all_class_non_max_suppression(corners, ranks, limit, just_above, np.float32(0))[0]
     return found
 
 

@@ -19,7 +19,7 @@ _FAIL_ON_BOOL = (
 # These take several steps, or LLVM has no such function of narrow floats.
 _NEED_FLOAT32 = (
     ops.acos, ops.acosh, ops.asin, ops.asinh, ops.atan, ops.atan2, ops.atanh, ops.collapse_sum_like,
-    ops.collapse_sum_to, ops.cosh, ops.cumprod, ops.cumsum, ops.einsum, ops.mean, ops.prod, ops.sigmoid, ops.sinh,
+    ops.collapse_sum_to, ops.cosh, ops.cumprod, ops.cumsum, ops.einsum, ops.prod, ops.sigmoid, ops.sinh,
     ops.std, ops.sum, ops.tan, ops.tanh, ops.variance, ops.nn.batch_norm, ops.nn.cross_entropy_with_logits,
     ops.nn.gelu_tanh, ops.nn.log_softmax, ops.nn.nll_loss, ops.nn.silu, ops.nn.softmax, ops.nn.softplus,
 )

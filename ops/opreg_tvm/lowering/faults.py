@@ -4,32 +4,17 @@ import numpy as np
 
 import opreg
 import opreg_ops as ops
-from opreg import AnyOp, Attrs, Node, UnsupportedError, Value, rules
+from opreg import Attrs, Node, Value, rules
+from opreg_ops.helpers.dtypes import integer_range
 from opreg_tvm.lowering.special_values import is_float
-from opreg_tvm.lowering.table import lowers, refuse_if
+from opreg_tvm.lowering.table import always_refuse, lowers, refuse_if
 
-_ALWAYS: dict[AnyOp, str] = {
-    ops.bucketize: "TVM puts NaN first",
-    ops.dynamic_strided_slice: "TVM gives a slice whose end lies before its beginning a negative size",
-    ops.grad.avg_pool2d_backward: "TVM's kernel ignores dilation, and miscounts with ceil_mode",
-    ops.grad.max_pool2d_backward: "TVM's kernel ignores dilation, and writes nothing for some windows",
-    ops.grad.take_backward: "TVM writes outside the tensor for a negative index",
-    ops.index_put: "TVM writes outside the tensor for a negative index",
-    ops.index_tensor: "TVM reads outside the tensor for a negative index",
-    ops.log_add_exp: "TVM's formula overflows",
-    ops.median: "TVM's order falls apart around a NaN, and its shapes are right for one axis alone",
-    ops.multinomial_from_uniform: "TVM reads outside the tensor for a negative row",
-    ops.nn.attention_bias: "TVM gives NaN for a query that the bias leaves no key",
-    ops.nn.attention_var_len: "TVM has no kernel",
-    ops.nn.group_norm: "TVM's formula loses the variance of large numbers",
-    ops.nn.instance_norm: "TVM's formula loses the variance of large numbers",
-    ops.nn.pixel_shuffle: "TVM's lowering calls a function that does not exist",
-}
-
-
-@lowers(*_ALWAYS)
-def always(node: Node, attrs: Attrs, *inputs: object) -> None:
-    raise UnsupportedError(_ALWAYS[node.op])
+always_refuse("TVM has no kernel", ops.nn.attention_var_len, ops.nn.pixel_shuffle)
+always_refuse("TVM's order falls apart around a NaN", ops.bucketize, ops.median)
+always_refuse("TVM mishandles negative indices", ops.index_put, ops.index_tensor, ops.multinomial_from_uniform)
+always_refuse("TVM's formula fails on large numbers", ops.log_add_exp, ops.nn.group_norm, ops.nn.instance_norm)
+always_refuse("TVM gives a slice whose end lies before its beginning a negative size", ops.dynamic_strided_slice)
+always_refuse("TVM gives NaN for a query that the bias leaves no key", ops.nn.attention_bias)
 
 
 @lowers(ops.floor_mod, ops.not_equal)
@@ -38,9 +23,10 @@ def floats(node: Node, attrs: Attrs, a: Value, b: Value) -> None:
 
 
 @lowers(ops.sort, ops.topk)
-def sorts(node: Node, attrs: Attrs, x: Value) -> None:
-    dtypes = {value.dtype.name for value in (x, *node.outputs)}
-    refuse_if(dtypes - {"int32", "int64"}, "TVM sorts no narrow integers, and its order falls apart around a NaN")
+def sorts(node: Node, attrs: ops.SortAttrs | ops.TopKAttrs, x: Value) -> None:
+    count = node.outputs[0].shape[attrs.axis]
+    refuse_if(isinstance(attrs, ops.TopKAttrs) and count != attrs.k, "TVM needs a k between 1 and the size")
+    refuse_if({y.dtype.name for y in (x, *node.outputs)} - {"int32", "int64"}, "TVM sorts other dtypes wrongly")
 
 
 @lowers(ops.negative, ops.sign)
@@ -48,18 +34,10 @@ def unsigned(node: Node, attrs: Attrs, x: Value) -> None:
     refuse_if(x.dtype.kind == "u", "TVM's kernel holds a -1")
 
 
-@lowers(ops.mean)
-def mean(node: Node, attrs: ops.StatisticalAttrs, x: Value) -> None:
-    refuse_if(not is_float(x), "TVM widens the mean of integers")
-
-
 @lowers(ops.clip)
 def clip(node: Node, attrs: ops.ClipAttrs, x: Value) -> None:
-    refuse_if(not rules.known(attrs.min, attrs.max), "Relax needs the bounds when it builds")
-    refuse_if(not float(attrs.min) <= float(attrs.max), "TVM prefers min to max")
-    if not is_float(x):
-        limits = np.iinfo(x.dtype)
-        refuse_if(attrs.min < limits.min or attrs.max > limits.max, "TVM wraps a bound that the dtype cannot hold")
+    least, most = (-np.inf, np.inf) if is_float(x) else integer_range(x.dtype)
+    refuse_if(not least <= float(attrs.min) <= float(attrs.max) <= most, "TVM needs rising bounds that the dtype holds")
 
 
 @lowers(ops.collapse_sum_like, ops.collapse_sum_to, ops.repeat, ops.split, ops.squeeze, ops.stack, ops.tile)
@@ -94,12 +72,6 @@ def slice_scatter(node: Node, attrs: ops.SliceScatterAttrs, x: Value, source: Va
 def split(node: Node, attrs: ops.SplitAttrs, x: Value) -> None:
     parts = [part.shape[attrs.axis] for part in node.outputs]
     refuse_if(len(parts) < 2 or 0 in parts or sum(parts) != x.shape[attrs.axis], "TVM needs cuts inside the axis")
-
-
-@lowers(ops.topk)
-def topk(node: Node, attrs: ops.TopKAttrs, x: Value) -> None:
-    count = node.outputs[0].shape[attrs.axis]
-    refuse_if(not rules.known(count) or count != attrs.k, "TVM needs a constant k between 1 and the size")
 
 
 @lowers(ops.scatter_elements)

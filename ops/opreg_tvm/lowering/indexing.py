@@ -1,33 +1,22 @@
 """Lowerings of the ops that slice, pad, gather and scatter."""
 
-import numpy as np
-
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Node, Value, rules
-from opreg_ops.helpers.formulas import entries, indices, scalar, widen
+from opreg_ops.helpers.formulas import count_before, entries, indices, scalar
 from opreg_ops.helpers.padding import pad_axis
 from opreg_tvm.calls import require_known
-from opreg_tvm.lowering.table import Lowered, changed, lowers, refuse_if, remade
-
-
-def _may_be_negative(places: Value) -> bool:
-    """Say whether indices may count from the end, which makes TVM's kernels read outside the tensor."""
-    if places.data is not None:
-        return bool((places.data < 0).any())
-    # This sees through what `_from_front` makes.
-    if node := places.producer:
-        if node.op in (ops.abs, ops.argsort, ops.nonzero):
-            return False
-        if node.op in (ops.astype, ops.broadcast_to, ops.reshape) and places.dtype == np.int64:
-            return _may_be_negative(node.operands[0])
-    return places.dtype.kind not in "ub"
+from opreg_tvm.lowering.table import Lowered, changed, lowers, remade
 
 
 def _from_front(places: Value, size: Value | DimLike) -> Value:
-    """Return indices as int64 ones that count from the front."""
+    """Return int64 indices that count from the front, since others make TVM's kernels read outside the tensor."""
     wide = places.astype("int64")
-    return abs(ops.where(wide < 0, wide + size, wide)) if _may_be_negative(places) else wide
+    # The `abs` tells the next round that this is done.
+    is_done = places.producer is not None and places.producer.op in (ops.abs, ops.zeros)
+    if is_done or (places.data is not None and (places.data >= 0).all()):
+        return wide
+    return abs(ops.where(wide < 0, wide + size, wide))
 
 
 def _coordinates(places: Value, sizes: tuple[DimLike, ...]) -> Value:
@@ -40,7 +29,6 @@ def _take_in_batches(node: Node, attrs: ops.TakeAttrs, x: Value, places: Value) 
     """Relax lacks Relay's batch_dims, which gather_nd has."""
     if not (batch := attrs.batch_dims + places.ndim * (attrs.batch_dims < 0)):
         return remade(node, batch_dims=0)
-    refuse_if(attrs.mode == "nan", 'Relax has no batch_dims with mode "nan"')
     axis, picked = rules.axis(attrs.axis or 0, x.ndim), places.ndim - batch
     # The axes between the batch's and `axis` become batch axes too.
     places = ops.take(indices(x.shape[axis]), places, mode=attrs.mode)[*[slice(None)] * batch, *[None] * (axis - batch)]
@@ -51,7 +39,12 @@ def _take_in_batches(node: Node, attrs: ops.TakeAttrs, x: Value, places: Value) 
 @lowers(ops.take)
 def take(node: Node, attrs: ops.TakeAttrs, x: Value, places: Value) -> Lowered:
     """TVM needs an axis, computes on indices in their dtype, and in its fast mode reads wherever they say."""
-    if x.type.size == 0 and not node.fresh:
+    if attrs.mode == "nan":
+        # An index outside the axis goes to a cell of NaN after its end.
+        x, axis = (x.reshape(x.type.size), 0) if attrs.axis is None else (x, rules.axis(attrs.axis, x.ndim))
+        places = ops.where(places.astype("int64") < 0, x.shape[axis], places.astype("int64"))
+        return remade(node, pad_axis(x, axis, 0, 1, float("nan")), places, mode="clip")
+    if x.type.size == 0:
         # No run that succeeds takes anything, and TVM would divide by the size.
         return ops.zeros.node(shape=node.outputs[0].shape, dtype=x.dtype)
     if attrs.batch_dims:
@@ -112,12 +105,7 @@ def strided_slice(node: Node, attrs: ops.StridedSliceAttrs, x: Value) -> Lowered
 
 @lowers(ops.searchsorted)
 def searchsorted(node: Node, attrs: ops.SearchSortedAttrs, sequence: Value, values: Value) -> Lowered:
-    """Relax has none. This counts the elements that come before each value, where NaN comes last."""
-    dtype = np.result_type(widen(sequence).dtype, widen(values).dtype)
-    rows = sequence.astype(dtype) if sequence.ndim == 1 else sequence.astype(dtype)[..., None, :]
-    keys = values.astype(dtype)[..., None]
-    before = (rows <= keys) | ops.isnan(keys) if attrs.right else ~((rows >= keys) | ops.isnan(rows))
-    return ops.sum(before.astype("int64"), axis=-1).astype(attrs.dtype)
+    return count_before(sequence, values, attrs.right).astype(attrs.dtype)
 
 
 @lowers(ops.unique)

@@ -5,19 +5,23 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, Node, Value, rules
+from opreg_ops.helpers.boxes import score_ranks
 from opreg_ops.helpers.dtypes import working_dtype
 from opreg_ops.helpers.formulas import along, from_layout, to_layout
 from opreg_ops.nn import AttentionAttrs, BatchNormAttrs, LayerNormAttrs, PReluAttrs, RMSNormAttrs
+from opreg_ops.vision import ROIAlignAttrs, ROIPoolAttrs
 from opreg_tvm.lowering.dtypes import converted
-from opreg_tvm.lowering.special_values import CONVOLUTIONS, is_float
-from opreg_tvm.lowering.table import Lowered, changed, lowers, mends, refuse_if, remade
+from opreg_tvm.lowering.special_values import CONVOLUTIONS, MAX_POOLS, is_float
+from opreg_tvm.lowering.table import Lowered, always_refuse, changed, lowers, mends, refuse_if, remade
 
 _AVERAGES = ops.nn.avg_pool1d, ops.nn.avg_pool2d, ops.nn.avg_pool3d
 _ADAPTIVE = ops.nn.adaptive_avg_pool1d, ops.nn.adaptive_avg_pool2d, ops.nn.adaptive_avg_pool3d
-_POOLS = *_AVERAGES, *_ADAPTIVE, ops.nn.max_pool1d, ops.nn.max_pool2d, ops.nn.max_pool3d
+
+always_refuse("TVM's kernel is wrong for many windows", ops.grad.avg_pool2d_backward, ops.grad.max_pool2d_backward)
+always_refuse("TVM's kernel reads outside its tensors", ops.grad.nll_loss_backward, ops.grad.take_backward)
 
 
-@lowers(*CONVOLUTIONS, *_POOLS, ops.image.resize2d, ops.image.resize3d)
+@lowers(*CONVOLUTIONS, *_AVERAGES, *_ADAPTIVE, *MAX_POOLS, ops.image.resize2d, ops.image.resize3d)
 def layouts(node: Node, attrs: Attrs, x: Value, *weights: Value) -> Lowered:
     """TVM has kernels for the channels first and most have them for the channels last, and none changes the layout."""
     given = node.keywords
@@ -31,23 +35,16 @@ def layouts(node: Node, attrs: Attrs, x: Value, *weights: Value) -> Lowered:
         works = layout in (plain, f"N{plain[2:]}C") and (kernel is None or kernel.isupper())
     if works and result == layout:
         return None
-    weights = tuple(
-        from_layout(weight, rules.Layout(given["kernel_layout"], defaults["kernel_layout"])) for weight in weights
-    )
-    [y] = remade(node, from_layout(x, rules.Layout(layout, plain)), *weights, **defaults)
+    kernels = [from_layout(y, rules.Layout(given["kernel_layout"], defaults["kernel_layout"])) for y in weights]
+    [y] = remade(node, from_layout(x, rules.Layout(layout, plain)), *kernels, **defaults)
     return to_layout(y, rules.Layout(result, plain))
 
 
-@lowers(*_AVERAGES, *_ADAPTIVE, ops.nn.attention, ops.nn.layer_norm, ops.nn.rms_norm)
+@lowers(*_AVERAGES, *_ADAPTIVE, ops.mean, ops.nn.attention, ops.nn.layer_norm, ops.nn.rms_norm)
 def wide_sums(node: Node, attrs: Attrs, x: Value, *others: Value) -> Lowered:
     """TVM sums narrow floats as they are."""
     refuse_if(not is_float(x), "TVM widens integers")
     return converted(node, lambda given: working_dtype(given.dtype))
-
-
-@lowers(ops.grad.nll_loss_backward)
-def loss_gradient(node: Node, attrs: ops.nn.NLLLossAttrs, gradient: Value, *inputs: Value) -> None:
-    refuse_if(attrs.reduction == "none" and gradient.shape != inputs[1].shape, "TVM does not broadcast the gradient")
 
 
 @lowers(ops.nn.layer_norm, ops.nn.rms_norm)
@@ -77,8 +74,7 @@ def softplus(node: Node, attrs: ops.nn.SoftplusAttrs, x: Value) -> None:
 @lowers(ops.nn.attention)
 def attention(node: Node, attrs: AttentionAttrs, query: Value, key: Value, value: Value, bias: Value | None) -> None:
     refuse_if(query.shape[2] != key.shape[2], "TVM pairs query head h with key head h % heads, and not h // group")
-    refuse_if(attrs.window_size is not None, "TVM has no kernel")
-    refuse_if(attrs.causal_mask, "TVM's masked softmax underflows where all scores are far below 0")
+    refuse_if(attrs.causal_mask or attrs.window_size is not None, "TVM has no window, and its causal mask underflows")
     refuse_if(bias is not None, "TVM gives NaN for a query that the bias leaves no key")
     refuse_if(not opreg.prove_le(1, key.shape[1] * key.shape[3]), "TVM writes nothing if there are no keys")
 
@@ -87,9 +83,8 @@ def attention(node: Node, attrs: AttentionAttrs, query: Value, key: Value, value
 def resize(node: Node, attrs: ops.image.Resize2DAttrs | ops.image.Resize3DAttrs, x: Value) -> None:
     refuse_if(node.outputs[0].dtype != x.dtype, "TVM ignores out_dtype")
     refuse_if(attrs.method == "cubic" and not is_float(x), "TVM wraps an integer that overshoots")
-    if node.op is ops.image.resize3d:
-        refuse_if(attrs.coordinate_transformation_mode == "tf_crop_and_resize", "TVM's kernel mixes up the axes of roi")
-        refuse_if(attrs.method == "cubic" and attrs.cubic_exclude, "TVM's kernel mixes up the axes of cubic_exclude")
+    is_cropped = attrs.coordinate_transformation_mode == "tf_crop_and_resize"
+    refuse_if(node.op is ops.image.resize3d and (is_cropped or attrs.cubic_exclude), "TVM's kernel mixes up the axes")
 
 
 @lowers(ops.image.grid_sample)
@@ -98,9 +93,7 @@ def grid_sample(node: Node, attrs: ops.image.GridSampleAttrs, x: Value, grid: Va
 
 
 @lowers(ops.vision.roi_align, ops.vision.roi_pool)
-def float_boxes(
-    node: Node, attrs: ops.vision.ROIAlignAttrs | ops.vision.ROIPoolAttrs, x: Value, rois: Value
-) -> Lowered:
+def float_boxes(node: Node, attrs: ROIAlignAttrs | ROIPoolAttrs, x: Value, rois: Value) -> Lowered:
     """TVM needs floats of one dtype, and for roi_pool the channels first."""
     if node.op is ops.vision.roi_pool and attrs.layout != "NCHW":
         layout = rules.Layout(attrs.layout, "NCHW")
@@ -110,7 +103,7 @@ def float_boxes(
 
 
 @mends(ops.vision.roi_align)
-def empty_boxes(node: Node[ops.vision.ROIAlignAttrs], result: Value) -> Value:
+def empty_boxes(node: Node[ROIAlignAttrs], result: Value) -> Value:
     """TVM leaves the bins of a box without samples unwritten."""
     if not node.attrs.aligned or node.attrs.sample_ratio > 0:
         return result
@@ -129,4 +122,7 @@ def box_limit(node: Node, attrs: Attrs, boxes: Value, scores: Value, limit: Valu
     if limit.data.item() < 1:
         # TVM would read that as no limit.
         return remade(node, boxes, scores, np.array(1), scalars[0], np.array(np.inf, "float32"))
+    if scalars[1].data is None or scalars[1].data < -1:
+        refuse_if(node.keywords["output_format"] != "onnx", "TVM takes a score of -1 or less for a box that is gone")
+        return remade(node, boxes, score_ranks(scores, thresholds[1]), limit, scalars[0], np.float32(0))
     return changed(node, boxes, scores, limit.reshape(()), *scalars)

@@ -8,8 +8,10 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, Node, Value
 from opreg_ops.helpers.formulas import scalar
-from opreg_tvm.lowering.table import Lowered, alike, lowers, mends, remade
+from opreg_tvm.calls import alike
+from opreg_tvm.lowering.table import Lowered, lowers, mends, remade
 
+MAX_POOLS = ops.nn.max_pool1d, ops.nn.max_pool2d, ops.nn.max_pool3d
 _TRANSPOSED = ops.nn.conv1d_transpose, ops.nn.conv2d_transpose, ops.nn.conv3d_transpose
 CONVOLUTIONS = ops.nn.conv1d, ops.nn.conv2d, ops.nn.conv3d, *_TRANSPOSED
 
@@ -49,7 +51,7 @@ def _kinds(x: Value, least: float) -> Value:
     return ops.where(ops.isnan(x), np.uint8(2), ops.where(x == least, np.uint8(0), np.uint8(1)))
 
 
-@mends(ops.max, ops.min, ops.nn.max_pool1d, ops.nn.max_pool2d, ops.nn.max_pool3d)
+@mends(ops.max, ops.min, *MAX_POOLS)
 def extreme(node: Node, result: Value) -> Value:
     """TVM passes over NaN, and starts from the dtype's finite limit."""
     if not is_float(x := node.inputs[0]):
@@ -57,6 +59,15 @@ def extreme(node: Node, result: Value) -> Value:
     op, least = (ops.max, np.inf) if node.op is ops.min else (node.op, -np.inf)
     kind = op.node(_kinds(x, least), **node.keywords)
     return ops.where(kind == 2, np.array(np.nan, x.dtype), ops.where(kind == 0, np.array(least, x.dtype), result))
+
+
+@mends(ops.scatter_elements, ops.scatter_nd)
+def scattered_nan(node: Node, result: Value) -> Value:
+    data, places, updates = node.inputs
+    if not is_float(data) or node.attrs.reduction not in ("max", "min"):
+        return result
+    [found] = remade(node, ops.isnan(data).astype("uint8"), places, ops.isnan(updates).astype("uint8"), reduction="max")
+    return ops.where(found == 1, np.nan, result)
 
 
 @mends(ops.argmax, ops.argmin)

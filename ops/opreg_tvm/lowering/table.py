@@ -6,7 +6,7 @@ from typing import TypeAlias, TypeVar
 
 import opreg
 import opreg_ops as ops
-from opreg import AnyOp, DimLike, Node, Value
+from opreg import AnyOp, Node, Value
 from opreg_tvm.calls import open_fields
 
 Lowered: TypeAlias = Value | Sequence[Value] | None
@@ -45,7 +45,7 @@ def mends(*mended_ops: AnyOp) -> Callable[[M], M]:
 
 def lower(node: Node) -> Sequence[Value] | None:
     """Return values that equal a node's outputs and are nearer to what TVM gets right, or None if it is there."""
-    if all(value.data is not None for value in node.outputs):
+    if node.operands and all(value.data is not None for value in node.outputs):
         return [opreg.constant(value.data) for value in node.outputs]
     # TVM refuses many calls whose results are empty.
     if node.op is not ops.zeros and not node.fresh and all(0 in value.shape for value in node.outputs):
@@ -85,6 +85,11 @@ def refuse_if(condition: object, reason: str) -> None:
         raise opreg.UnsupportedError(reason)
 
 
+def always_refuse(reason: str, *refused_ops: AnyOp) -> None:
+    """Leave to their decompositions the ops whose kernels are missing, or are wrong for data that only a run sees."""
+    lowers(*refused_ops)(lambda *_: refuse_if(True, reason))
+
+
 def remade(node: Node, *inputs: object, **changes: object) -> tuple[Value, ...]:
     """Return the outputs of a node's op with some attributes changed, and on other inputs if any are given."""
     made = node.op.node(*(inputs or node.inputs), **node.keywords | changes)
@@ -96,28 +101,8 @@ def changed(node: Node, *inputs: Value) -> Lowered:
     return None if all(new is old for new, old in zip(inputs, node.inputs)) else remade(node, *inputs)
 
 
-def result_shape(node: Node) -> tuple[DimLike, ...]:
-    """Return the shape of a node's first output, which must not depend on data."""
-    refuse_if(node.fresh, "Relax needs the result's shape when it builds, but it depends on data")
-    return node.outputs[0].shape
-
-
 def as_dims(sizes: Value) -> Value:
     """Return a tensor of sizes that a run computes as one whose entries are dims."""
     # The last size keeps the tensor from taking memory.
     shape = ops.concat([sizes.astype("int64").reshape(int(sizes.type.size)), opreg.constant([0], "int64")])
     return ops.shape_of(ops.zeros.node(shape=shape, dtype="bool"))[:-1].reshape(sizes.shape)
-
-
-def alike(a: Value, b: Value) -> bool:
-    """Say whether two tensors come from the same ones by the same calls."""
-    if a is b:
-        return True
-    if a.data is not None and b.data is not None:
-        return a.type == b.type and a.data.tobytes() == b.data.tobytes()
-    if None not in (a.type.contents or [None]):
-        return (a.type, a.type.contents) == (b.type, b.type.contents)
-    first, second = a.producer, b.producer
-    if first is None or second is None or (first.op, first.attrs) != (second.op, second.attrs):
-        return False
-    return all(map(alike, first.operands, second.operands))

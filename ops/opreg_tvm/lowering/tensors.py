@@ -8,7 +8,7 @@ from opreg import Attrs, Dim, DimLike, Node, Value, rules
 from opreg_ops.helpers.formulas import indices, merge_axes_last, scalar
 from opreg_ops.helpers.shapes import reduced_axes
 from opreg_tvm.calls import require_known
-from opreg_tvm.lowering.table import Lowered, as_dims, changed, lowers, refuse_if, remade, result_shape
+from opreg_tvm.lowering.table import Lowered, as_dims, changed, lowers, refuse_if, remade
 
 # fmt: off
 _BROADCASTING = (
@@ -82,14 +82,14 @@ def relays_options(node: Node, attrs: ops.ArgmaxArgminAttrs, x: Value) -> Lowere
         x, reduced_axes((attrs.axis,) if isinstance(attrs.axis, int) else attrs.axis, attrs.exclude, x.ndim)
     )
     index: Value = node.op(ops.flip(rows, axis=-1) if attrs.select_last_index else rows, axis=-1)
-    return (rows.shape[-1] - 1 - index if attrs.select_last_index else index).reshape(result_shape(node))
+    return (rows.shape[-1] - 1 - index if attrs.select_last_index else index).reshape(node.outputs[0].shape)
 
 
 @lowers(ops.reshape)
 def reshape(node: Node, attrs: ops.ReshapeAttrs, x: Value) -> Lowered:
     """TVM needs every size, so a shape that a run computes gets its 0 and -1 worked out by that run."""
     if not node.fresh:
-        return x.reshape(result_shape(node)) if node.late else None
+        return x.reshape(node.outputs[0].shape) if node.late else None
     refuse_if(attrs.codes, "a shape with codes must be known before the run")
     rank = node.outputs[0].ndim
     shape = node.late["shape"] if node.late else ops.stack([scalar(size, "int64") for size in attrs.shape])
