@@ -190,9 +190,9 @@ def _equal_bins(down: np.ndarray, across: np.ndarray) -> Iterator[tuple[np.ndarr
     box, i, j = np.unravel_index(order, keys.shape)
     extents, starts = np.unique(keys.ravel()[order], return_index=True)
     for key, start, stop in zip(extents.tolist(), starts.tolist(), [*starts[1:].tolist(), order.size]):
-        extent = divmod(key, base)
-        if all(extent):
-            yield box[start:stop], i[start:stop], j[start:stop], *extent
+        height, width = divmod(key, base)
+        if height and width:
+            yield box[start:stop], i[start:stop], j[start:stop], height, width
 
 
 def _blocks(count: int, item_bytes: int) -> list[slice]:

@@ -26,15 +26,20 @@ _MODES: dict[str, Mode] = {
 }
 
 
-def _pad_with_copies(x: Value, widths: Sequence[tuple[Size, Size]], mode: Mode) -> Value:
-    """Crop each axis by its negative widths, and continue what is left with copies of its own cells."""
+def _padded(x: Value, widths: Sequence[tuple[Size, Size]], mode: Mode, value: Value | None = None) -> Value:
+    """Crop each axis by its negative widths, and continue what is left with a value or with copies of its own cells."""
     for axis, (size, (before, after)) in enumerate(zip(x.shape, widths)):
         if all(isinstance(width, int) and width == 0 for width in (before, after)):
             continue
-        first = at_least(-before, 0)
-        kept = size - first - at_least(-after, 0)
-        cells = indices(size + before + after) - at_least(before, 0)
-        x = ops.take(x, first + _copied_cells(cells, kept, mode), axis=axis)
+        cells = indices(size + before + after) - before
+        if value is None:
+            first = at_least(-before, 0)
+            sources = first + _copied_cells(cells - first, size - first - at_least(-after, 0), mode)
+        else:
+            # Every new cell reads one cell of the value, which is put after the data.
+            x = ops.concat([x, ops.broadcast_to(value, shape=(*x.shape[:axis], 1, *x.shape[axis + 1 :]))], axis=axis)
+            sources = ops.where((cells >= 0) & (cells < size), cells, size)
+        x = ops.take(x, sources, axis=axis)
     return x
 
 
@@ -97,18 +102,8 @@ def pad(attrs: PadAttrs, data: np.ndarray) -> np.ndarray:
 @pad.register_decomposition
 def _(attrs: PadAttrs, data: Value) -> Value:
     flat = entries(attrs.pad_width, "int64")
-    widths = list(zip(flat[::2], flat[1::2]))
-    if attrs.pad_mode != "constant":
-        return _pad_with_copies(data, widths, _MODES[attrs.pad_mode])
-    value = checked_scalar(attrs.pad_value, data.dtype, "pad_value")
-    for axis, (size, (before, after)) in enumerate(zip(data.shape, widths)):
-        if not all(isinstance(width, int) and width == 0 for width in (before, after)):
-            # Every new cell reads one cell of the value, which is put after the data.
-            filler = ops.broadcast_to.node(value, shape=(*data.shape[:axis], 1, *data.shape[axis + 1 :]))
-            cells = indices(size + before + after) - before
-            sources = ops.where((cells >= 0) & (cells < size), cells, size)
-            data = ops.take(ops.concat([data, filler], axis=axis), sources, axis=axis)
-    return data
+    value = checked_scalar(attrs.pad_value, data.dtype, "pad_value") if attrs.pad_mode == "constant" else None
+    return _padded(data, list(zip(flat[::2], flat[1::2])), _MODES[attrs.pad_mode], value)
 
 
 class MirrorPadAttrs(Attrs, type_key="relay.attrs.MirrorPadAttrs"):
@@ -124,7 +119,7 @@ class MirrorPadAttrs(Attrs, type_key="relay.attrs.MirrorPadAttrs"):
 def mirror_pad(attrs: MirrorPadAttrs, data: Value) -> Value:
     """Continue each axis with its mirror image, over and over if the padding is wider than the axis."""
     padded_shape(data.shape, attrs.pad_width, _MODES[attrs.mode])
-    return _pad_with_copies(data, attrs.pad_width, _MODES[attrs.mode])
+    return _padded(data, attrs.pad_width, _MODES[attrs.mode])
 
 
 class DilateAttrs(Attrs, type_key="relay.attrs.DilateAttrs"):

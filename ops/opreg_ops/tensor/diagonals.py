@@ -132,7 +132,7 @@ def infer_matrix_set_diag(attrs: MatrixSetDiagAttrs, data: TensorType, diagonal:
 )
 def matrix_set_diag(attrs: MatrixSetDiagAttrs, data: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
     """Replace a band of diagonals in each matrix."""
-    numbers = np.arange(data.shape[-1], dtype=np.int32) - np.arange(data.shape[-2], dtype=np.int32)[:, None]
+    numbers = np.arange(data.shape[-1]) - np.arange(data.shape[-2])[:, None]
     rows, columns = np.nonzero((attrs.k1 <= numbers) & (numbers <= attrs.k2))
     k = columns - rows
     lengths = np.minimum(data.shape[-2] + np.minimum(k, 0), data.shape[-1] - np.maximum(k, 0))

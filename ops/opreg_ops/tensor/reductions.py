@@ -27,6 +27,10 @@ class StatisticalAttrs(Attrs, type_key="relax.attrs.StatisticalAttrs"):
     keepdims: bool = field(default=False, doc="Keep each reduced axis, with size 1.")
     exclude: bool = field(default=False, doc="Reduce the axes that are not listed.")
 
+    def axes_of(self, rank: int) -> tuple[int, ...]:
+        """Return the axes to reduce in a tensor of this rank, counted from the front and sorted."""
+        return reduced_axes(self.axis, self.exclude, rank)
+
 
 def _reduction(
     name: Reduction,
@@ -43,7 +47,7 @@ def _reduction(
         result = reduced_type(x, attrs.axis, attrs.keepdims, attrs.exclude)
         if on_dims is None or not x.contents or not rules.known(attrs.axis):
             return result
-        axes = reduced_axes(attrs.axis, attrs.exclude, x.rank)
+        axes = attrs.axes_of(x.rank)
         return rules.move_contents(result, lambda a: np.frompyfunc(combined, 2, 1).reduce(as_rows(a, axes), -1), x)
 
     relax = [] if dtypes == ("bool",) else [f"relax.{name}", "relax.attrs.StatisticalAttrs"]
@@ -51,7 +55,7 @@ def _reduction(
 
     @opreg.register_op(name, attrs=schema, infer=infer, doc=doc, mirrors=mirrors)
     def compute(attrs: StatisticalAttrs, x: np.ndarray) -> np.ndarray:
-        axes = reduced_axes(attrs.axis, attrs.exclude, x.ndim)
+        axes = attrs.axes_of(x.ndim)
         result = reduce(name, x, axes)
         return result if attrs.keepdims else result.squeeze(axes)
 
@@ -99,7 +103,7 @@ def reduced_count(attrs: StatisticalAttrs, x: Value) -> Value:
     if isinstance(attrs.axis, Value):
         kept = ops.sum(x, **reduction_keywords(attrs))
         return (ops.size(x) / ops.maximum(ops.size(kept), 1)).astype(x.dtype)
-    axes = reduced_axes(attrs.axis, attrs.exclude, x.ndim)
+    axes = attrs.axes_of(x.ndim)
     return scalar(opreg.dim_product(x.shape[axis] for axis in axes), x.dtype)
 
 

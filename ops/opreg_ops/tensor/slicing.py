@@ -113,8 +113,14 @@ def strided_slice(attrs: StridedSliceAttrs, x: np.ndarray) -> np.ndarray:
     return x[_key(_bounds(attrs, x.shape), x.ndim)]
 
 
+def _check_strides(attrs: Attrs, x: np.ndarray, begin: np.ndarray, end: np.ndarray, strides: np.ndarray) -> None:
+    if not strides.all():
+        raise opreg.InvalidValueError(f"strides cannot hold 0, got {strides.tolist()}")
+
+
 @opreg.composite(
     "dynamic_strided_slice",
+    check_data=_check_strides,
     arguments={
         "begin": "The first index on each axis.",
         "end": "The index to stop before on each axis.",

@@ -34,7 +34,7 @@ _SPREAD = ["relax.attrs.StatisticalAttrs", "relay.attrs.VarianceAttrs"]
 @opreg.register_op("variance", attrs=VarianceAttrs, infer=infer_variance, mirrors=["relax.variance", *_SPREAD])
 def variance(attrs: VarianceAttrs, x: np.ndarray) -> np.ndarray:
     """Return the mean squared distance from the mean along axes. Too few elements give NaN."""
-    axes = reduced_axes(attrs.axis, attrs.exclude, x.ndim)
+    axes = attrs.axes_of(x.ndim)
     _, result = moments(x, axes, correction=attrs.unbiased)
     return (result if attrs.keepdims else result.squeeze(axes)).astype(x.dtype, copy=False)
 
@@ -68,7 +68,7 @@ def infer_median(attrs: StatisticalAttrs, x: TensorType) -> TensorType | tuple[T
     rules.check_dtype(x, "x", "real")
     values = reduced_type(x, attrs.axis, attrs.keepdims, attrs.exclude)
     if rules.known(attrs.axis):
-        _check_some(x, reduced_axes(attrs.axis, attrs.exclude, x.rank))
+        _check_some(x, attrs.axes_of(x.rank))
     return (values, TensorType(values.shape, "int64")) if _has_indices(attrs) else values
 
 
@@ -80,7 +80,7 @@ def median(attrs: StatisticalAttrs, x: np.ndarray) -> np.ndarray | tuple[np.ndar
 
     If `axis` lists one axis to reduce, a second output holds the index, with equal elements counted in their order.
     """
-    axes = reduced_axes(attrs.axis, attrs.exclude, x.ndim)
+    axes = attrs.axes_of(x.ndim)
     shape = tuple(map(int, reduced_shape(x.shape, axes, attrs.keepdims)))
     rows = widened(as_rows(x, axes))
     middle = (rows.shape[-1] - 1) // 2
@@ -93,7 +93,7 @@ def median(attrs: StatisticalAttrs, x: np.ndarray) -> np.ndarray | tuple[np.ndar
 
 @median.register_decomposition
 def _(attrs: StatisticalAttrs, x: Value) -> Value | tuple[Value, Value]:
-    axes = reduced_axes(attrs.axis, attrs.exclude, x.ndim)
+    axes = attrs.axes_of(x.ndim)
     shape = reduced_shape(x.shape, axes, attrs.keepdims)
     rows = merge_axes_last(x, axes)
     middle = scalar((rows.shape[-1] - 1) // 2, "int64")
