@@ -20,7 +20,9 @@ def decode_boxes(anchors: Tensor, deltas: Tensor, extent: float = 0.0) -> Tensor
     """
     sizes = anchors[..., 2:] - anchors[..., :2] + extent
     centres = (anchors[..., :2] + anchors[..., 2:]) / 2
-    return from_centres(deltas[..., :2] * sizes + centres, library_of(deltas).exp(deltas[..., 2:]) * sizes - extent)
+    growth: Tensor = library_of(deltas).exp(deltas[..., 2:])
+    boxes: Tensor = from_centres(deltas[..., :2] * sizes + centres, growth * sizes - extent)
+    return boxes
 
 
 def check_scored_boxes(boxes: TensorType, scores: TensorType) -> tuple[DimLike, DimLike, DimLike]:

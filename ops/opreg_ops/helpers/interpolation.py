@@ -6,7 +6,7 @@ nearest cell.
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
@@ -54,7 +54,6 @@ def source_positions(
     """
     lib = library_of(cells)
     old, new = operand_for(cells, length), operand_for(cells, cells.shape[0])
-    position: Tensor
     if mode == "align_corners":
         gaps = lib.maximum(new - 1, 1)
         position = cells * ((old - 1) / gaps) if scale is None else cells * (old - 1) / gaps
@@ -74,7 +73,7 @@ def source_positions(
             position = position - 0.5
         if mode == "pytorch_half_pixel":
             position = lib.where(new == 1, 0, position)
-    return position
+    return cast(Tensor, position)
 
 
 class Filter(NamedTuple):
@@ -89,7 +88,6 @@ class Filter(NamedTuple):
     def nearest(self, position: Tensor) -> Tensor:
         """Return the index of the cell that each position rounds to, which may be out of range."""
         lib = library_of(position)
-        cell: Tensor
         if self.rounding == "round":
             cell = lib.round(position)
         elif self.rounding == "floor":
@@ -101,7 +99,8 @@ class Filter(NamedTuple):
             past_half = position - low - 0.5
             up = past_half > self.slack if self.rounding == "round_prefer_floor" else past_half >= -self.slack
             cell = low + up.astype(position.dtype)
-        return _as_indices(cell)
+        index: Tensor = _as_indices(cell)
+        return index
 
     def taps(self, position: Tensor, length: DimLike, stretch: float = 1.0) -> tuple[Tensor, Tensor]:
         """Return the cells that a linear or cubic filter reads and their weights, both (taps, *position.shape).
@@ -174,7 +173,7 @@ def reflect(position: Tensor, length: DimLike, align_corners: bool) -> Tensor:
 def _within_period(position: Tensor, length: DimLike, align_corners: bool) -> tuple[Tensor, DimLike]:
     """Take whole periods of the mirrored axis off positions, which keep their signs. Return the period too."""
     period = opreg.dim_max(2 * (length - int(align_corners)), 1)
-    return ops.mod(position, period) if isinstance(position, Value) else np.fmod(position, period), period
+    return ops.mod(position, period) if isinstance(position, Value) else np.fmod(position, int(period)), period
 
 
 def _as_indices(cells: Tensor) -> Tensor:
