@@ -186,38 +186,20 @@ class SparseTransposeAttrs(Attrs, type_key="relay.attrs.SparseTransposeAttrs"):
     """Attributes of sparse_transpose, which has none."""
 
 
-def infer_sparse_transpose(
-    attrs: SparseTransposeAttrs, sparse_data: TensorType, sparse_indices: TensorType, sparse_indptr: TensorType
-) -> tuple[TensorType, TensorType, TensorType]:
-    rules.check_rank(sparse_data, "sparse_data", 1)
-    _check_structure(sparse_data, sparse_indices, sparse_indptr)
-    return sparse_data, sparse_indices, sparse_indptr
-
-
-@opreg.register_op(
+@opreg.composite(
     "nn.sparse_transpose",
     attrs=SparseTransposeAttrs,
-    infer=infer_sparse_transpose,
+    check_data=lambda attrs, data, indices, indptr: _check_entries(indices, indptr, len(indptr) - 1),
     arguments={"sparse_data": "The stored entries (count,).", **_STRUCTURE},
     mirrors=["relay.nn.sparse_transpose", "relay.attrs.SparseTransposeAttrs"],
     examples=lambda: [_example()],
 )
 def sparse_transpose(
-    attrs: SparseTransposeAttrs, sparse_data: np.ndarray, sparse_indices: np.ndarray, sparse_indptr: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the entries, indices and row starts of a square CSR matrix's transpose."""
-    size = len(sparse_indptr) - 1
-    _check_entries(sparse_indices, sparse_indptr, size)
-    order = np.argsort(sparse_indices, kind="stable")
-    rows = np.arange(size, dtype=sparse_indices.dtype).repeat(np.diff(sparse_indptr))
-    starts = np.searchsorted(sparse_indices[order], np.arange(size + 1))
-    return sparse_data[order], rows[order], starts.astype(sparse_indptr.dtype)
-
-
-@sparse_transpose.register_decomposition
-def _(
     attrs: SparseTransposeAttrs, sparse_data: Value, sparse_indices: Value, sparse_indptr: Value
 ) -> tuple[Value, Value, Value]:
+    """Return the entries, indices and row starts of a square CSR matrix's transpose."""
+    rules.check_rank(sparse_data.type, "sparse_data", 1)
+    _check_structure(sparse_data.type, sparse_indices.type, sparse_indptr.type)
     order = ops.argsort(sparse_indices, dtype="int64")
     rows = _row_of_each_entry(sparse_indptr, sparse_data.shape[0]).astype(sparse_indices.dtype)
     columns = ops.take(sparse_indices, order).astype("int64")

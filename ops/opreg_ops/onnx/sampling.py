@@ -10,7 +10,6 @@ from opreg_ops.helpers.formulas import entries
 from opreg_ops.helpers.interpolation import ALIGN_CORNERS, Filter, Method, Padding, grid_positions
 from opreg_ops.helpers.op_types import Tensor
 from opreg_ops.helpers.traits import set_interpolating, set_spelling
-from opreg_ops.kernels import points
 
 __all__ = ["AffineGridAttrs", "GridSampleAttrs", "affine_grid", "grid_sample"]
 

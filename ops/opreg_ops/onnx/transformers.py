@@ -239,36 +239,17 @@ class RotaryEmbeddingAttrs(Attrs):
     interleaved: bool = opreg.field(default=False, doc="Pair neighbours, not the first half with the second.")
 
 
-def infer_rotary_embedding(
-    attrs: RotaryEmbeddingAttrs, x: TensorType, cos: TensorType, sin: TensorType, positions: TensorType | None = None
-) -> TensorType:
-    rules.same_dtype(x=x, cos=cos, sin=sin)
-    batch, _, length, size = _head_shape(x, "x", attrs.num_heads, "num_heads")
-    turned = attrs.rotary_embedding_dim or size
-    for proof in opreg.prove_le(turned, size), opreg.prove_eq(turned % 2, 0):
-        rules.require(proof, f"an even number of a head's {size} elements must turn, got {turned}")
-    rules.check_shape(cos, "cos", ("batch", "length", turned // 2) if positions is None else ("position", turned // 2))
-    rules.check_shape(sin, "sin", cos.shape)
-    if positions is None:
-        rules.check_broadcasts_to(cos.shape[:2], (batch, length), "cos, less its last axis,")
-    else:
-        rules.check_dtype(positions, "positions", "int64")
-        rules.check_rank(positions, "positions", 2)
-        rules.check_broadcasts_to(positions.shape, (batch, length), "positions")
-    return x
+def _check_positions(
+    attrs: Attrs, x: np.ndarray, cos: np.ndarray, sin: np.ndarray, positions: np.ndarray | None = None
+) -> None:
+    if positions is not None:
+        check_range(positions, -len(cos), len(cos) - 1, "positions")
 
 
-def _pairs(attrs: RotaryEmbeddingAttrs, count: DimLike) -> tuple[slice, slice]:
-    """Return where in a head the first and the second elements of the pairs are."""
-    if attrs.interleaved:
-        return slice(0, 2 * count, 2), slice(1, 2 * count, 2)
-    return slice(0, count), slice(count, 2 * count)
-
-
-@opreg.register_op(
+@opreg.composite(
     "onnx.rotary_embedding",
     attrs=RotaryEmbeddingAttrs,
-    infer=infer_rotary_embedding,
+    check_data=_check_positions,
     mirrors=["onnx.RotaryEmbedding"],
     arguments={"positions": "(batch, length): the row of cos and sin for each token. If absent, each has its own."},
     examples=lambda: [
@@ -277,31 +258,34 @@ def _pairs(attrs: RotaryEmbeddingAttrs, count: DimLike) -> tuple[slice, slice]:
     ],
 )
 def rotary_embedding(
-    attrs: RotaryEmbeddingAttrs, x: np.ndarray, cos: np.ndarray, sin: np.ndarray, positions: np.ndarray | None = None
-) -> np.ndarray:
+    attrs: RotaryEmbeddingAttrs, x: Value, cos: Value, sin: Value, positions: Value | None = None
+) -> Value:
     """Turn pairs of each head's elements by angles that depend on the token's position."""
-    if positions is not None:
-        check_range(positions, -len(cos), len(cos) - 1, "positions")
-        cos, sin = cos[positions], sin[positions]
-    heads, (first, second) = _split_heads(x, attrs.num_heads), _pairs(attrs, cos.shape[2])
-    a, b, cos, sin = map(widened, (heads[..., first], heads[..., second], cos[:, None], sin[:, None]))
-    out = heads.copy(order="K")
-    out[..., first], out[..., second] = cos * a - sin * b, sin * a + cos * b
-    return _merge_heads(out, x.ndim)
-
-
-@rotary_embedding.register_decomposition
-def _(attrs: RotaryEmbeddingAttrs, x: Value, cos: Value, sin: Value, positions: Value | None = None) -> Value:
-    if positions is not None:
+    rules.same_dtype(x=x.type, cos=cos.type, sin=sin.type)
+    batch, _, length, size = _head_shape(x.type, "x", attrs.num_heads, "num_heads")
+    count = attrs.rotary_embedding_dim or size
+    for proof in opreg.prove_le(count, size), opreg.prove_eq(count % 2, 0):
+        rules.require(proof, f"an even number of a head's {size} elements must turn, got {count}")
+    rows = ("batch", "length") if positions is None else ("position",)
+    rules.check_shape(cos.type, "cos", (*rows, count // 2))
+    rules.check_shape(sin.type, "sin", cos.shape)
+    if positions is None:
+        rules.check_broadcasts_to(cos.shape[:2], (batch, length), "cos, less its last axis,")
+    else:
+        rules.check_dtype(positions.type, "positions", "int64")
+        rules.check_rank(positions.type, "positions", 2)
+        rules.check_broadcasts_to(positions.shape, (batch, length), "positions")
         cos, sin = ops.take(cos, positions, axis=0), ops.take(sin, positions, axis=0)
-    heads = _split_heads(x, attrs.num_heads)
-    count = attrs.rotary_embedding_dim or heads.shape[3]
-    first, second = _pairs(attrs, count // 2)
-    a, b, cos, sin = map(widen, (heads[..., first], heads[..., second], cos[:, None], sin[:, None]))
+    heads, half = _split_heads(x, attrs.num_heads), count // 2
+    if attrs.interleaved:
+        first, second = heads[..., 0 : 2 * half : 2], heads[..., 1 : 2 * half : 2]
+    else:
+        first, second = heads[..., :half], heads[..., half : 2 * half]
+    a, b, cos, sin = map(widen, (first, second, cos[:, None], sin[:, None]))
     pairs = ops.stack([cos * a - sin * b, sin * a + cos * b], axis=4 if attrs.interleaved else 3)
     turned = pairs.reshape(*heads.shape[:3], count).astype(x.dtype)
-    whole = turned if count == heads.shape[3] else ops.concat([turned, heads[..., count:]], axis=3)
-    return _merge_heads(whole.reshape(heads.shape), x.ndim)
+    whole = turned if count == size else ops.concat([turned, heads[..., count:]], axis=3)
+    return _merge_heads(whole.reshape(heads.shape), x.ndim).reshape(x.shape)
 
 
 opreg.register_siblings(

@@ -1,18 +1,16 @@
 """Requantisation, and elementwise arithmetic on quantised tensors."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, Example, TensorType, Value, field, rules
-from opreg_ops.helpers.dtypes import clip_cast
+from opreg_ops.helpers.dtypes import magnitude
 from opreg_ops.helpers.quantized import check_channels, check_single, less_zero_point, on_channels, rescaled, saturated
 from opreg_ops.helpers.traits import set_pattern
-from opreg_ops.kernels.quantized import centred, per_channel, rescale
+from opreg_ops.kernels.quantized import per_channel
 
 __all__ = ["BroadcastAttrs", "RequantizeAttrs", "add", "mul", "requantize", "subtract"]
 
@@ -21,16 +19,31 @@ _PER_TENSOR = (np.array(0.75, np.float32), TensorType((), "int32"))
 _PER_CHANNEL = (TensorType((3,), "float32"), TensorType((3,), "int32"))
 
 
-def _check_parameters(
-    name: str, scale: TensorType, zero_point: TensorType, data: TensorType | None = None, axis: int = -1
-) -> None:
-    rules.check_dtype(scale, f"{name}_scale", "float32")
-    rules.check_dtype(zero_point, f"{name}_zero_point", *_STORED, "int64")
-    parameters = {f"{name}_scale": scale, f"{name}_zero_point": zero_point}
+def _check_parameters(name: str, scale: Value, zero_point: Value, data: Value | None = None, axis: int = -1) -> None:
+    rules.check_dtype(scale.type, f"{name}_scale", "float32")
+    rules.check_dtype(zero_point.type, f"{name}_zero_point", *_STORED, "int64")
+    parameters = {f"{name}_scale": scale.type, f"{name}_zero_point": zero_point.type}
     if data is None:
         check_single(**parameters)
     else:
-        check_channels(data, axis, **parameters)
+        check_channels(data.type, axis, **parameters)
+
+
+def _steps(data: np.ndarray, zero_point: np.ndarray, axis: int) -> np.ndarray:
+    """Return integers less their zero point, as int64."""
+    return np.asarray(data.astype(np.int64) - per_channel(zero_point, data.ndim, axis).astype(np.int64))
+
+
+def _ratio(scale: np.ndarray, new_scale: np.ndarray) -> np.ndarray:
+    return np.asarray(np.abs(scale.astype(np.float64) / new_scale.reshape(())))
+
+
+def _check_rescaling(steps: np.ndarray, scale: np.ndarray, new_scale: np.ndarray) -> None:
+    """Refuse what `rescaled` cannot scale exactly."""
+    if not ((ratio := _ratio(scale, new_scale)) < 2**31 - 1).all():
+        raise opreg.InvalidValueError(f"the ratio of the scales must be below 2**31, got {ratio.max()}")
+    if (largest := magnitude(steps)) >= 2**32:
+        raise opreg.InvalidValueError(f"fixed-point scaling needs magnitudes below 2**32, got {largest}")
 
 
 def _described(name: str, entries: str = "one entry, or one for each index of the axis") -> dict[str, str]:
@@ -55,61 +68,23 @@ class RequantizeAttrs(Attrs, type_key="relay.attrs.RequantizeAttrs"):
     out_dtype: opreg.OptionalDType = field(default=None, dtypes=_STORED, doc="The dtype of the result. None is int8.")
 
 
-def _out_dtype(attrs: RequantizeAttrs) -> np.dtype:
-    return np.dtype(np.int8) if attrs.out_dtype is None else attrs.out_dtype
+def _check_requantize(attrs: RequantizeAttrs, data: np.ndarray, *parameters: np.ndarray) -> None:
+    scale, zero_point, output_scale, _ = parameters
+    if attrs.compute_dtype in ("None", "int64"):
+        _check_rescaling(_steps(data, zero_point, attrs.axis), scale, output_scale)
+    elif not np.isfinite(ratio := _ratio(scale, output_scale).astype(attrs.compute_dtype)).all():
+        raise opreg.InvalidValueError(f"the ratio of the scales must be finite, got {ratio.max()}")
 
 
-def infer_requantize(
-    attrs: RequantizeAttrs,
-    data: TensorType,
-    input_scale: TensorType,
-    input_zero_point: TensorType,
-    output_scale: TensorType,
-    output_zero_point: TensorType,
-) -> TensorType:
-    rules.check_dtype(data, "data", *_STORED, "int64")
-    rules.axis(attrs.axis, max(data.rank, 1))
-    _check_parameters("input", input_scale, input_zero_point, data, attrs.axis)
-    _check_parameters("output", output_scale, output_zero_point)
-    return TensorType(data.shape, _out_dtype(attrs))
-
-
-@opreg.register_op(
+@opreg.composite(
     "qnn.requantize",
     attrs=RequantizeAttrs,
-    infer=infer_requantize,
+    check_data=_check_requantize,
     arguments={"data": "Stored values.", **_described("input"), **_described("output", "one entry")},
     mirrors=["relay.qnn.requantize", "relay.attrs.RequantizeAttrs"],
     examples=[Example(TensorType((2, 3), "int32"), *given, *_PER_TENSOR) for given in (_PER_TENSOR, _PER_CHANNEL)],
 )
 def requantize(
-    attrs: RequantizeAttrs,
-    data: np.ndarray,
-    input_scale: np.ndarray,
-    input_zero_point: np.ndarray,
-    output_scale: np.ndarray,
-    output_zero_point: np.ndarray,
-) -> np.ndarray:
-    """Express quantised values in another scale and zero point, saturating."""
-    scale, zero_point = per_channel(input_scale, data.ndim, attrs.axis), output_zero_point.reshape(())
-    ties_away = attrs.rounding == "TONEAREST"
-    if attrs.compute_dtype in ("None", "int64"):
-        steps = rescale(centred(data, input_zero_point, attrs.axis), scale, output_scale, ties_away=ties_away)
-        return clip_cast(steps + zero_point, _out_dtype(attrs))
-    real = np.dtype(attrs.compute_dtype)
-    ratio = (scale.astype(np.float64) / output_scale.reshape(())).astype(real)
-    if not np.isfinite(ratio).all():
-        raise opreg.InvalidValueError(f"the ratio of the scales must be finite, got {np.abs(ratio).max()}")
-    steps = (data.astype(real) - per_channel(input_zero_point, data.ndim, attrs.axis).astype(real)) * ratio
-    steps = steps + zero_point.astype(real)
-    # TVM adds the half in `real`, where that sum may itself round.
-    return clip_cast(
-        np.trunc(steps + np.copysign(0.5, steps)) if ties_away else np.floor(steps + 0.5), _out_dtype(attrs)
-    )
-
-
-@requantize.register_decomposition
-def _(
     attrs: RequantizeAttrs,
     data: Value,
     input_scale: Value,
@@ -117,16 +92,23 @@ def _(
     output_scale: Value,
     output_zero_point: Value,
 ) -> Value:
+    """Express quantised values in another scale and zero point, saturating."""
+    rules.check_dtype(data.type, "data", *_STORED, "int64")
+    rules.axis(attrs.axis, max(data.ndim, 1))
+    _check_parameters("input", input_scale, input_zero_point, data, attrs.axis)
+    _check_parameters("output", output_scale, output_zero_point)
     scale, zero_point = on_channels(input_scale, attrs.axis, data.ndim), output_zero_point.reshape(())
     ties_away = attrs.rounding == "TONEAREST"
     if attrs.compute_dtype in ("None", "int64"):
         steps = rescaled(less_zero_point(data, input_zero_point, attrs.axis), scale, output_scale, ties_away=ties_away)
-        return saturated(steps + zero_point.astype("int64"), _out_dtype(attrs))
-    real = attrs.compute_dtype
-    ratio = (scale.astype("float64") / output_scale.astype("float64").reshape(())).astype(real)
-    steps = less_zero_point(data, input_zero_point, attrs.axis, real) * ratio + zero_point.astype(real)
-    rounded = ops.sign(steps) * ops.floor(abs(steps) + 0.5) if ties_away else ops.floor(steps + 0.5)
-    return saturated(rounded, _out_dtype(attrs))
+        rounded = steps + zero_point.astype("int64")
+    else:
+        real = attrs.compute_dtype
+        ratio = (scale.astype("float64") / output_scale.astype("float64").reshape(())).astype(real)
+        steps = less_zero_point(data, input_zero_point, attrs.axis, real) * ratio + zero_point.astype(real)
+        # TVM adds the half in `real`, where that sum may itself round.
+        rounded = ops.sign(steps) * ops.floor(abs(steps) + 0.5) if ties_away else ops.floor(steps + 0.5)
+    return saturated(rounded, attrs.out_dtype or np.dtype(np.int8)).reshape(data.shape)
 
 
 class BroadcastAttrs(Attrs, type_key="relay.attrs.BroadcastAttrs"):
@@ -141,25 +123,21 @@ def _channel_axis(rank: int, axis: int) -> int:
     return axis if rank > 1 else 0
 
 
-def infer_binary(attrs: BroadcastAttrs, lhs: TensorType, rhs: TensorType, *parameters: TensorType) -> TensorType:
-    rules.check_dtype(lhs, "lhs", *_STORED)
-    _check_parameters("lhs", parameters[0], parameters[1], lhs, _channel_axis(lhs.rank, attrs.lhs_axis))
-    _check_parameters("rhs", parameters[2], parameters[3], rhs, _channel_axis(rhs.rank, attrs.rhs_axis))
-    _check_parameters("output", parameters[4], parameters[5])
-    return TensorType(rules.broadcast_shapes(lhs.shape, rhs.shape), rules.same_dtype(lhs=lhs, rhs=rhs))
-
-
-# Gives the result's steps from a function that rescales to the output's scale, and each operand's steps and scale.
-_Formula = Callable[..., Any]
-
-
-def _binary(name: str, formula: _Formula, doc: str) -> opreg.AnyOp:
+def _binary(name: Literal["add", "subtract", "mul"], doc: str) -> opreg.AnyOp:
     data = TensorType((2, 3), "int8")
 
-    @opreg.register_op(
+    def check_data(attrs: BroadcastAttrs, lhs: np.ndarray, rhs: np.ndarray, *parameters: np.ndarray) -> None:
+        lhs_scale, lhs_zero_point, rhs_scale, rhs_zero_point, output_scale, _ = parameters
+        lhs_axis, rhs_axis = _channel_axis(lhs.ndim, attrs.lhs_axis), _channel_axis(rhs.ndim, attrs.rhs_axis)
+        a, a_scale = _steps(lhs, lhs_zero_point, lhs_axis), per_channel(lhs_scale, lhs.ndim, lhs_axis)
+        b, b_scale = _steps(rhs, rhs_zero_point, rhs_axis), per_channel(rhs_scale, rhs.ndim, rhs_axis)
+        for steps, scale in [(a * b, a_scale * b_scale)] if name == "mul" else [(a, a_scale), (b, b_scale)]:
+            _check_rescaling(steps, scale, output_scale)
+
+    @opreg.composite(
         f"qnn.{name}",
         attrs=BroadcastAttrs,
-        infer=infer_binary,
+        check_data=check_data,
         doc=doc,
         arguments={"lhs": "Stored values.", "rhs": "Stored values of the same dtype, which broadcast with lhs."}
         | _described("lhs")
@@ -168,49 +146,39 @@ def _binary(name: str, formula: _Formula, doc: str) -> opreg.AnyOp:
         mirrors=[f"relay.qnn.{name}", "relay.attrs.BroadcastAttrs"],
         examples=[Example(data, data, *given, *given, *_PER_TENSOR) for given in (_PER_TENSOR, _PER_CHANNEL)],
     )
-    def compute(
+    def _formula(
         attrs: BroadcastAttrs,
-        lhs: np.ndarray,
-        rhs: np.ndarray,
-        lhs_scale: np.ndarray,
-        lhs_zero_point: np.ndarray,
-        rhs_scale: np.ndarray,
-        rhs_zero_point: np.ndarray,
-        output_scale: np.ndarray,
-        output_zero_point: np.ndarray,
-    ) -> np.ndarray:
+        lhs: Value,
+        rhs: Value,
+        lhs_scale: Value,
+        lhs_zero_point: Value,
+        rhs_scale: Value,
+        rhs_zero_point: Value,
+        output_scale: Value,
+        output_zero_point: Value,
+    ) -> Value:
         lhs_axis, rhs_axis = _channel_axis(lhs.ndim, attrs.lhs_axis), _channel_axis(rhs.ndim, attrs.rhs_axis)
-        left = centred(lhs, lhs_zero_point, lhs_axis), per_channel(lhs_scale, lhs.ndim, lhs_axis)
-        right = centred(rhs, rhs_zero_point, rhs_axis), per_channel(rhs_scale, rhs.ndim, rhs_axis)
-        steps = formula(partial(rescale, new_scale=output_scale), *left, *right)
-        return clip_cast(steps + output_zero_point.reshape(()), lhs.dtype)
+        rules.check_dtype(lhs.type, "lhs", *_STORED)
+        _check_parameters("lhs", lhs_scale, lhs_zero_point, lhs, lhs_axis)
+        _check_parameters("rhs", rhs_scale, rhs_zero_point, rhs, rhs_axis)
+        _check_parameters("output", output_scale, output_zero_point)
+        shape, dtype = rules.broadcast_shapes(lhs.shape, rhs.shape), rules.same_dtype(lhs=lhs.type, rhs=rhs.type)
+        a, a_scale = less_zero_point(lhs, lhs_zero_point, lhs_axis), on_channels(lhs_scale, lhs_axis, lhs.ndim)
+        b, b_scale = less_zero_point(rhs, rhs_zero_point, rhs_axis), on_channels(rhs_scale, rhs_axis, rhs.ndim)
+        if name == "mul":
+            steps = rescaled(a * b, a_scale * b_scale, output_scale)
+        else:
+            a, b = rescaled(a, a_scale, output_scale), rescaled(b, b_scale, output_scale)
+            steps = a + b if name == "add" else a - b
+        return saturated(steps + output_zero_point.reshape(()).astype("int64"), dtype).reshape(shape)
 
-    @compute.register_decomposition
-    def _(attrs: BroadcastAttrs, lhs: Value, rhs: Value, *parameters: Value) -> Value:
-        lhs_scale, lhs_zero_point, rhs_scale, rhs_zero_point, output_scale, output_zero_point = parameters
-        lhs_axis, rhs_axis = _channel_axis(lhs.ndim, attrs.lhs_axis), _channel_axis(rhs.ndim, attrs.rhs_axis)
-        left = less_zero_point(lhs, lhs_zero_point, lhs_axis), on_channels(lhs_scale, lhs_axis, lhs.ndim)
-        right = less_zero_point(rhs, rhs_zero_point, rhs_axis), on_channels(rhs_scale, rhs_axis, rhs.ndim)
-        steps = formula(partial(rescaled, new_scale=output_scale), *left, *right)
-        return saturated(steps + output_zero_point.reshape(()).astype("int64"), lhs.dtype)
-
-    return compute
+    return _formula
 
 
-add = _binary(
-    "add",
-    lambda to_output, a, a_scale, b, b_scale: to_output(a, a_scale) + to_output(b, b_scale),
-    "Add quantised tensors, saturating. Each operand is first rounded to the output's scale.",
-)
+add = _binary("add", "Add quantised tensors, saturating. Each operand is first rounded to the output's scale.")
 subtract = _binary(
-    "subtract",
-    lambda to_output, a, a_scale, b, b_scale: to_output(a, a_scale) - to_output(b, b_scale),
-    "Subtract quantised tensors, saturating. Each operand is first rounded to the output's scale.",
+    "subtract", "Subtract quantised tensors, saturating. Each operand is first rounded to the output's scale."
 )
-mul = _binary(
-    "mul",
-    lambda to_output, a, a_scale, b, b_scale: to_output(a * b, a_scale * b_scale),
-    "Multiply quantised tensors, saturating. The exact product is rounded once to the output's scale.",
-)
+mul = _binary("mul", "Multiply quantised tensors, saturating. The exact product is rounded once to the output's scale.")
 
 set_pattern("broadcast", requantize, add, subtract, mul)

@@ -8,8 +8,6 @@ from opreg import Attrs, Example, Sibling, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import integer_range
 from opreg_ops.helpers.quantized import check_channels, check_single, on_channels, round_ties_away
 from opreg_ops.helpers.traits import set_pattern
-from opreg_ops.kernels.elementwise import round_half_away
-from opreg_ops.kernels.quantized import per_channel
 
 __all__ = ["SimulatedDequantizeAttrs", "SimulatedQuantizeAttrs", "simulated_dequantize", "simulated_quantize"]
 
@@ -32,23 +30,23 @@ class SimulatedDequantizeAttrs(SimulatedQuantizeAttrs, type_key="relay.attrs.Deq
     """Attributes of simulated_dequantize."""
 
 
-def infer_simulated(
-    attrs: SimulatedQuantizeAttrs, data: TensorType, dtype_code: TensorType, scale: TensorType, zero_point: TensorType
-) -> TensorType:
-    rules.check_dtype(data, "data", "float32", "float64")
-    rules.check_dtype(dtype_code, "dtype_code", "integer")
-    rules.check_dtype(scale, "scale", "float32", "float64")
-    rules.check_dtype(zero_point, "zero_point", "integer")
-    rules.axis(attrs.axis, max(data.rank, 1))
-    check_single(dtype_code=dtype_code)
-    check_channels(data, attrs.axis, scale=scale, zero_point=zero_point)
-    return data
+def _checked_parameters(
+    attrs: SimulatedQuantizeAttrs, data: Value, dtype_code: Value, scale: Value, zero_point: Value
+) -> list[Value]:
+    """Check the inputs, and return the scale and the zero point in the data's dtype, to broadcast against it."""
+    rules.check_dtype(data.type, "data", "float32", "float64")
+    rules.check_dtype(dtype_code.type, "dtype_code", "integer")
+    rules.check_dtype(scale.type, "scale", "float32", "float64")
+    rules.check_dtype(zero_point.type, "zero_point", "integer")
+    rules.axis(attrs.axis, max(data.ndim, 1))
+    check_single(dtype_code=dtype_code.type)
+    check_channels(data.type, attrs.axis, scale=scale.type, zero_point=zero_point.type)
+    return [on_channels(given, attrs.axis, data.ndim).astype(data.dtype) for given in (scale, zero_point)]
 
 
-def _stored(dtype_code: np.ndarray) -> str | None:
+def _check_code(attrs: Attrs, data: np.ndarray, dtype_code: np.ndarray, *parameters: np.ndarray) -> None:
     if (code := dtype_code.item()) not in _CODES:
         raise opreg.InvalidValueError(f"dtype_code needs 0 (none), 1 (int8), 2 (uint8) or 3 (int32), got {code}")
-    return _CODES[code]
 
 
 def _examples() -> list[Example]:
@@ -56,57 +54,40 @@ def _examples() -> list[Example]:
     return [Example(data, np.array(code, np.int32), scale, zero_point) for code in _CODES]
 
 
-@opreg.register_op(
+@opreg.composite(
     "qnn.simulated_quantize",
     attrs=SimulatedQuantizeAttrs,
-    infer=infer_simulated,
+    check_data=_check_code,
     arguments=_ARGUMENTS,
     mirrors=["relay.qnn.simulated_quantize", "relay.attrs.SimulatedQuantizeAttrs"],
     examples=_examples,
 )
 def simulated_quantize(
-    attrs: SimulatedQuantizeAttrs, data: np.ndarray, dtype_code: np.ndarray, scale: np.ndarray, zero_point: np.ndarray
-) -> np.ndarray:
+    attrs: SimulatedQuantizeAttrs, data: Value, dtype_code: Value, scale: Value, zero_point: Value
+) -> Value:
     """Return `round(data / scale) + zero_point` as floats within the stored range. Ties go away from zero."""
-    if (stored := _stored(dtype_code)) is None:
-        return data
-    scale, zero_point = (per_channel(given, data.ndim, attrs.axis).astype(data.dtype) for given in (scale, zero_point))
-    limits = np.iinfo(stored)
-    return np.asarray(np.clip(round_half_away(data / scale) + zero_point, limits.min, limits.max))
-
-
-@simulated_quantize.register_decomposition
-def _(attrs: SimulatedQuantizeAttrs, data: Value, dtype_code: Value, scale: Value, zero_point: Value) -> Value:
-    scale, zero_point = (on_channels(given, attrs.axis, data.ndim).astype(data.dtype) for given in (scale, zero_point))
+    scale, zero_point = _checked_parameters(attrs, data, dtype_code, scale, zero_point)
     ranges = [(0, 0) if stored is None else integer_range(np.dtype(stored)) for stored in _CODES.values()]
     code = dtype_code.reshape(()).astype("int64")
     limits = ops.take(opreg.constant(ranges, data.dtype), code, axis=0)
     steps = round_ties_away(data / scale) + zero_point
-    return ops.where(code == 0, data, ops.minimum(ops.maximum(steps, limits[0]), limits[1]))
+    return ops.where(code == 0, data, ops.minimum(ops.maximum(steps, limits[0]), limits[1])).reshape(data.shape)
 
 
-@opreg.register_op(
+@opreg.composite(
     "qnn.simulated_dequantize",
     attrs=SimulatedDequantizeAttrs,
-    infer=infer_simulated,
+    check_data=_check_code,
     arguments=_ARGUMENTS,
     mirrors=["relay.qnn.simulated_dequantize", "relay.attrs.DequantizeAttrs"],
     examples=_examples,
 )
 def simulated_dequantize(
-    attrs: SimulatedDequantizeAttrs, data: np.ndarray, dtype_code: np.ndarray, scale: np.ndarray, zero_point: np.ndarray
-) -> np.ndarray:
+    attrs: SimulatedDequantizeAttrs, data: Value, dtype_code: Value, scale: Value, zero_point: Value
+) -> Value:
     """Return `(data - zero_point) * scale` for stored values that are held as floats."""
-    if _stored(dtype_code) is None:
-        return data
-    scale, zero_point = (per_channel(given, data.ndim, attrs.axis).astype(data.dtype) for given in (scale, zero_point))
-    return np.asarray((data - zero_point) * scale)
-
-
-@simulated_dequantize.register_decomposition
-def _(attrs: SimulatedDequantizeAttrs, data: Value, dtype_code: Value, scale: Value, zero_point: Value) -> Value:
-    scale, zero_point = (on_channels(given, attrs.axis, data.ndim).astype(data.dtype) for given in (scale, zero_point))
-    return ops.where(dtype_code.reshape(()) == 0, data, (data - zero_point) * scale)
+    scale, zero_point = _checked_parameters(attrs, data, dtype_code, scale, zero_point)
+    return ops.where(dtype_code.reshape(()) == 0, data, (data - zero_point) * scale).reshape(data.shape)
 
 
 set_pattern("broadcast", simulated_quantize, simulated_dequantize)
