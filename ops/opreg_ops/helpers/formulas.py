@@ -12,6 +12,7 @@ import opreg
 import opreg_ops as ops
 from opreg import Value, rules
 from opreg_ops.helpers.dtypes import typed_scalar, working_dtype
+from opreg_ops.helpers.op_types import Tensor
 from opreg_ops.helpers.window import Window
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -96,7 +97,7 @@ def entries(field: Sequence[T] | Value, dtype: DTypeLike) -> list[T | Value]:
     return [vector[at] for at in range(int(vector.shape[0]))]
 
 
-def along(vector: Value, axis: int, rank: int) -> Value:
+def along(vector: Tensor, axis: int, rank: int) -> Tensor:
     """Shape a vector so that it broadcasts along one axis of a tensor of this rank."""
     later_axes = rank - 1 - rules.axis(axis, rank)
     return vector[:, *[None] * later_axes]

@@ -9,6 +9,7 @@ import opreg_ops as ops
 from opreg import TensorType, Value, rules
 from opreg_ops.helpers.dtypes import finite_range
 from opreg_ops.helpers.formulas import along, widen
+from opreg_ops.helpers.op_types import Tensor
 
 
 def check_channels(data: TensorType, axis: int, **parameters: TensorType) -> None:
@@ -29,13 +30,13 @@ def check_single(**parameters: TensorType) -> None:
         rules.require(opreg.prove_eq(parameter.size, 1), f"{name} needs one entry, got shape {shape}")
 
 
-def on_channels(parameter: Value, axis: int, rank: int) -> Value:
+def on_channels(parameter: Tensor, axis: int, rank: int) -> Tensor:
     """Shape a parameter that passed `check_channels` to broadcast against data of this rank."""
     single = parameter.ndim != 1 or parameter.shape == (1,) or not -rank <= axis < rank
     return parameter.reshape(()) if single else along(parameter, axis, rank)
 
 
-def less_zero_point(data: Value, zero_point: Value, axis: int, dtype: np.dtype | str = "int64") -> Value:
+def less_zero_point(data: Tensor, zero_point: Tensor, axis: int, dtype: np.dtype | str = "int64") -> Tensor:
     """Return integers less their zero point, in a dtype."""
     return data.astype(dtype) - on_channels(zero_point, axis, data.ndim).astype(dtype)
 

@@ -6,13 +6,13 @@ import numpy as np
 
 import opreg
 from opreg import Attrs, Example, Sibling, TensorType, Value, rules
+from opreg_ops.helpers.op_types import Tensor
 from opreg_ops.helpers.products import product_shape
 from opreg_ops.helpers.quantized import on_channels
 from opreg_ops.helpers.sliding import convolve
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.conv import conv
 from opreg_ops.kernels.matmul import matmul
-from opreg_ops.kernels.quantized import per_channel
 from opreg_ops.onnx.convolutions import ConvAttrs, conv_shape
 from opreg_ops.onnx.quantization import quantize_linear
 
@@ -49,18 +49,15 @@ def _check_operand(
             rules.check_broadcasts_to(given.shape, (*data.shape[:-2], *lines), label)
 
 
-def _zeros(zero_point: np.ndarray | None, later_axes: int) -> np.ndarray:
-    """Return a zero point for the kernels. A vector is put on the axis that has so many after it."""
-    if zero_point is None:
-        return np.zeros((), np.int32)
-    return (zero_point if zero_point.ndim > 1 else per_channel(zero_point, later_axes + 1, 0)).astype(np.int32)
-
-
-def _on_axis(given: Value, axis: int | None, rank: int, dtype: str = "float32") -> Value:
+def _on_axis(given: Tensor, axis: int | None, rank: int, dtype: str = "float32") -> Tensor:
     """Return a scale or zero point that passed `_check_operand` as `dtype`, to broadcast against data of this rank."""
     if axis is None or rank < 2:
         return given.astype(dtype).reshape(())
     return given.astype(dtype) if given.ndim > 1 else on_channels(given.astype(dtype), axis, rank)
+
+
+def _zeros(data: np.ndarray, zero_point: np.ndarray | None, axis: int | None) -> np.ndarray:
+    return np.zeros((), np.int32) if zero_point is None else _on_axis(zero_point, axis, data.ndim, "int32")
 
 
 def _centered(data: Value, zero_point: Value | None, axis: int | None, dtype: str = "int32") -> Value:
@@ -123,7 +120,7 @@ def matmul_integer(
     b_zero_point: np.ndarray | None = None,
 ) -> np.ndarray:
     """Return `(a - a_zero_point) @ (b - b_zero_point)` in int32."""
-    return matmul(a, b, np.int32, (_zeros(a_zero_point, 1), _zeros(b_zero_point, 0)))
+    return matmul(a, b, np.int32, (_zeros(a, a_zero_point, -2), _zeros(b, b_zero_point, -1)))
 
 
 @matmul_integer.register_decomposition
@@ -193,7 +190,7 @@ def conv_integer(
 ) -> np.ndarray:
     """Convolve `x - x_zero_point` with `w - w_zero_point`, in int32."""
     window = attrs.placed(w.shape[2:], x.shape[2:])
-    zero_points = _zeros(x_zero_point, 0), _zeros(w_zero_point, w.ndim - 1)
+    zero_points = _zeros(x, x_zero_point, None), _zeros(w, w_zero_point, 0)
     return conv(x, w, window, groups=attrs.group, dtype=np.int32, zero_points=zero_points)
 
 

@@ -7,9 +7,9 @@ import opreg_ops as ops
 from opreg import Attrs, Example, Sibling, TensorType, Value, rules
 from opreg_ops.helpers.dtypes import finite_range, float_dtype
 from opreg_ops.helpers.formulas import along, indices, pad_last_axes
+from opreg_ops.helpers.quantized import on_channels
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels.blockwise import blockwise
-from opreg_ops.kernels.quantized import per_channel
 from opreg_ops.onnx.casts import convert
 
 # fmt: off
@@ -44,7 +44,7 @@ def _spread(attrs: ScalingAttrs, given: np.ndarray, shape: tuple[int, ...]) -> n
     """Return a scale or zero point in a form that broadcasts to the data."""
     if attrs.block_size and given.size != 1:
         return given.take(np.arange(shape[attrs.axis]) // attrs.block_size, attrs.axis)
-    return per_channel(given, len(shape), attrs.axis)
+    return on_channels(given, attrs.axis, len(shape))
 
 
 def _per_element(attrs: ScalingAttrs, given: Value, x: Value) -> Value:

@@ -8,9 +8,9 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, Example, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import magnitude
+from opreg_ops.helpers.op_types import Tensor
 from opreg_ops.helpers.quantized import check_channels, check_single, less_zero_point, on_channels, rescaled, saturated
 from opreg_ops.helpers.traits import set_pattern
-from opreg_ops.kernels.quantized import per_channel
 
 __all__ = ["BroadcastAttrs", "RequantizeAttrs", "add", "mul", "requantize", "subtract"]
 
@@ -27,11 +27,6 @@ def _check_parameters(name: str, scale: Value, zero_point: Value, data: Value | 
         check_single(**parameters)
     else:
         check_channels(data.type, axis, **parameters)
-
-
-def _steps(data: np.ndarray, zero_point: np.ndarray, axis: int) -> np.ndarray:
-    """Return integers less their zero point, as int64."""
-    return np.asarray(data.astype(np.int64) - per_channel(zero_point, data.ndim, axis).astype(np.int64))
 
 
 def _ratio(scale: np.ndarray, new_scale: np.ndarray) -> np.ndarray:
@@ -71,7 +66,7 @@ class RequantizeAttrs(Attrs, type_key="relay.attrs.RequantizeAttrs"):
 def _check_requantize(attrs: RequantizeAttrs, data: np.ndarray, *parameters: np.ndarray) -> None:
     scale, zero_point, output_scale, _ = parameters
     if attrs.compute_dtype in ("None", "int64"):
-        _check_rescaling(_steps(data, zero_point, attrs.axis), scale, output_scale)
+        _check_rescaling(less_zero_point(data, zero_point, attrs.axis), scale, output_scale)
     elif not np.isfinite(ratio := _ratio(scale, output_scale).astype(attrs.compute_dtype)).all():
         raise opreg.InvalidValueError(f"the ratio of the scales must be finite, got {ratio.max()}")
 
@@ -123,14 +118,19 @@ def _channel_axis(rank: int, axis: int) -> int:
     return axis if rank > 1 else 0
 
 
+def _operand(data: Tensor, scale: Tensor, zero_point: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """Return an operand less its zero point, and its scale, shaped to broadcast against it."""
+    axis = _channel_axis(data.ndim, axis)
+    return less_zero_point(data, zero_point, axis), on_channels(scale, axis, data.ndim)
+
+
 def _binary(name: Literal["add", "subtract", "mul"], doc: str) -> opreg.AnyOp:
     data = TensorType((2, 3), "int8")
 
     def check_data(attrs: BroadcastAttrs, lhs: np.ndarray, rhs: np.ndarray, *parameters: np.ndarray) -> None:
         lhs_scale, lhs_zero_point, rhs_scale, rhs_zero_point, output_scale, _ = parameters
-        lhs_axis, rhs_axis = _channel_axis(lhs.ndim, attrs.lhs_axis), _channel_axis(rhs.ndim, attrs.rhs_axis)
-        a, a_scale = _steps(lhs, lhs_zero_point, lhs_axis), per_channel(lhs_scale, lhs.ndim, lhs_axis)
-        b, b_scale = _steps(rhs, rhs_zero_point, rhs_axis), per_channel(rhs_scale, rhs.ndim, rhs_axis)
+        a, a_scale = _operand(lhs, lhs_scale, lhs_zero_point, attrs.lhs_axis)
+        b, b_scale = _operand(rhs, rhs_scale, rhs_zero_point, attrs.rhs_axis)
         for steps, scale in [(a * b, a_scale * b_scale)] if name == "mul" else [(a, a_scale), (b, b_scale)]:
             _check_rescaling(steps, scale, output_scale)
 
@@ -157,14 +157,13 @@ def _binary(name: Literal["add", "subtract", "mul"], doc: str) -> opreg.AnyOp:
         output_scale: Value,
         output_zero_point: Value,
     ) -> Value:
-        lhs_axis, rhs_axis = _channel_axis(lhs.ndim, attrs.lhs_axis), _channel_axis(rhs.ndim, attrs.rhs_axis)
         rules.check_dtype(lhs.type, "lhs", *_STORED)
-        _check_parameters("lhs", lhs_scale, lhs_zero_point, lhs, lhs_axis)
-        _check_parameters("rhs", rhs_scale, rhs_zero_point, rhs, rhs_axis)
+        _check_parameters("lhs", lhs_scale, lhs_zero_point, lhs, _channel_axis(lhs.ndim, attrs.lhs_axis))
+        _check_parameters("rhs", rhs_scale, rhs_zero_point, rhs, _channel_axis(rhs.ndim, attrs.rhs_axis))
         _check_parameters("output", output_scale, output_zero_point)
         shape, dtype = rules.broadcast_shapes(lhs.shape, rhs.shape), rules.same_dtype(lhs=lhs.type, rhs=rhs.type)
-        a, a_scale = less_zero_point(lhs, lhs_zero_point, lhs_axis), on_channels(lhs_scale, lhs_axis, lhs.ndim)
-        b, b_scale = less_zero_point(rhs, rhs_zero_point, rhs_axis), on_channels(rhs_scale, rhs_axis, rhs.ndim)
+        a, a_scale = _operand(lhs, lhs_scale, lhs_zero_point, attrs.lhs_axis)
+        b, b_scale = _operand(rhs, rhs_scale, rhs_zero_point, attrs.rhs_axis)
         if name == "mul":
             steps = rescaled(a * b, a_scale * b_scale, output_scale)
         else:
