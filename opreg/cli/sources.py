@@ -13,12 +13,18 @@ _REGISTERING = ("register_decomposition", "composite")
 
 
 def decomposition_lines(op: AnyOp) -> list[str]:
-    """Return the decomposition, followed by the functions of graph values from its own module that it calls."""
+    """Return the decomposition, followed by the functions of graph values that it calls.
+
+    A function from another module brings along only the private ones that it calls, so that the text stays short.
+    """
     if op.decomposition is None:
         return []
     functions = [inspect.unwrap(op.decomposition)]
     for function in functions:
-        functions += [called for called in _formulas_called_by(function) if called not in functions]
+        is_own = function.__module__ == functions[0].__module__
+        for called in _formulas_called_by(function):
+            if called not in functions and (is_own or called.__name__.startswith("_")):
+                functions.append(called)
     try:
         texts = [_source(function, op if index == 0 else None) for index, function in enumerate(functions)]
     except (OSError, SyntaxError, TypeError):
@@ -26,23 +32,28 @@ def decomposition_lines(op: AnyOp) -> list[str]:
     return "\n\n".join(texts).splitlines()
 
 
+def _may_be_value(annotation: object) -> bool:
+    """Say whether an annotation admits graph values, as that of a formula for both arrays and values does."""
+    return "Value" in str(getattr(annotation, "__constraints__", annotation))
+
+
 def _formulas_called_by(function: Callable[..., Any]) -> list[FunctionType]:
     if not isinstance(function, FunctionType):
         return []
     visible = function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)
-    called = [inspect.unwrap(visible[name]) for name in _names(function.__code__) if callable(visible.get(name))]
-    return [
-        other
-        for other in called
-        if isinstance(other, FunctionType)
-        and other.__module__ == function.__module__
-        and any(map(_may_be_value, other.__annotations__.values()))
-    ]
+    names = _names(function.__code__)
+    # A function may be reached through its module, as in `sampling.resize`.
+    modules = [vars(visible[name]) for name in names if inspect.ismodule(visible.get(name))]
+    found = [scope[name] for name in names for scope in (visible, *modules) if name in scope]
+    called = [inspect.unwrap(other) for other in found if isinstance(other, FunctionType)]
+    return [other for other in called if _is_formula(other)]
 
 
-def _may_be_value(annotation: object) -> bool:
-    """Say whether an annotation admits graph values, as that of a formula for both arrays and values does."""
-    return "Value" in str(getattr(annotation, "__constraints__", annotation))
+def _is_formula(function: FunctionType) -> bool:
+    """Say whether a function works on graph values, and is neither a mere check nor one of opreg's own."""
+    if function.__annotations__.get("return", object) is None or function.__module__.startswith("opreg."):
+        return False
+    return any("Value" in str(getattr(hint, "__constraints__", hint)) for hint in function.__annotations__.values())
 
 
 def _names(code: CodeType) -> list[str]:

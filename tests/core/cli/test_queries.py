@@ -209,6 +209,14 @@ def test_show_prints_the_decomposition_without_what_registers_it():
     assert "exp" in names("--primitive") and "nn.softmax" not in names("--primitive")
 
 
+def test_show_prints_the_phrases_that_a_decomposition_takes_from_other_modules():
+    text = printed("show", "nn.avg_pool2d")
+    assert "def cell_counts(" in text and "def tap_cells(" not in text
+    assert "def _bin_samples(" in printed("show", "vision.roi_align")
+    text = printed("show", "qnn.add")
+    assert "def _operand(" in text and "def _check_parameters(" not in text
+
+
 def squared(x: opreg.Value) -> opreg.Value:
     return x * x
 
