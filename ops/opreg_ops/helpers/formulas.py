@@ -99,8 +99,8 @@ def entries(field: Sequence[T] | Value, dtype: DTypeLike) -> list[T | Value]:
 
 def along(vector: Tensor, axis: int, rank: int) -> Tensor:
     """Shape a vector so that it broadcasts along one axis of a tensor of this rank."""
-    later_axes = rank - 1 - rules.axis(axis, rank)
-    return vector[:, *[None] * later_axes]
+    index: tuple[slice | None, ...] = (slice(None), *[None] * (rank - 1 - rules.axis(axis, rank)))
+    return vector[index]
 
 
 def move_axes(x: Value, sources: Sequence[int], targets: Sequence[int]) -> Value:

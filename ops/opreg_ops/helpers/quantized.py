@@ -38,7 +38,8 @@ def on_channels(parameter: Tensor, axis: int, rank: int) -> Tensor:
 
 def less_zero_point(data: Tensor, zero_point: Tensor, axis: int, dtype: np.dtype | str = "int64") -> Tensor:
     """Return integers less their zero point, in a dtype."""
-    return data.astype(dtype) - on_channels(zero_point, axis, data.ndim).astype(dtype)
+    steps: Tensor = data.astype(dtype) - on_channels(zero_point, axis, data.ndim).astype(dtype)
+    return steps
 
 
 def saturated(values: Value, dtype: np.dtype) -> Value:
