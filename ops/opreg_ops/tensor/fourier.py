@@ -53,13 +53,13 @@ def dft(attrs: DFTAttrs, re_data: np.ndarray, im_data: np.ndarray) -> tuple[np.n
 
 
 @dft.register_decomposition
-@rounded_once
 def _(attrs: DFTAttrs, re_data: Value, im_data: Value) -> tuple[Value, Value]:
-    length = re_data.shape[-1]
-    cos, sin = _cosines_and_sines(length, length, re_data.dtype)
+    # In float32 these long sums round far more than a fast transform does.
+    length, real, imaginary = re_data.shape[-1], re_data.astype("float64"), im_data.astype("float64")
+    cos, sin = _cosines_and_sines(length, length, real.dtype)
     if attrs.inverse:
         cos, sin = cos / length, -sin / length
-    return re_data @ cos + im_data @ sin, im_data @ cos - re_data @ sin
+    return (real @ cos + imaginary @ sin).astype(re_data.dtype), (imaginary @ cos - real @ sin).astype(re_data.dtype)
 
 
 class StftAttrs(Attrs, type_key="relay.attrs.StftAttrs"):
