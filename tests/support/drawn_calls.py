@@ -52,6 +52,7 @@ def graph_of_call(op, call, form="static"):
 
     In the form "symbolic" each size above 1 is a dim named after it, and in "unknown sizes" each is a dim of its own.
     In "constant" only the first tensor is fed, and in "late" the attributes that may be tensors are fed too.
+    In "unknown rank" the first tensor has none.
     """
     inputs, feeds = [], {}
 
@@ -66,6 +67,8 @@ def graph_of_call(op, call, form="static"):
             return given and [declare(x) for x in given]
         if form == "constant" and feeds:
             return given
+        if form == "unknown rank" and not feeds:
+            return feed(given, None)
         if form == "symbolic":
             return feed(given, [f"d{size}" if size > 1 else size for size in given.shape])
         return feed(given, [None] * given.ndim if form == "unknown sizes" else given.shape)

@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from opreg_onnx.export import operators
 from opreg_onnx.export.hook import Emitter, exporters_of
 from opreg_onnx.export.nodes import onnx_node
 from opreg_onnx.export.sizes import Sizes
+
+_MOST_AXES = 8
 
 for _module in pkgutil.iter_modules(operators.__path__):
     importlib.import_module(f"{operators.__name__}.{_module.name}")
@@ -82,10 +85,26 @@ def _exported_or_decomposed(emit: Emitter[opreg.Attrs]) -> Sequence[Value]:
     if (decomposed := opreg.passes.decompose_node(node)) is not None:
         return decomposed
     if not has_ranks and (exporters_of(node.op) or not node.op.is_primitive):
-        reason = "an input's rank is unknown"
-    elif not node.op.is_primitive:
-        reason += ", and the decomposition declines the call"
-    raise UnsupportedError(reason)
+        return _without_a_rank(emit)
+    raise UnsupportedError(reason if node.op.is_primitive else f"{reason}, and the decomposition declines the call")
+
+
+def _without_a_rank(emit: Emitter[opreg.Attrs]) -> Sequence[Value]:
+    """Give an input the only rank that the op accepts, or else try a decomposition that may not need one."""
+    node = emit.node
+    for at, x in enumerate(node.inputs):
+        calls: list[Value | tuple[Value, ...]] = []
+        for rank in range(_MOST_AXES + 1) if isinstance(x, Value) and not x.type.has_rank else ():
+            ranked = emit("Identity", x, like=opreg.TensorType([opreg.unknown_dim() for _ in range(rank)], x.dtype))
+            with suppress(opreg.OpregError):
+                calls.append(node.op.node(*node.inputs[:at], ranked, *node.inputs[at + 1 :], **node.keywords))
+        if len(calls) == 1:
+            return calls[0] if isinstance(calls[0], tuple) else [calls[0]]
+    if node.op.decomposition is not None and not node.late:
+        with suppress(opreg.OpregError, TypeError):
+            if (made := node.op.decomposition(node.attrs, *node.inputs)) is not None:
+                return made if isinstance(made, Sequence) else [made]
+    raise UnsupportedError("an input's rank is unknown")
 
 
 def _problems(lowered: Graph, source: Graph, within: Node | None = None) -> Iterator[tuple[str, str, str]]:

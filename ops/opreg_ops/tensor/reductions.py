@@ -100,7 +100,7 @@ def reduction_keywords(attrs: StatisticalAttrs) -> dict[str, Any]:
 
 def reduced_count(attrs: StatisticalAttrs, x: Value) -> Value:
     """Return how many elements go into each result of a reduction, in the dtype of x."""
-    if isinstance(attrs.axis, Value):
+    if isinstance(attrs.axis, Value) or not x.type.has_rank:
         kept = ops.sum(x, **reduction_keywords(attrs))
         return (ops.size(x) / ops.maximum(ops.size(kept), 1)).astype(x.dtype)
     axes = attrs.axes_of(x.ndim)

@@ -1,7 +1,7 @@
 """Every op, on drawn calls: the model passes ONNX's checker and gives the same results in onnxruntime.
 
-A call is exported for static sizes, for symbolic ones and with its late attributes as inputs. Each model runs on the
-drawn data and on extreme values, and a symbolic one at other sizes too.
+A call is exported for static sizes, for symbolic ones, for an unknown rank and with its late attributes as inputs.
+Each model runs on the drawn data and on extreme values, and a symbolic one at other sizes too.
 """
 
 import itertools
@@ -21,7 +21,7 @@ from support.onnx_models import assert_same, op_types, run_onnxruntime
 from support.refusals import listed_reason
 
 DTYPES = ("float32", "int64", "int32", "bool", "uint8", "float16")
-FORMS = ["static", "symbolic", "late", "unknown sizes"]
+FORMS = ["static", "symbolic", "late", "unknown sizes", "unknown rank"]
 MOST_DRAWS = 300
 
 # Drawn calls do not suit these, whose numbers are random or whose arguments must make sense. Other tests have them.
@@ -41,6 +41,7 @@ BEYOND_ONNXRUNTIME = re.compile(
     "|block_size must be 0 for per-tensor|TensorScatter: write_indices|IsBQuantParamSupported"
     "|QuantizeLinear only supports precision"
 )
+WITHOUT_A_RANK = {"flatten", "flip", "zeros_like", "ones_like", "full_like", "stack", "sort", "nn.max_pool2d", "nn.pad"}
 DECLINED = "the decomposition declines the call"
 # The calls that the exporter may refuse: the ops, what the refusal says, and why it does no better.
 REFUSALS = [
@@ -120,10 +121,12 @@ def compare(op, call, form):
         model = opreg_onnx.to_onnx(graph)
     except opreg.UnsupportedError as error:
         assert op.name in str(error)
+        if form == "unknown rank" and op.name not in WITHOUT_A_RANK and "rank is unknown" in str(error):
+            return "the nodes that are written depend on the rank"
         reason = listed_reason(REFUSALS, op.name, str(error))
         assert reason, f"a refusal that is not listed, of {form} {describe(call)}: {error}"
         return reason
-    if all(value.type.has_rank for value in graph.outputs.values()):
+    if all(value.type.has_rank for value in (*graph.inputs.values(), *graph.outputs.values())):
         onnx.checker.check_model(model, full_check=True)
     rng = np.random.default_rng(len(describe(call)))
     reason = run_both(graph, model, feeds, f"{form} {describe(call)}")
@@ -144,6 +147,8 @@ def run_both(graph, model, feeds, what):
     if any(array.dtype.isbuiltin != 1 for array in (*feeds.values(), *expected)):
         return "onnxruntime exchanges no such dtype with NumPy"
     has_empty = any(not array.size for array in (*feeds.values(), *expected))
+    if has_empty and "Loop" in op_types(model) and not all(y.type.has_rank for y in graph.outputs.values()):
+        return "with no trips, a model cannot tell the shape of a stack of unknown rank"
     if has_empty and "Einsum" in op_types(model):
         return "onnxruntime's Einsum crashes on some empty tensors"
     try:

@@ -195,6 +195,14 @@ def test_a_seed_that_the_model_cannot_hold_is_refused():
             opreg_onnx.to_onnx(graph)
 
 
+def test_layers_on_an_input_of_unknown_rank():
+    x = opreg.input("x", None)
+    rows = [ops.nn.dense(x, floats(2, 5)), ops.nn.layer_norm(x, *floats(2, 5), axes=-1), ops.variance(x, axis=-1)]
+    exported([x], [*rows, ops.mean(x), ops.reshape_like(ops.flatten(x), x)], [floats(5)], [floats(2, 3, 5)])
+    images = [ops.nn.conv2d(x, floats(2, 3, 1, 1), padding=1), ops.image.resize2d(x, size=(3, 7))]
+    exported([x], [*images, ops.nn.global_avg_pool2d(x)], [floats(1, 3, 4, 5)], [floats(2, 3, 1, 2)])
+
+
 def test_sizes_that_depend_on_data_pass_through_decompositions():
     x = opreg.input("x", ("n",))
     found = ops.unique(ops.nonzero(x)[0] // 2)

@@ -52,9 +52,11 @@ def _body(
         body = fitted(body, [*counters, *(x.shape for x in held), *slices, *(x.shape for x in captured)])
     first = len(body.outputs) - len(outputs) + len(carried)
     declared = itertools.chain(emit.attrs.declared_shapes, itertools.repeat(None))
-    undeclared = [None] * (len(carried) + len(slices) + first)
-    stacked = map(_static_sizes, list(body.outputs.values())[first:], declared)
-    return Subgraph(body, captured, [*counters, *undeclared, *stacked])
+    # onnxruntime's Scan needs a rank for every output.
+    results = list(body.outputs.values())
+    handed_on = [[None] * x.ndim if x.type.has_rank else None for x in results[:first]]
+    stacked = map(_static_sizes, results[first:], declared)
+    return Subgraph(body, captured, [*counters, *[None] * (len(carried) + len(slices)), *handed_on, *stacked])
 
 
 def _static_sizes(x: Value, declared: Sequence[int | None] | None) -> Sequence[int | None] | None:

@@ -27,6 +27,12 @@ def matmul(emit: Emitter[Attrs], a: Value, b: Value) -> Value | None:
     return None
 
 
+@register_exporter(ops.nn.dense)
+def dense(emit: Emitter[Attrs], x: Value, weight: Value) -> Value | None:
+    """The decomposition needs a rank."""
+    return None if x.type.has_rank else ops.matmul(x, weight.T, out_dtype=emit.result.dtype)
+
+
 @register_exporter(ops.einsum)
 def einsum(emit: Emitter[ops.EinsumAttrs], operands: Sequence[Value]) -> Value | None:
     equation = emit.attrs.subscripts.replace(" ", "")
@@ -65,7 +71,7 @@ def batch_norm(
 @register_exporter(ops.nn.layer_norm)
 def layer_norm(emit: Emitter[ops.nn.LayerNormAttrs], x: Value, gamma: Value, beta: Value) -> Value | None:
     attrs, count = emit.attrs, len(emit.attrs.axes)
-    if not count or rules.axes(attrs.axes, x.ndim) != tuple(range(x.ndim - count, x.ndim)):
+    if not count or [axis if axis < 0 else axis - x.ndim for axis in attrs.axes] != list(range(-count, 0)):
         return None
     parameters = _affine(attrs.scale, attrs.center, gamma, beta)
     return emit("LayerNormalization", x, *parameters, axis=-count, epsilon=attrs.epsilon)

@@ -48,6 +48,8 @@ native(ops.broadcast_to, "Expand", vector("shape"))
 native(ops.expand_dims, "Unsqueeze", vector("axis"), when=lambda attrs, x: attrs.num_newaxis == 1, num_newaxis=None)
 # Squeeze takes no axes to mean all of them.
 native(ops.squeeze, "Squeeze", vector("axis"), when=lambda attrs, x: attrs.axis is None or len(attrs.axis))
+native(ops.flatten, "Reshape", lambda emit: [-1])
+native(ops.flip, "Slice", lambda emit: [-1], lambda emit: [-(2**63)], vector("axis"), lambda emit: [-1], axis=None)
 native(ops.tile, "Tile", vector("repeats"), when=lambda attrs, x: len(attrs.repeats) == x[0].ndim)
 native(ops.tril, "Trilu", scalar("k"), held=(*SUMMED, "bool"), upper=0)
 native(ops.triu, "Trilu", scalar("k"), held=(*SUMMED, "bool"))
@@ -80,7 +82,7 @@ native(ops.onnx.global_pool, {"mean": "GlobalAveragePool", "max": "GlobalMaxPool
        when=lambda attrs, x: len(x[0].shape or ()) != 2)
 native(ops.onnx.squeeze, "Squeeze",
        lambda emit: None if emit.node.fixed_attrs.get("axes") == () else emit.vector("axes"))
-native(ops.onnx.compress, "Compress", when=lambda attrs, x: attrs.axis is not None or x[0].ndim == 1)
+native(ops.onnx.compress, "Compress", when=lambda attrs, x: attrs.axis is not None or len(x[0].shape or ()) < 2)
 native(ops.onnx.prelu, "PRelu", when=lambda attrs, x: is_float(x[0]))
 native(ops.onnx.shrink, "Shrink", when=lambda attrs, x: is_float(x[0]))
 native(ops.onnx.expand, "Expand", vector("shape"))
