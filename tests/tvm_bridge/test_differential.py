@@ -45,7 +45,7 @@ REFUSALS = [
     ("onnx.non_max_suppression", "declines|unless it is a constant|mismatched types", "as TVM's kernel needs them"),
     ("strided_slice", "has no value until the graph runs", "Relax's axes are attributes"),
     ("scatter_nd|gather_nd", "has no value until the graph runs", "TVM needs the number of coordinates"),
-    ("vision.non_max_suppression", "when it builds", "in Relax the limits are attributes"),
+    ("vision.non_max_suppression", "when it builds|unless it is a constant", "TVM needs its limits as numbers"),
     ("vision.non_max_suppression", "expects valid_count to have shape", "TVM must see that the sizes agree"),
     ("vision.all_class_non_max_suppression", "mismatched types", "TVM's kernel takes float32 alone"),
     ("vision.all_class_non_max_suppression", "score of -1 or less", "TVM marks boxes that are gone by that score"),

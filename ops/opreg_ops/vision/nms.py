@@ -172,13 +172,16 @@ def _(
     order = ops.argsort(scores, axis=1, descending=True)
     rows, scores = by_image(data, order), by_image(scores, order)
     scores = (ops.where(places < attrs.top_k, scores, 0) if attrs.top_k > 0 else scores)[:, None]
+    alone = ops.zeros_like(labels)
     if not attrs.force_suppress and attrs.id_index >= 0:
         classes = rows[:, None, :, attrs.id_index]
+        # NaN equals no class, so such a box stays.
+        alone = (ops.isnan(classes) & (scores > 0))[:, 0].astype("int32")
         scores = ops.where(classes == ops.unique(classes)[:, None], scores, 0)
     corners = widen(rows)[:, :, attrs.coord_start : attrs.coord_start + 4]
     limits = scalar(count, "int64"), scalar(attrs.iou_threshold, "float64"), 0.0
     found, _ = all_class_non_max_suppression(corners, scores, *limits)
-    marks = ops.scatter_nd(ops.zeros_like(labels), found[:, ::2], ops.ones_like(found[:, 0], dtype="int32"))
+    marks = ops.scatter_nd(alone, found[:, ::2], ops.ones_like(found[:, 0], dtype="int32"))
     most = scalar(attrs.max_output_size, "int64")
     kept = (marks == 1) & ((ops.cumsum(marks, axis=1).astype("int64") <= most) | (most <= 0))
     if attrs.return_indices or attrs.invalid_to_bottom:
