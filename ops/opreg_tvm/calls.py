@@ -133,6 +133,12 @@ def write_call(writer: Writer, node: Node) -> Expr:
         case "layout_transform":
             given["index_map"] = _write_index_map(fields["index_map"])
             given["pad_value"] = None if fields["pad_value"] is None else typed(fields["pad_value"])
+        case "scatter_nd":
+            # TVM's kernel finds two symbolic sizes equal only if they are one variable.
+            variables = Symbols()
+            for key, value in zip(("data", "indices", "updates"), node.inputs):
+                sizes = [variables[str(size)] if isinstance(size, Dim) else size for size in value.shape]
+                given[key] = writer.builder.match_cast(given[key], relax.TensorType(sizes, value.dtype.name))
         case "shape_of":
             return relax.op.shape_to_tensor(relax.op.shape_of(*given.values()))
     return relax_function(name)(**given)

@@ -38,7 +38,7 @@ WITHOUT_COUNTERPART = {
 REFUSALS = [
     (".*", "Relax needs (axis|axes) when it builds", "Relax's axes are attributes"),
     (".*", "TVM lacks .*, or converts it wrongly", "TVM's CPU code has no four-bit dtype, and loses 8-bit floats"),
-    ("onnx.dropout", "declines", "in training it draws random numbers"),
+    ("onnx.dropout", "declines|needs onnx.random_uniform", "in training it draws random numbers"),
     ("onnx.accumulate", "declines", "Relax has no running log_sum_exp, and its axes are attributes"),
     ("onnx.(col2im|det|dft|resize|stft)|image.dilation2d|tidl.roi_pooling", "declines", "the ops need these sizes"),
     (r"nn.contrib_conv\dd_winograd_\w+", "declines", "the transform's matrices follow from the kernel's size"),
