@@ -14,7 +14,7 @@ from tvm import relax, tirx
 import opreg
 from opreg import Dim, Node, Value
 from opreg_ops.helpers.index_map import parse_index_map
-from opreg_tvm.dims import Symbols, from_prim, to_prim
+from opreg_tvm.dims import Symbols, from_prim, to_prim, with_sizes
 from opreg_tvm.exporters import Writer
 from opreg_tvm.untyped import Expr, PrimExpr, TvmObject
 
@@ -138,7 +138,8 @@ def write_call(writer: Writer, node: Node) -> Expr:
             variables = Symbols()
             for key, value in zip(("data", "indices", "updates"), node.inputs):
                 sizes = [variables[str(size)] if isinstance(size, Dim) else size for size in value.shape]
-                given[key] = writer.builder.match_cast(given[key], relax.TensorType(sizes, value.dtype.name))
+                if value.type.static_shape is None:
+                    given[key] = with_sizes(writer.builder, given[key], relax.TensorType(sizes, value.dtype.name))
         case "shape_of":
             return relax.op.shape_to_tensor(relax.op.shape_of(*given.values()))
     return relax_function(name)(**given)

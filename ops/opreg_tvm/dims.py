@@ -11,7 +11,7 @@ from tvm import relax, tirx
 import opreg
 from opreg import Dim, DimLike
 from opreg_ops.helpers.formulas import scalar
-from opreg_tvm.untyped import BlockBuilder, PrimExpr
+from opreg_tvm.untyped import BlockBuilder, Expr, PrimExpr, RelaxType
 
 _TO_TVM: dict[str, Callable[[PrimExpr, PrimExpr], PrimExpr]] = {
     "floordiv": tirx.FloorDiv,
@@ -73,6 +73,13 @@ def _in_a_variable(expr: PrimExpr, low: float, high: float, builder: BlockBuilde
     if high < 2**31:
         return _int64(int(high)) - variable(_int64(int(high)) - expr)
     return variable(tirx.Max(expr, _int64(0))) - variable(tirx.Max(-expr, _int64(0)))
+
+
+def with_sizes(builder: BlockBuilder, tensor: Expr, wanted: RelaxType, name: str = "") -> Expr:
+    """Return a variable of another type for a tensor, which binds the new variables in its sizes."""
+    # Without the step through unknown sizes, a later pass would put one side's variables in place of the other's.
+    unknown = builder.match_cast(tensor, relax.TensorType(ndim=wanted.ndim, dtype=wanted.dtype))
+    return builder.match_cast(unknown, wanted, name)
 
 
 def _less(a: DimLike, b: DimLike) -> DimLike:

@@ -11,7 +11,7 @@ from tvm import relax
 from opreg import Dim, DimLike, Graph, Node, TensorType, UnsupportedError, Value
 from opreg_tvm.calls import OUTPUT_NAMES, write_call
 from opreg_tvm.control import WRITERS
-from opreg_tvm.dims import Symbols, to_prim
+from opreg_tvm.dims import Symbols, to_prim, with_sizes
 from opreg_tvm.exporters import EXPORTERS
 from opreg_tvm.untyped import BlockBuilder, Expr, IRModule, PrimExpr, RelaxType
 
@@ -100,6 +100,6 @@ class FunctionWriter:
         wanted = self.type_of(value.type)
         if not tvm_ffi.structural_equal(result.ty, wanted):
             # This binds the sizes that depend on data, and keeps opreg's form of the others.
-            self.exprs[value] = self.builder.match_cast(self.builder.emit(result, name), wanted, name)
+            self.exprs[value] = with_sizes(self.builder, self.builder.emit(result, name), wanted, name)
         elif value not in self.exprs:
             self.exprs[value] = self.builder.emit(result, name)
