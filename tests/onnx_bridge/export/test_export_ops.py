@@ -39,7 +39,7 @@ BEYOND_ONNXRUNTIME = re.compile(
     "|in 4-D cases|must be 4D|Only 4-D or 5-D|IsScalarOr1ElementVector|RoiAlign node.*overflow"
     "|RotaryEmbedding node|inconsistent total_sequence_length|STFT node|must be less than max.stride"
     "|block_size must be 0 for per-tensor|TensorScatter: write_indices|IsBQuantParamSupported"
-    "|QuantizeLinear only supports precision"
+    "|QuantizeLinear only supports precision|Input dimension cannot be less than 3"
 )
 WITHOUT_A_RANK = {"flatten", "flip", "zeros_like", "ones_like", "full_like", "stack", "sort", "nn.max_pool2d", "nn.pad"}
 DECLINED = "the decomposition declines the call"

@@ -65,6 +65,13 @@ def concat(emit: Emitter[ops.ConcatAttrs], tensors: Sequence[Value]) -> Value:
     return emit("Concat", *(x.reshape(-1) if axis is None else x for x in tensors), axis=axis or 0)
 
 
+@register_exporter(ops.stack)
+def stack(emit: Emitter[ops.StackAttrs], tensors: Sequence[Value]) -> Value:
+    """The decomposition needs a rank."""
+    axis = emit.attrs.axis or 0
+    return emit("Concat", *(ops.expand_dims(x, axis=axis) for x in tensors), axis=axis)
+
+
 @register_exporter(ops.split, ops.onnx.split)
 def split(emit: Emitter[ops.SplitAttrs | ops.onnx.SplitAttrs], x: Value) -> tuple[Value, ...] | None:
     attrs, axis = emit.attrs, emit.attrs.axis
@@ -136,7 +143,7 @@ def nonzero(emit: Emitter[Attrs], x: Value) -> Value:
 @register_exporter(ops.nn.pad, ops.onnx.pad)
 def pad(emit: Emitter[ops.nn.PadAttrs | ops.onnx.PadAttrs], x: Value) -> Value | None:
     attrs, data = emit.attrs, held_in(x, (*ORDERED, "bool"))
-    if x.shape == ():
+    if (attrs.pads if isinstance(attrs, ops.onnx.PadAttrs) else attrs.pad_width) == ():
         return x
     if isinstance(attrs, ops.onnx.PadAttrs):
         pads, axes, value = emit.vector("pads"), vector("axes")(emit), emit.scalar("constant_value", x.dtype)
