@@ -3,7 +3,7 @@
 import functools
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,18 @@ import typeguard
 
 def held_to_annotations(function: Callable[..., Any], role: str, faults: list[str]) -> Callable[..., Any]:
     """Wrap a function so that each argument or result that its annotation does not allow is added to `faults`."""
-    signature, hints = inspect.signature(function), _hints(function)
+    signature, hints = inspect.signature(function), _hints(function) if isinstance(function, Hashable) else {}
 
     def check(name: str, value: Any) -> None:
         every_item = typeguard.CollectionCheckStrategy.ALL_ITEMS
         hint = hints.get(name, Any)
-        try:
-            typeguard.check_type(_as_annotated(value, hint), hint, collection_check_strategy=every_item)
-        except typeguard.TypeCheckError as error:
-            faults.append(f"{role} breaks its annotation of {'the result' if name == 'return' else name}: {error}")
+        for form in (value, _as_annotated(value, hint)):
+            try:
+                typeguard.check_type(form, hint, collection_check_strategy=every_item)
+                return
+            except typeguard.TypeCheckError as error:
+                fault = f"{role} breaks its annotation of {'the result' if name == 'return' else name}: {error}"
+        faults.append(fault)
 
     def checked(*arguments: Any) -> Any:
         for name, value in signature.bind(*arguments).arguments.items():

@@ -67,6 +67,7 @@ class Call:
             self.check_threads()
             self.check_strides()
             self.check_kernels()
+            self.check_small_inputs()
             self.check_gradient()
 
     def _arranged(self, tensors: Sequence[Any]) -> Arguments[Any]:
@@ -84,7 +85,9 @@ class Call:
         inexact = [a.dtype.itemsize for a in (wanted, *self.arrays) if dtype_kind(a.dtype) in ("float", "complex")]
         if dtype_kind(wanted.dtype) not in ("float", "complex"):
             return False
-        tolerance = self.tolerance or {1: 0.25, 2: 2e-2, 4: 1e-4}.get(min(inexact), 1e-6)
+        tolerance = self.tolerance
+        if tolerance is None:
+            tolerance = {1: 0.25, 2: 2e-2, 4: 1e-4}.get(min(inexact), 1e-6)
         got, wanted = got.astype(complex), wanted.astype(complex)
         scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1.0)
         return np.allclose(got, wanted, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
@@ -186,13 +189,13 @@ class Call:
             if faults:
                 raise Broken(faults[0])
 
-    def check_decomposition(self) -> None:
+    def check_decomposition(self, every_form: bool = True) -> None:
         if self.op.is_primitive:
             return
         forms: list[tuple[str, dict[str, np.ndarray], bool]] = [("", {}, False), (" on symbolic sizes", {}, True)]
         if late := self._late_arrays():
             forms.append((" with late attributes as graph values", late, False))
-        for form, fields, symbolic in forms:
+        for form, fields, symbolic in forms if every_form else forms[:1]:
             with _blaming(f"the decomposition fails{form}"):
                 try:
                     graph, feeds = self._graph(fields, symbolic)
@@ -203,6 +206,23 @@ class Call:
                 results = Graph(graph.inputs, {f"result {at}": value for at, value in enumerate(values)}).run(feeds)
             self.decomposed = True
             self._expect_same(tuple(results.values()), f"the decomposition disagrees with the compute{form}")
+
+    def check_small_inputs(self) -> None:
+        """Compare again on inputs that are small enough for an epsilon to matter."""
+        floats = [array for array in self.arrays if dtype_kind(array.dtype) == "float"]
+        has_twin = self.op.targets or not (self.op.is_primitive or self.op.definition)
+        if not has_twin or not floats or any(array.itemsize < 4 for array in floats):
+            return
+        small = map_tensors(lambda x: np.asarray(x / 1024) if x.dtype.kind == "f" else x, self.inputs)
+        try:
+            call = Call(self.op, Example(*small, **self.given), self.strict, self.tolerance)
+        except OpregError:
+            return
+        try:
+            call.check_decomposition(every_form=False)
+            call.check_kernels()
+        except Broken as error:
+            raise Broken(f"with its float inputs divided by 1024, {error}") from error.__cause__
 
     def check_primitives(self) -> None:
         if not self.op.is_primitive:

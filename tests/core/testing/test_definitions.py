@@ -94,3 +94,43 @@ def test_a_broken_annotation_fails():
         check_op(scale(rule=rule), max_examples=5)
     with pytest.raises(AssertionError, match="the compute breaks its annotation of the result"):
         check_op(scale(function=function), max_examples=5)
+
+
+def test_a_tolerance_of_zero_allows_no_difference():
+    op = opreg.register_op("acme.double", attrs=ScaleAttrs, infer=infer)(lambda attrs, data: data * 2)
+    op.register_decomposition(lambda attrs, data: data * 2.0000005)
+    check_op(op, max_examples=5)
+    with pytest.raises(AssertionError, match="disagrees"):
+        check_op(op, max_examples=5, tolerance=0)
+
+
+@pytest.mark.parametrize("twin", ["decomposition", "kernel"])
+def test_a_wrong_epsilon_is_caught_in_float32(twin):
+    def check(epsilon):
+        with opreg.registry_scope():
+            op = opreg.register_op("acme.unit", attrs=ScaleAttrs, infer=infer)(lambda _, x: x / (abs(x) + 1e-6))
+            register = op.register_decomposition if twin == "decomposition" else op.register_kernel("sim")
+            register(lambda attrs, x: x / (abs(x) + epsilon))
+            check_op(op, dtypes=["float32"], max_examples=5)
+
+    check(1e-6)
+    with pytest.raises(AssertionError, match="divided by 1024"):
+        check(1e-5)
+
+
+def test_a_numpy_scalar_may_be_annotated_as_one():
+    def total(attrs: ScaleAttrs, data: np.ndarray) -> tuple[np.floating, np.ndarray]:
+        return data.sum(), data
+
+    def rule(attrs, data):
+        return TensorType((), infer(attrs, data).dtype), data
+
+    check_op(opreg.register_op("acme.total", attrs=ScaleAttrs, infer=rule)(total), max_examples=3)
+
+
+def test_a_rule_may_be_an_object_without_a_hash():
+    class Rule:
+        __hash__ = None
+        __call__ = staticmethod(lambda *arguments: infer(*arguments))
+
+    check_op(opreg.register_op("acme.scale", attrs=ScaleAttrs, infer=Rule())(compute), max_examples=3)
