@@ -14,7 +14,7 @@ from opreg.graph.decomposition import apply_definition, as_values
 from opreg.graph.graph import Graph
 from opreg.graph.values import Value
 from opreg.registry import late as lates
-from opreg.registry.catalog import OpOptions, Registration
+from opreg.registry.catalog import OpOptions, Registration, ops_revision
 from opreg.registry.inference import Inferred, with_fresh_dims
 from opreg.registry.op import AnyOp
 from opreg.registry.signature import Arguments, flatten, map_tensors
@@ -62,15 +62,16 @@ class _Rule:
         self.op = op
 
     def __call__(self, attrs: Attrs, *types: Any) -> Inferred:
-        if any(lates.is_open(getattr(attrs, name)) for name in self.op.late_fields):
+        # A pass needs to see what a rule infers its subgraphs for.
+        if any(lates.is_open(getattr(attrs, name)) for name in self.op.late_fields) or lates.subgraphs_in(attrs):
             return _inferred(self.op, attrs, types)
         contents = tuple(given.contents for given in flatten(types))
-        return with_fresh_dims(_cached(self.op, attrs, types, contents), keep=types)
+        return with_fresh_dims(_cached(self.op, attrs, types, contents, ops_revision()), keep=types)
 
 
 @lru_cache(maxsize=1024)
-def _cached(op: AnyOp, attrs: Attrs, types: Arguments[TensorType], contents: object) -> Inferred:
-    """Infer once for like calls. `==` on types leaves out `contents`."""
+def _cached(op: AnyOp, attrs: Attrs, types: Arguments[TensorType], contents: object, revision: int) -> Inferred:
+    """Infer once for like calls. `==` on types leaves out `contents`, and an op that it calls may be replaced."""
     return _inferred(op, attrs, types)
 
 
@@ -125,7 +126,7 @@ class _Compute:
         if self.check_data is not None:
             self.check_data(attrs, *arrays)
         types = map_tensors(array_type, arrays)
-        cached = _cached_graph(self.op, attrs, types)
+        cached = _cached_graph(self.op, attrs, types, ops_revision())
         graph, single = cached or _graph(self.op, attrs, types)
         program = graph._program(None) if cached else Program(graph, targets.current.get(), once=True)
         results = program.results(dict(zip(graph.inputs, flatten(arrays))))
@@ -133,7 +134,7 @@ class _Compute:
 
 
 @lru_cache(maxsize=1024)
-def _cached_graph(op: AnyOp, attrs: Attrs, types: Arguments[TensorType]) -> tuple[Graph, bool] | None:
+def _cached_graph(op: AnyOp, attrs: Attrs, types: Arguments[TensorType], revision: int) -> tuple[Graph, bool] | None:
     """Build once for like calls, but not where the cache would keep large tensors alive."""
     graph, single = _graph(op, attrs, types)
     varying = set(graph.inputs.values())

@@ -9,7 +9,7 @@ from opreg.attrs.base import Attrs
 from opreg.base.errors import ComputeError, DTypeError, OpregError, ShapeError, UndecidedError, brief
 from opreg.graph.values import Node, Value, WeakScalar, constant, plain
 from opreg.registry import late as lates
-from opreg.registry.op import AnyOp
+from opreg.registry.op import AnyOp, defining
 from opreg.registry.signature import Arguments
 from opreg.shapes.bounds import prove_eq
 from opreg.shapes.types import TensorType
@@ -24,6 +24,7 @@ def decompose_node(node: Node) -> tuple[Value, ...] | None:
     op = node.op
     if op.decomposition is None or not (op.unknown_rank or all(value.type.has_rank for value in node.operands)):
         return None
+    names = {value: value.name for value in node.operands}
     try:
         results = as_values(apply_definition(op, node.attrs, node.inputs, node.late), "the decomposition")
         if results is not None:
@@ -32,6 +33,13 @@ def decompose_node(node: Node) -> tuple[Value, ...] | None:
         return None
     except OpregError as error:
         raise error.at(f"the decomposition of {op.name}") from error.__cause__
+    finally:
+        # What the function names may be an input itself, as after a cast that changes nothing.
+        for value, name in names.items():
+            if name is None:
+                value.forget_name()
+            else:
+                value.named(name)
     for value in set(results or ()).difference(node.operands):
         if value.producer is not None:
             value.forget_name()  # It is to take the name of the output that it stands for.
@@ -45,19 +53,25 @@ def apply_definition(op: AnyOp, attrs: Attrs, inputs: Arguments[Value], late: Ma
     if open_fields:
         attrs = attrs.partly_checked({}, seen | open_fields)
     assert op.decomposition is not None
+    token = defining.set(True)
     try:
         return op.decomposition(attrs, *inputs)
     except OpregError:
         raise
     except Exception as error:
         raise ComputeError(f"its function raised {type(error).__name__}: {error}") from error
+    finally:
+        defining.reset(token)
 
 
 def _as_attribute(op: AnyOp, name: str, value: Value, seen: Any) -> Value:
     info = op.late_fields[name]
     if lates.takes_one_number(info, value.type):
         scalar = value.reshape(())
-        return WeakScalar(scalar.astype("float64") if lates.takes_floats(info) and value.dtype.kind in "iu" else scalar)
+        if value.dtype.kind in "iu":
+            # The op's compute gets a Python number, whose arithmetic does not wrap as a narrow integer's does.
+            scalar = scalar.astype("float64" if lates.takes_floats(info) else "int64")
+        return WeakScalar(scalar)
     if type(seen) is tuple and value.type.shape != (len(seen),):
         # The field repeats what it is given, which only the op itself does.
         if value.type.size != len(seen):
@@ -82,9 +96,14 @@ def check_same_types(node: Node, values: tuple[Value, ...], source: str) -> None
     if len(values) != len(node.outputs):
         raise ShapeError(f"the node has {len(node.outputs)} outputs, but {source} gives {len(values)}")
     for old, new in zip(node.outputs, values):
-        if old.dtype != new.dtype or _shapes_differ(old.type, new.type):
+        if not may_stand_for(new, old):
             kind = ShapeError if old.dtype == new.dtype else DTypeError
             raise kind(f"{source} gives {new.type} in place of {old.type}")
+
+
+def may_stand_for(new: Value, old: Value) -> bool:
+    """Say whether a value has another's dtype, and no rank or size that is proved to differ."""
+    return new.dtype == old.dtype and not _shapes_differ(old.type, new.type)
 
 
 def _shapes_differ(a: TensorType, b: TensorType) -> bool:

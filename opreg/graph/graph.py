@@ -10,6 +10,7 @@ import numpy as np
 
 from opreg.base.errors import ArgumentError, FrozenError, GraphError, NotFoundError, brief, suggest
 from opreg.graph import archive, document, ordering, printing, structure
+from opreg.graph.decomposition import may_stand_for
 from opreg.graph.values import Node, Value, checked_name, constant, plain
 from opreg.runtime import targets
 from opreg.runtime.program import Program
@@ -130,6 +131,9 @@ class Graph:
             if not isinstance(graph, Graph) or [*graph.inputs, *graph.outputs] != [*self.inputs, *self.outputs]:
                 wanted = "a graph with the same inputs and outputs"
                 raise GraphError(f"a pass of the target {target!r} must return {wanted}, got {brief(graph)}")
+        for name, value in self.outputs.items():
+            if not may_stand_for(new := graph.outputs[name], value):
+                raise GraphError(f"the passes of the target {target!r} make {name!r} {new.type}, not {value.type}")
         return graph
 
     def run(

@@ -7,6 +7,7 @@ import numpy as np
 
 from opreg.base.errors import ArgumentError, DataIndexError, brief
 from opreg.registry.catalog import get_op
+from opreg.shapes.algebra import dim_or
 from opreg.shapes.bounds import prove_le
 from opreg.shapes.dims import Dim, DimLike
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from opreg.graph.values import Value
 
 Index: TypeAlias = int | np.integer | Dim | slice | EllipsisType | None
+
+_PAST_ANY_END = 2**63 - 1
 
 
 def indexed(value: "Value", key: tuple[Index, ...]) -> "Value":
@@ -59,11 +62,16 @@ def _one_for_each_axis(key: tuple[Index, ...], rank: int) -> list[DimLike | slic
 def _one_cell(index: DimLike, size: DimLike, axis: int) -> tuple[DimLike, DimLike, int]:
     if prove_le(-size, index) is False or prove_le(index + 1, size) is False:
         raise DataIndexError(f"the index {index} is out of range for axis {axis}, of size {size}")
-    # After the last cell, which -1 stands for, comes `size` and not 0.
-    return index, (index + 1 + size if prove_le(index, -1) else index + 1), 1
+    # After the last cell, which -1 stands for, comes the end and not 0.
+    return index, (dim_or(index + 1, _end(size)) if prove_le(index, -1) else index + 1), 1
+
+
+def _end(size: DimLike) -> DimLike:
+    """Return a bound for the end of an axis. An integer size would not follow the graph to other shapes."""
+    return size if isinstance(size, Dim) else _PAST_ANY_END
 
 
 def _bounds(part: slice, size: DimLike) -> tuple[DimLike, DimLike, DimLike]:
     step = 1 if part.step is None else part.step
-    first, past = (0, size) if step > 0 else (-1, -size - 1)
+    first, past = (0, _end(size)) if step > 0 else (-1, -_end(size) - 1)
     return first if part.start is None else part.start, past if part.stop is None else part.stop, step

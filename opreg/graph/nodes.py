@@ -23,6 +23,7 @@ from opreg.runtime.configured import Configured, array_type
 from opreg.runtime.targets import on_target
 from opreg.runtime.threads import computing
 from opreg.shapes.algebra import substitute_dim
+from opreg.shapes.bounds import prove_le
 from opreg.shapes.dims import Dim, DimLike, is_unknown
 from opreg.shapes.dtypes import dtype_kind
 from opreg.shapes.types import MAX_CONTENTS, TensorType
@@ -48,7 +49,7 @@ def add_node(op: AnyOp, tensors: Sequence[Any], given: Mapping[str, Any] | Attrs
                 attrs, arguments, lambda typed: _make(op, attrs, map_tensors(_as_value, typed), late, label)
             ).result
 
-        return _with_typed_weak_scalars(arrange(op.inputs, tensors, _as_operand), attempt)
+        return _with_typed_weak_scalars(attrs, arrange(op.inputs, tensors, _as_operand), attempt)
     except OpregError as error:
         raise error.at(op.name if label is None else f'{op.name} (node "{label}")') from error.__cause__
 
@@ -101,8 +102,8 @@ def _as_operand(tensor: Any) -> Any:
     return tensor if type(tensor) in SCALARS else _as_value(tensor)
 
 
-def _with_typed_weak_scalars(arguments: Arguments[Any], attempt: Callable[[Arguments[Any]], Any]) -> Any:
-    """Call `attempt` with the weak scalars in the dtype of the first tensor that suits, or else in their own."""
+def _with_typed_weak_scalars(attrs: Attrs, arguments: Arguments[Any], attempt: Callable[[Arguments[Any]], Any]) -> Any:
+    """Call `attempt` with the weak scalars in the dtype of the first tensor that suits, or else as Python's numbers."""
     flat: list[Any] = flatten(arguments)
     weak = [operand for operand in flat if type(operand) is WeakScalar]
     if not weak:
@@ -118,13 +119,24 @@ def _with_typed_weak_scalars(arguments: Arguments[Any], attempt: Callable[[Argum
         result = attempt(typed(np.dtype("float64") if fractional else None))
         return WeakScalar(result) if isinstance(result, Value) and result.shape == () else result
     for dtype in dict.fromkeys(tensor.dtype for tensor in tensors):
-        # A size would wrap in a narrow integer.
-        if dtype_kind(dtype) in ("float", "complex") or (not fractional and dtype.itemsize >= 4):
+        if dtype_kind(dtype) in ("float", "complex") or (not fractional and _holds_sizes(dtype, weak)):
             try:
                 return attempt(typed(dtype))
             except DTypeError:
                 continue
-    return attempt(typed(None))
+    named = [value for value in attrs.field_values().values() if isinstance(value, np.dtype)]
+    floats = next((dtype for dtype in named if dtype_kind(dtype) == "float"), SCALARS[float])
+
+    def by_default(x: Any) -> Any:
+        return x.astype(floats if dtype_kind(x.dtype) == "float" else x.dtype) if type(x) is WeakScalar else x
+
+    return attempt(map_tensors(by_default, arguments))
+
+
+def _holds_sizes(dtype: np.dtype[Any], scalars: Sequence[Value]) -> bool:
+    """Say whether integers that follow from sizes fit a dtype. They would wrap in a narrow one, or below 0."""
+    entries = [entry for scalar in scalars for entry in scalar.type.contents or () if entry is not None]
+    return dtype.itemsize >= 4 and (dtype.kind != "u" or all(prove_le(0, entry) for entry in entries))
 
 
 def _attrs_and_edges(op: AnyOp, given: Mapping[str, Any]) -> tuple[Attrs, Mapping[str, Value]]:

@@ -10,11 +10,14 @@ from opreg.graph.values import Node, Value
 from opreg.shapes.dims import Dim, DimLike
 
 
-def depth_first(outputs: Iterable[Value]) -> list[Node]:
-    """List the nodes behind some values, each after those that it reads, in an order that structure alone decides."""
+def depth_first(outputs: Iterable[Value], known: Iterable[Value] = ()) -> list[Node]:
+    """List the nodes behind some values, each after those that it reads, in an order that structure alone decides.
+
+    The nodes of the `known` values, and what only they read, are left out.
+    """
     order: dict[Node, None] = {}
-    seen: set[Node] = set()
-    stack = [value.producer for value in outputs if value.producer][::-1]
+    seen = {value.producer for value in known if value.producer}
+    stack = [value.producer for value in outputs if value.producer and value.producer not in seen][::-1]
     while stack:
         node = stack[-1]
         if node in seen:

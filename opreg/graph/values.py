@@ -214,6 +214,20 @@ class WeakScalar(Value):
     def astype(self, dtype: DTypeLike) -> Value:
         return self.value.astype(dtype)
 
+    def __truediv__(self, other: Any) -> Value:
+        return _apply("divide", self._as_float_beside(other), other)
+
+    def __rtruediv__(self, other: Any) -> Value:
+        return _apply("divide", other, self._as_float_beside(other))
+
+    def __pow__(self, other: Any) -> Value:
+        negative = isinstance(other, int) and other < 0
+        return _apply("power", self._as_float_beside(other) if negative else self, other)
+
+    def _as_float_beside(self, other: Any) -> Value:
+        """Return it as a float if the other operand is a number too, since Python divides numbers exactly."""
+        return WeakScalar(self.astype("float64")) if isinstance(other, int | Dim | WeakScalar) else self
+
 
 def plain(value: Value) -> Value:
     """Return the value that a graph holds for this one."""

@@ -1,6 +1,7 @@
 """Copies a graph a node at a time, on other inputs or with other values for some tensors."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from opreg.base.errors import GraphError
 from opreg.graph.graph import Graph
@@ -19,7 +20,7 @@ class Copier:
         old: Graph,
         inputs: Mapping[str, Value],
         dims: Mapping[str, DimLike],
-        convert_subgraph: Callable[[Graph], Graph] | None = None,
+        convert_subgraph: Callable[[Node, Graph], Graph] | None = None,
     ) -> None:
         self.old, self.inputs, self.convert_subgraph = old, inputs, convert_subgraph
         self.dims = dict(dims)
@@ -95,7 +96,8 @@ class Copier:
         changes = {}
         if self.convert_subgraph is not None and node.subgraphs:
             holding = {name: value for name, value in node.fixed_attrs.items() if subgraphs_in(value)}
-            changes = {name: map_subgraphs(self.convert_subgraph, value) for name, value in holding.items()}
+            convert = partial(self.convert_subgraph, node)
+            changes = {name: map_subgraphs(convert, value) for name, value in holding.items()}
         made = remake(node, lambda value: self._value(value, names[0]), self.dims, names[0], changes)
         if len(made.outputs) != len(names):
             raise GraphError(f'{node.op.name} (node "{names[0]}") would get another number of outputs')

@@ -1,11 +1,13 @@
 """Infers a graph again for other types of its inputs."""
 
 from collections.abc import Mapping
+from contextvars import ContextVar
 
 from opreg.base.errors import DTypeError, NotFoundError, ShapeError, brief, suggest
 from opreg.graph.graph import Graph
-from opreg.graph.values import Value
+from opreg.graph.values import Node, Value
 from opreg.passes.copying import Copier
+from opreg.registry.inference import infer_types
 from opreg.registry.late import dim_names
 from opreg.runtime.feeds import solve
 from opreg.shapes.algebra import substitute_dim
@@ -18,6 +20,9 @@ _FIXED = (
     "give the shapes, or make the dims symbolic, before that step"
 )
 
+# While a rule is watched, the graphs that it infers again, and for which types.
+_inferred: ContextVar[list[tuple[Graph, Mapping[str, TensorType]]] | None] = ContextVar("inferred", default=None)
+
 
 def with_input_types(graph: Graph, types: Mapping[str, TensorType]) -> Graph:
     """Infer a graph again for other types of some inputs. A dim that gets replaced is replaced everywhere.
@@ -26,6 +31,8 @@ def with_input_types(graph: Graph, types: Mapping[str, TensorType]) -> Graph:
     """
     for name, new in types.items():
         _check_kind(graph, name, new)
+    if (watched := _inferred.get()) is not None:
+        watched.append((graph, types))
     used = {name for node in graph.nodes for name in node.attr_dims}
     dims = _replacements(graph, types)
     inputs = {}
@@ -47,6 +54,31 @@ def with_input_types(graph: Graph, types: Mapping[str, TensorType]) -> Graph:
     # An attribute in which a dim has become a number, or an expression, cannot follow a later change.
     written_in = any(not (isinstance(dim, Dim) and dim.name) for name, dim in dims.items() if name in used)
     return copier.graph(fixed_sizes=graph.fixed_sizes or written_in)
+
+
+def with_true_sizes(node: Node, subgraph: Graph) -> Graph:
+    """Return a node's subgraph with a dim in place of each integer size that its inputs may not have in a run.
+
+    A subgraph keeps its declared types when the graph around it is resized, or when a loop makes a tensor grow. Only
+    the node's rule knows the true ones, so this watches what it infers the subgraph for.
+    """
+    if subgraph.fixed_sizes:
+        return subgraph
+    watched: list[tuple[Graph, Mapping[str, TensorType]]] = []
+    token = _inferred.set(watched)
+    try:
+        infer_types(node.op, node.attrs, node.input_types)
+    finally:
+        _inferred.reset(token)
+    loosened = {}
+    for name, value in subgraph.inputs.items():
+        given = [types[name] for graph, types in watched if graph is subgraph and name in types]
+        shape = list(value.shape or ())
+        for axis, size in enumerate(shape):
+            if isinstance(size, int) and any(not other.has_rank or other.shape[axis] != size for other in given):
+                shape[axis] = Dim(f"{name}.size.{axis}")
+                loosened[name] = TensorType(shape, value.dtype)
+    return with_input_types(subgraph, loosened) if loosened else subgraph
 
 
 def _check_kind(graph: Graph, name: str, new: TensorType) -> None:

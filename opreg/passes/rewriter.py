@@ -9,6 +9,7 @@ from opreg.graph.decomposition import as_values, check_same_types
 from opreg.graph.graph import Graph
 from opreg.graph.values import Node, Value
 from opreg.passes.copying import Copier
+from opreg.passes.retyping import with_true_sizes
 
 Replace: TypeAlias = Callable[[Node], Any]
 """Returns None to keep a node, or what stands for its outputs: a value or an array, or a tuple of them."""
@@ -37,7 +38,8 @@ def rewrite(
         fixpoint: Rewrite the result again, until nothing is replaced. A node that its own replacement reads is not
             offered again.
         keep_types: Refuse a replacement with another dtype, rank or size.
-        reads_sizes: The replacements are worked out from sizes, so a graph that gets any has `fixed_sizes`.
+        reads_sizes: The replacements are worked out from sizes, so a graph that gets any has `fixed_sizes`. A
+            subgraph that may run on other sizes than it declares gets dims for them first.
     """
     return rewrite_each(graph, lambda _: replace, fixpoint=fixpoint, keep_types=keep_types, reads_sizes=reads_sizes)
 
@@ -81,7 +83,7 @@ class _Round:
 
     def rewritten(self, graph: Graph, is_subgraph: bool = False) -> Graph:
         replace = self.prepare(graph)
-        copier = Copier(graph, graph.inputs, {}, lambda inner: self.rewritten(inner, is_subgraph=True))
+        copier = Copier(graph, graph.inputs, {}, self._subgraph)
         for node in graph.nodes:
             values = None if node in self.final else self._replacement(graph, node, replace)
             kept = copier.keep(node) if values is None else copier.replace(node, values)
@@ -90,6 +92,9 @@ class _Round:
         # A subgraph's sizes follow from those of the graph around it, and a rule may infer it for looser ones.
         fixed = self.reads_sizes and self.replaced is not None and not is_subgraph
         return copier.graph(fixed_sizes=graph.fixed_sizes or fixed)
+
+    def _subgraph(self, node: Node, graph: Graph) -> Graph:
+        return self.rewritten(with_true_sizes(node, graph) if self.reads_sizes else graph, is_subgraph=True)
 
     def _replacement(self, graph: Graph, node: Node, replace: Replace) -> tuple[Value, ...] | None:
         chosen = replace(node)

@@ -7,7 +7,9 @@ import numpy as np
 
 from opreg.attrs.structural import key_of
 from opreg.base.errors import OpregError
+from opreg.graph.decomposition import decompose_node
 from opreg.graph.graph import Graph
+from opreg.graph.ordering import depth_first
 from opreg.graph.values import Node, Value
 from opreg.passes.rewriter import Replace, rewrite_each
 from opreg.registry.inference import as_tuple
@@ -31,10 +33,9 @@ def fold_constants(graph: Graph) -> Graph:
         folders.append(_Folder(part, may_not_run=part is not graph))
         return folders[-1].fold
 
-    folded = rewrite_each(graph, prepare)
-    if not any(folder.read_sizes for folder in folders):
-        return folded
-    return Graph(folded.inputs, folded.outputs, fixed_sizes=True, sized_by=folded.tensors.values())
+    folded = rewrite_each(graph, prepare, reads_sizes=True)
+    fixed_sizes = graph.fixed_sizes or any(folder.read_sizes for folder in folders)
+    return Graph(folded.inputs, folded.outputs, fixed_sizes, sized_by=folded.tensors.values())
 
 
 class _Folder:
@@ -65,13 +66,25 @@ class _Folder:
             raise error.at(f'node "{self.graph.name_of(node)}"') from error.__cause__
 
     def _from_sizes(self, node: Node) -> tuple[Any, ...] | None:
-        if not self.may_wrap.isdisjoint(node.operands) or any(_may_wrap(value.type) for value in node.outputs):
+        if not self.may_wrap.isdisjoint(node.operands) or _may_wrap_in(node):
             self.may_wrap.update(value for value in node.outputs if value.type.contents is not None)
             return None
         if any(value.data is None for value in node.outputs):
             return None
         self.read_sizes = True
         return tuple(value.data for value in node.outputs)
+
+
+def _may_wrap_in(node: Node) -> bool:
+    """Say whether arithmetic on sizes may overflow in a node's results, or on the way to them inside it."""
+    if all(value.type.contents is None for value in node.outputs):
+        return False
+    if node.subgraphs or any(_may_wrap(value.type) for value in node.outputs):
+        return True
+    if node.op.definition is None:
+        return False
+    values = decompose_node(node)
+    return values is None or any(map(_may_wrap_in, depth_first(values, known=node.operands)))
 
 
 def _may_wrap(tensor: TensorType) -> bool:

@@ -161,6 +161,11 @@ def get_op(name: str) -> AnyOp:
     raise NotFoundError(f"no op is named {brief(name)}{suggest(name, dict(_ops.items()))}")
 
 
+def ops_revision() -> int:
+    """Return what changes whenever an op is registered, replaced or taken back."""
+    return _ops.revision
+
+
 def list_ops(namespace: str | None = None) -> list[str]:
     """Return the names of all ops, or of one namespace's, sorted. Each broken plugin gets a line on stderr."""
     for plugin in plugins.list_plugins() if namespace is None else plugins.load_namespace(namespace):

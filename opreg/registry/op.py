@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeGuard
 
@@ -34,6 +35,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _decompositions: Table[str, Callable[..., Any]] = Table()
 _gradients: Table[str, Callable[..., Any]] = Table()
+defining: ContextVar[bool] = ContextVar("defining", default=False)
+"""Whether a composite's function, or a decomposition, is building its nodes."""
 
 
 class Operand:
@@ -169,6 +172,9 @@ class Op(Calls[P, Function, Results], Generic[P, A, Function, Results]):
             if symbolic:
                 return Operand.add_node(self, tensors, given)
         configured, arrays = self._configure(tensors, given)
+        if self.stateful and defining.get():
+            # One result, computed now, would stand for that of every run.
+            return Operand.add_node(self, tensors, given)
         return configured.run(*arrays)
 
     def _node(self, /, *tensors: Any, **given: Any) -> Any:

@@ -187,3 +187,44 @@ def test_a_view_stays_a_view_inside_a_run_and_is_copied_for_the_caller():
     for result in (graph(data)[0], ops.flatten(data)):
         assert result.flags.writeable
         assert not np.shares_memory(result, data)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64"])
+@pytest.mark.parametrize("formula", [lambda k: 1 / k, lambda k: k / 2, lambda k: k**-1, lambda k: k * 100 / (k + 4)])
+def test_arithmetic_on_a_late_integer_is_that_of_python(formula, dtype):
+    op = opreg.composite("acme.scale", attrs=GainAttrs)(lambda attrs, data: data * formula(attrs.rows))
+    x, k = opreg.input("x", ()), opreg.input("k", (), dtype)
+    graph = Graph([x, k], [op(x, rows=k)])
+    for form in (graph, passes.decompose(graph)):
+        assert form(np.float32(2), np.array(3, dtype))[0] == pytest.approx(2 * formula(3))
+
+
+def test_a_late_float_that_meets_no_float_tensor_has_the_dtype_of_a_python_float():
+    op = opreg.composite("acme.fill", attrs=GainAttrs)(lambda attrs, mask: ops.where(mask, attrs.gain, 0.0))
+    mask, gain = opreg.input("mask", (), "bool"), opreg.input("gain", ())
+    graph = Graph([mask, gain], {"y": op(mask, gain=gain)})
+    for form in (graph, passes.decompose(graph)):
+        assert form["y"].dtype == form(np.True_, np.float32(3))[0].dtype == "float32"
+
+
+def test_a_stateful_op_without_graph_values_is_not_computed_once_for_all():
+    op = opreg.composite("acme.offset")(lambda attrs, data: data + ops.onnx.fresh_seed())
+    assert op(np.int64(0)) != op(np.int64(0))
+    assert op.stateful
+
+
+def test_a_composite_follows_an_op_that_is_defined_again():
+    outer = opreg.composite("acme.outer")(lambda attrs, data: opreg.get_op("acme.inner")(data))
+    for copies in (2, 3):
+        with opreg.registry_scope():
+            opreg.composite("acme.inner")(lambda attrs, data: ops.concat([data] * copies))  # noqa: B023
+            assert outer(np.float32([1])).tolist() == [1] * copies
+
+
+def test_a_decomposition_does_not_rename_the_tensors_that_it_is_given():
+    op = opreg.register_op("acme.double", infer=lambda attrs, data: data)(lambda attrs, data: data * 2)
+    op.register_decomposition(lambda attrs, data: data.astype("float32").named("wide") * 2)
+    x = opreg.input("x", (2,))
+    named, unnamed = ops.exp(x).named("e"), ops.sin(x)
+    passes.decompose(Graph([x], [op(named), op(unnamed)]))
+    assert (named.name, unnamed.name) == ("e", None)

@@ -95,3 +95,15 @@ def test_nodes_and_values_are_frozen():
 def test_an_op_without_tensors_makes_a_node_for_a_symbolic_size():
     assert result(lambda x: ops.arange(start=0, end=x.shape[0]), B).tolist() == [0, 1, 2]
     assert result(lambda x: ops.ones(shape=["n3", 1], dtype="int8"), B).tolist() == [[1], [1], [1]]
+
+
+@pytest.mark.parametrize("index", [-6, -5, -4, -3, 2, 3])
+def test_an_index_past_a_symbolic_size_fails_in_the_run(index):
+    with pytest.raises(opreg.OpregError):
+        result(lambda x: x[index], np.float32([1, 2]))
+
+
+def test_a_dim_that_may_be_negative_does_not_wrap_to_an_unsigned_dtype():
+    assert result(lambda x: x > x.shape[0], np.uint32([1, 7])).tolist() == [False, True]
+    with pytest.raises(opreg.DTypeError):
+        result(lambda x: x > x.shape[0] - 5, np.uint32([1, 7]))

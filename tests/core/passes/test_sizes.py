@@ -94,3 +94,66 @@ def test_folding_that_reads_no_size_leaves_them_free():
     x = opreg.input("x", (3,))
     graph = passes.fold_constants(Graph([x], {"y": x + ops.exp.node(np.float32(0))}))
     assert resized(graph, x=(2,))(np.float32([1, 2]))[0].tolist() == [2, 3]
+
+
+def mean_and_size(x):
+    return ops.mean(x, axis=0) + ops.shape_of(x).astype("float32")
+
+
+def branching(x, body):
+    return ops.onnx.if_else(ops.sum(x) > 0, [x], [x], then_branch=body, else_branch=body)[0]
+
+
+def scanning(x, body):
+    return ops.onnx.scan([], [x[None]], [], body=body)[0][0]
+
+
+def nesting(x, body):
+    inner = opreg.input("inner", (2,))
+    return branching(x, Graph([inner], [scanning(inner, body)]))
+
+
+def composing(x, body):
+    class BodyAttrs(opreg.Attrs):
+        body: Graph
+
+    op = opreg.composite("acme.branch", attrs=BodyAttrs)(lambda attrs, data: branching(data, attrs.body))
+    return op(x, body=body)
+
+
+@pytest.mark.parametrize("step", [passes.fold_constants, passes.decompose])
+@pytest.mark.parametrize("holder", [branching, scanning, nesting, composing])
+@pytest.mark.parametrize("size", [5, "n"])
+def test_a_pass_does_not_trust_the_sizes_that_a_resized_subgraph_declares(step, holder, size):
+    row, x = opreg.input("row", (2,)), opreg.input("x", (2,))
+    graph = resized(Graph([x], [holder(x, Graph([row], [mean_and_size(row)]))]), x=(size,))
+    assert step(graph)(np.float32([1, 2, 3, 4, 5]))[0].tolist() == [3 + 5]
+
+
+@pytest.mark.parametrize("step", [passes.fold_constants, passes.decompose])
+def test_a_pass_does_not_trust_the_size_of_a_tensor_that_grows_in_a_loop(step):
+    number, going, x = opreg.input("number", (), "int64"), opreg.input("going", (), "bool"), opreg.input("x", (2,))
+    body = Graph([number, going, x], {"goes_on": going, "next": ops.concat([x, x]), "seen": mean_and_size(x)})
+    graph = Graph([x], [ops.onnx.loop([x], [], np.array(3), body=body)[1]])
+    assert step(graph)(np.float32([0, 2]))[0].tolist() == [[1 + 2], [1 + 4], [1 + 8]]
+
+
+def test_the_true_sizes_of_a_subgraph_are_still_folded():
+    row, x = opreg.input("row", (2,)), opreg.input("x", (2,))
+    folded = passes.fold_constants(Graph([x], [branching(x, Graph([row], [mean_and_size(row)]))]))
+    assert [node.op.name for node in folded.nodes[-1].subgraphs[0].nodes] == ["mean", "add"]
+
+
+@pytest.mark.parametrize("key", [np.s_[1:], np.s_[::-1], np.s_[::2], np.s_[5::-2], np.s_[-1], np.s_[-2], np.s_[-3:]])
+def test_indexing_follows_a_graph_to_other_sizes(key):
+    x, data = opreg.input("x", (4,)), np.arange(8, dtype="float32")
+    assert resized(Graph([x], [x[key]]), x=(8,))(data)[0].tolist() == data[key].tolist()
+
+
+def test_folding_keeps_arithmetic_that_may_wrap_inside_a_composite():
+    def lost(size):
+        return size * 2**30 // 2**30 - size
+
+    op = opreg.composite("acme.lost")(lambda attrs, data: lost(ops.shape_of(data, dtype="int32")))
+    x = opreg.input("x", ("n",))
+    assert passes.fold_constants(Graph([x], [op(x)]))(np.zeros(5, "float32"))[0] == lost(np.int32([5])) != 0
