@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -18,8 +18,12 @@ from opreg.debug.measures import Tolerance
 from opreg.debug.results import Comparison
 from opreg.debug.sources import Dump, Table, open_dump
 from opreg.frontend.loading import load
+from opreg.graph.decomposition import decompose_node
 from opreg.graph.graph import Graph
+from opreg.graph.ordering import depth_first
+from opreg.graph.values import Node
 from opreg.runtime.feeds import take_feeds
+from opreg.runtime.targets import passes_of
 from opreg.runtime.threads import computing
 
 BUDGET = 2000
@@ -86,9 +90,9 @@ def _opened(
     tensors = None
     if isinstance(against, str) and against.startswith("target:"):
         run = graph.trace(feeds, threads=threads, target=(target := against.removeprefix("target:")))
-        if not _has_kernel(graph, target):
+        if not passes_of(target) and not _has_kernel(graph.nodes, target):
             raise InvalidValueError(f"no op in this graph has a kernel for the target {target!r}")
-        tensors = {name: array for name, array in run if graph[name].producer}
+        tensors = {name: array for name, array in run if name in graph.tensors and graph[name].producer}
     elif isinstance(against, str) and (runtime := load_entry_point("opreg.runtimes", against)):
         tensors = runtime(graph, feeds, source and Path(source), threads)
     with open_dump(graph, against, names) if tensors is None else open_dump(graph, tensors, label=against) as dump:
@@ -96,6 +100,11 @@ def _opened(
         yield dump
 
 
-def _has_kernel(graph: Graph, target: str) -> bool:
-    inner = (value for node in graph.nodes for value in node.fixed_attrs.values() if isinstance(value, Graph))
-    return any(node.op.kernel(target) for node in graph.nodes) or any(_has_kernel(sub, target) for sub in inner)
+def _has_kernel(nodes: Iterable[Node], target: str) -> bool:
+    return any(node.op.kernel(target) or _has_kernel(_run_inside(node), target) for node in nodes)
+
+
+def _run_inside(node: Node) -> list[Node]:
+    """List the nodes of a node's subgraphs, and those that a composite is made of."""
+    values = decompose_node(node) if node.op.definition else None
+    return [inner for graph in node.subgraphs for inner in graph.nodes] + depth_first(values or (), known=node.operands)

@@ -101,3 +101,32 @@ assert before[0] and state() == before
 def test_importing_changes_nothing_in_the_process():
     done = subprocess.run([sys.executable, "-c", PROBE], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_target_may_not_change_the_type_of_an_output():
+    def halved(graph):
+        return passes.rewrite(graph, lambda node: node.result.astype("float16"), keep_types=False)
+
+    opreg.register_target("half", passes=[halved])
+    x = opreg.input("x", (2,))
+    with pytest.raises(opreg.GraphError, match=r"make 'y' float16\[2\], not float32\[2\]"):
+        Graph([x], {"y": ops.exp(x)}).run({"x": A}, target="half")
+
+
+def test_compare_takes_a_target_that_has_only_passes():
+    def to_sines(graph):
+        return passes.rewrite(graph, lambda node: ops.sin(*node.inputs) if node.op is ops.exp else None)
+
+    opreg.register_target("right", passes=[passes.decompose])
+    opreg.register_target("wrong", passes=[passes.decompose, to_sines])
+    x = opreg.input("x", (2,))
+    graph = Graph([x], {"y": ops.nn.softmax(x)})
+    assert opreg.compare(graph, {"x": A}, against="target:right").ok
+    assert not opreg.compare(graph, {"x": A}, against="target:wrong").ok
+
+
+def test_compare_finds_a_kernel_inside_a_composite():
+    op = opreg.composite("acme.twice")(lambda attrs, data: ops.exp(data) * 2)
+    ops.exp.register_kernel("sim")(lambda attrs, x: x)
+    x = opreg.input("x", (2,))
+    assert not opreg.compare(Graph([x], {"y": op(x)}), {"x": A}, against="target:sim").ok
