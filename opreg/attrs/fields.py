@@ -32,6 +32,8 @@ class Declaration(NamedTuple):
         if isinstance(given, cls):
             return given
         [attribute] = attrs.fields(attrs.make_class("Field", {name: given}))
+        if not attribute.init or attribute.alias != name:
+            raise ArgumentError("cannot have init=False or an alias: every field is given by its own name")
         default = attribute.default
         if isinstance(default, attrs.Factory):  # type: ignore[arg-type]
             if default.takes_self:

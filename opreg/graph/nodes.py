@@ -134,9 +134,11 @@ def _with_typed_weak_scalars(attrs: Attrs, arguments: Arguments[Any], attempt: C
 
 
 def _holds_sizes(dtype: np.dtype[Any], scalars: Sequence[Value]) -> bool:
-    """Say whether integers that follow from sizes fit a dtype. They would wrap in a narrow one, or below 0."""
-    entries = [entry for scalar in scalars for entry in scalar.type.contents or () if entry is not None]
-    return dtype.itemsize >= 4 and (dtype.kind != "u" or all(prove_le(0, entry) for entry in entries))
+    """Say whether integers that follow from sizes fit a dtype. Each size is taken to fit in 32 bits."""
+    known = [scalar.type.contents for scalar in scalars if scalar.type.contents]
+    if dtype.kind == "u":
+        return dtype.itemsize >= 4 and all(prove_le(0, entry) for [entry] in known if entry is not None)
+    return dtype.itemsize >= 4 and all(TensorType((), dtype, contents).contents for contents in known)
 
 
 def _attrs_and_edges(op: AnyOp, given: Mapping[str, Any]) -> tuple[Attrs, Mapping[str, Value]]:

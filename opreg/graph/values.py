@@ -127,7 +127,7 @@ class Value(Operand):
 
     def reshape(self, *shape: DimLike | Sequence[DimLike]) -> "Value":
         """Return it in a shape, given as one sequence or as several dims. One of them may be the integer -1."""
-        dims = tuple(shape[0]) if len(shape) == 1 and isinstance(shape[0], Sequence) else shape
+        dims = tuple(shape[0]) if len(shape) == 1 and isinstance(shape[0], Sequence | np.ndarray) else shape
         if dims == self.shape:
             return self
         exact = -1 not in dims and any(isinstance(dim, Dim) for dim in dims)

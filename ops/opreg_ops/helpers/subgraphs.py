@@ -211,10 +211,12 @@ def as_declared(types: Types, declared: DeclaredShapes, trips: DimLike) -> list[
         return given if trips == 0 else opreg.unknown_dim()
 
     def entry(tensor: TensorType, shape: Sequence[int | None] | None) -> TensorType:
-        if shape is not None and not tensor.has_rank and trips == 0:
-            tensor = TensorType([opreg.unknown_dim() for _ in shape], tensor.dtype)
-        if shape is None or not tensor.has_rank or len(shape) != tensor.rank:
+        if shape is None:
             return tensor
+        if not tensor.has_rank or len(shape) != tensor.rank:
+            if trips != 0:
+                return TensorType(None, tensor.dtype)
+            tensor = TensorType([opreg.unknown_dim() for _ in shape], tensor.dtype)
         return TensorType(list(map(size, tensor.shape, shape)), tensor.dtype)
 
     return list(map(entry, types, itertools.chain(declared, itertools.repeat(None))))

@@ -44,6 +44,11 @@ def flops_of(*ops: AnyOp) -> Callable[[F], F]:
     return register
 
 
+def set_no_arithmetic(*ops: AnyOp) -> None:
+    """Count no flops for ops that only fill, move or select, whatever their patterns."""
+    flops_of(*ops)(lambda attrs, *types: 0)
+
+
 def _default_flops(op: AnyOp) -> Flops:
     return _flops.get(op) or partial(_count, op)
 

@@ -273,6 +273,8 @@ def _(attrs: ScanAttrs, states: Values, sequences: Values, captured: Values) -> 
     body = Graph([number, going, *inputs], {f"y{at}": y for at, y in enumerate((going, *results))})
     length = scalar(sequences[0].shape[placements[0][0]], "int64")
     outputs = list(loop.node(states, [*sequences, *captured], length, body=body, declared_shapes=attrs.declared_shapes))
+    if not all(stack.type.has_rank for stack in outputs[len(states) :]):
+        return None
     for at, (axis, step) in enumerate(_placements(attrs, "output", len(outputs) - len(states)), len(states)):
         order = list(range(1, outputs[at].ndim))
         order.insert(rules.axis(axis, outputs[at].ndim), 0)

@@ -26,7 +26,7 @@ from opreg import (
 from opreg_ops.helpers.dtypes import typed_scalar
 from opreg_ops.helpers.formulas import entries, late_sizes, scalar
 from opreg_ops.helpers.padding import padded_shape
-from opreg_ops.helpers.traits import set_pattern, set_spelling
+from opreg_ops.helpers.traits import set_no_arithmetic, set_pattern, set_spelling
 from opreg_ops.kernels import pad as padding
 
 # fmt: off
@@ -301,5 +301,6 @@ opreg.register_siblings(
     Sibling("split", "takes the positions to cut at, or a number of parts"),
 )
 set_pattern("broadcast", expand)
+set_no_arithmetic(expand)
 set_pattern("injective", flatten, squeeze, slice_, pad, split)
 set_spelling(flatten, expand, squeeze, slice_, pad, split)

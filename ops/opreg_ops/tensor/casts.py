@@ -7,8 +7,7 @@ import numpy as np
 import opreg
 from opreg import Attrs, DimLike, TensorType, field, rules
 from opreg_ops.helpers.dtypes import cast
-from opreg_ops.helpers.traits import flops_of, set_pattern
-from opreg_ops.tensor.phrases import no_arithmetic
+from opreg_ops.helpers.traits import set_no_arithmetic, set_pattern
 
 __all__ = ["AstypeAttrs", "CastAttrs", "astype", "reinterpret"]
 
@@ -75,4 +74,4 @@ def reinterpret(attrs: CastAttrs, data: np.ndarray) -> np.ndarray:
 
 
 set_pattern("elementwise", astype, reinterpret)
-flops_of(astype, reinterpret)(no_arithmetic)
+set_no_arithmetic(astype, reinterpret)

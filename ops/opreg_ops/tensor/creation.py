@@ -11,8 +11,7 @@ from opreg import Attrs, Dim, DimLike, DType, Late, OptionalDType, Shape, Tensor
 from opreg_ops.helpers import formulas
 from opreg_ops.helpers.dtypes import cast, typed_scalar, working_dtype
 from opreg_ops.helpers.formulas import along, checked_scalar, scalar
-from opreg_ops.helpers.traits import flops_of, set_pattern
-from opreg_ops.tensor.phrases import no_arithmetic
+from opreg_ops.helpers.traits import set_no_arithmetic, set_pattern
 
 # fmt: off
 __all__ = [
@@ -213,4 +212,4 @@ def one_hot(attrs: OneHotAttrs, indices: Value) -> Value:
 
 set_pattern("elementwise", full, full_like, zeros, zeros_like, ones, ones_like, arange, hamming_window)
 set_pattern("broadcast", one_hot)
-flops_of(full, arange)(no_arithmetic)
+set_no_arithmetic(full, arange)

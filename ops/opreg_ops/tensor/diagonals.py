@@ -6,9 +6,9 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, DType, Example, Late, OptionalDType, TensorType, Value, field, rules
 from opreg_ops.helpers.formulas import Size, indices, scalar
-from opreg_ops.helpers.traits import flops_of, set_pattern
+from opreg_ops.helpers.traits import set_no_arithmetic, set_pattern
 from opreg_ops.tensor.creation import dtype_or
-from opreg_ops.tensor.phrases import index_grids, no_arithmetic
+from opreg_ops.tensor.phrases import index_grids
 
 # fmt: off
 __all__ = [
@@ -158,4 +158,4 @@ def _(attrs: MatrixSetDiagAttrs, data: Value, diagonal: Value) -> Value:
 
 set_pattern("elementwise", tril, triu, eye, eye_like)
 set_pattern("injective", matrix_set_diag)
-flops_of(tril, triu)(no_arithmetic)
+set_no_arithmetic(tril, triu)

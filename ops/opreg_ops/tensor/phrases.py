@@ -18,11 +18,6 @@ def coordinates(per_axis: Sequence[Value], shape: Sequence[DimLike]) -> Value:
     return ops.stack([ops.broadcast_to(index.astype("int64"), shape=shape) for index in per_axis], axis=-1)
 
 
-def no_arithmetic(attrs: Attrs, *types: object) -> int:
-    """Count the flops of an op that only fills, moves or selects."""
-    return 0
-
-
 def one_for_each_result(attrs: Attrs, *types: TensorType) -> DimLike | None:
     """Count the flops of an elementwise op that hardware has, however long its decomposition is."""
     if not all(tensor.has_rank for tensor in types):

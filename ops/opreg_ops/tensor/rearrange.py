@@ -9,9 +9,8 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Late, OptionalSeveral, Shape, TensorType, Value, field, rules
 from opreg_ops.helpers.formulas import along, entries, indices, move_axes
-from opreg_ops.helpers.traits import flops_of, set_pattern
+from opreg_ops.helpers.traits import set_no_arithmetic, set_pattern
 from opreg_ops.tensor.join import shared_dtype
-from opreg_ops.tensor.phrases import no_arithmetic
 
 # fmt: off
 __all__ = [
@@ -203,4 +202,4 @@ def meshgrid(attrs: MeshgridAttrs, tensors: Sequence[Value]) -> tuple[Value, ...
 
 set_pattern("injective", permute_dims, flip, reverse_sequence, tile, repeat)
 set_pattern("broadcast", broadcast_to, meshgrid)
-flops_of(broadcast_to)(no_arithmetic)
+set_no_arithmetic(broadcast_to)

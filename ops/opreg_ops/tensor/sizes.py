@@ -6,8 +6,7 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, DType, TensorType, Value, field
 from opreg_ops.helpers.indexing import INDEX_DTYPES, check_holds
-from opreg_ops.helpers.traits import flops_of, set_pattern
-from opreg_ops.tensor.phrases import no_arithmetic
+from opreg_ops.helpers.traits import set_no_arithmetic, set_pattern
 
 __all__ = ["ShapeOfAttrs", "shape_of", "size"]
 
@@ -50,4 +49,4 @@ def _(attrs: ShapeOfAttrs, x: Value) -> Value:
 
 set_pattern("opaque", shape_of)
 set_pattern("injective", size)
-flops_of(shape_of, size)(no_arithmetic)
+set_no_arithmetic(shape_of, size)

@@ -59,3 +59,11 @@ def test_a_converter_that_would_change_a_saved_value_is_refused():
 
     with pytest.raises(opreg.ArgumentError, match="changes 6 to 12"):
         Doubling(size=3)
+
+
+@pytest.mark.parametrize("options", [{"init": False}, {"alias": "other"}])
+def test_an_option_that_would_be_ignored_is_refused(options):
+    with pytest.raises(opreg.ArgumentError, match="Odd.size cannot have init=False or an alias"):
+
+        class Odd(opreg.Attrs):
+            size: int = attrs.field(default=1, **options)

@@ -45,6 +45,8 @@ def test_a_dim_takes_the_dtype_of_a_tensor_unless_it_could_wrap():
     assert result(lambda x: ops.take(x, x.shape[0] - 1), np.float32([2, 6])) == 6
     with pytest.raises(opreg.DTypeError, match="int8"):
         result(lambda x: x < x.shape[0], np.zeros(200, "int8"))
+    with pytest.raises(opreg.DTypeError, match="int32"):
+        result(lambda x: x < x.shape[0] * 2**31, np.zeros(2, "int32"))
 
 
 def test_a_comparison_is_never_a_python_bool():
@@ -76,7 +78,7 @@ def test_an_index_out_of_range_is_refused(index):
 
 def test_methods_agree_with_numpy_and_keep_symbolic_sizes():
     def function(x):
-        return abs(x.T.reshape(-1, 1).astype("float32").transpose(1, 0))
+        return abs(x.T.reshape(np.array([-1, 1])).astype("float32").transpose(1, 0))
 
     np.testing.assert_array_equal(result(function, A), function(A), strict=True)
     h, w = opreg.Dim("h") - 2, opreg.Dim("w") - 2
