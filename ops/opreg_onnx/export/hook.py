@@ -92,7 +92,13 @@ class Emitter(Generic[A]):
             return opreg.constant(value, dtype)
 
 
+def with_rank(emit: Emitter[Attrs], x: Value, rank: int) -> Value:
+    """Return a tensor of unknown rank as one of the rank that it must have."""
+    return emit("Identity", x, like=TensorType([opreg.unknown_dim() for _ in range(rank)], x.dtype))
+
+
 _exporters: opreg.Table[tuple[str, bool], Exporter] = opreg.Table(owner="opreg_onnx")
+_rankless: dict[opreg.AnyOp, Exporter] = {}
 
 
 def register_exporter(*exported: opreg.AnyOp) -> Callable[[F], F]:
@@ -114,6 +120,17 @@ def register_exporter(*exported: opreg.AnyOp) -> Callable[[F], F]:
     return register
 
 
-def exporters_of(op: opreg.AnyOp) -> list[Exporter]:
+def register_rankless(*exported: opreg.AnyOp) -> Callable[[F], F]:
+    """Make the decorated function the library's last exporter of some ops, for inputs of which one has no rank."""
+
+    def register(function: F) -> F:
+        _rankless.update(dict.fromkeys(exported, function))
+        return function
+
+    return register
+
+
+def exporters_of(op: opreg.AnyOp, has_ranks: bool = True) -> list[Exporter]:
     """List an op's exporters among those registered so far, the library's last."""
-    return [found for is_own in (False, True) if (found := _exporters.get((op.name, is_own)))]
+    found = [_exporters.get((op.name, False)), _exporters.get((op.name, True))]
+    return [exporter for exporter in (*found, None if has_ranks else _rankless.get(op)) if exporter]

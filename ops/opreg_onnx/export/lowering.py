@@ -10,7 +10,7 @@ import numpy as np
 import opreg
 from opreg import Graph, Node, UnsupportedError, Value
 from opreg_onnx.export import operators
-from opreg_onnx.export.hook import Emitter, exporters_of
+from opreg_onnx.export.hook import Emitter, exporters_of, with_rank
 from opreg_onnx.export.nodes import onnx_node
 from opreg_onnx.export.sizes import Sizes
 
@@ -71,7 +71,7 @@ def _replacement(emit: Emitter[opreg.Attrs]) -> list[Value]:
 def _exported_or_decomposed(emit: Emitter[opreg.Attrs]) -> Sequence[Value]:
     node, reason = emit.node, "ONNX has no exact counterpart"
     has_ranks = all(value.type.has_rank for value in node.operands)
-    for exporter in exporters_of(node.op):
+    for exporter in exporters_of(node.op, has_ranks):
         try:
             if (made := exporter(emit, *node.inputs)) is not None:
                 return made if isinstance(made, Sequence) else [made]
@@ -95,7 +95,7 @@ def _without_a_rank(emit: Emitter[opreg.Attrs]) -> Sequence[Value]:
     for at, x in enumerate(node.inputs):
         calls: list[Value | tuple[Value, ...]] = []
         for rank in range(_MOST_AXES + 1) if isinstance(x, Value) and not x.type.has_rank else ():
-            ranked = emit("Identity", x, like=opreg.TensorType([opreg.unknown_dim() for _ in range(rank)], x.dtype))
+            ranked = with_rank(emit, x, rank)
             with suppress(opreg.OpregError):
                 calls.append(node.op.node(*node.inputs[:at], ranked, *node.inputs[at + 1 :], **node.keywords))
         if len(calls) == 1:

@@ -32,6 +32,12 @@ def widen(x: Value) -> Value:
     return x.astype(working_dtype(x.dtype))
 
 
+def as_factors(dtype: np.dtype, *tensors: Value) -> list[Value]:
+    """Return tensors as a product of this dtype multiplies them. As in TVM, floats are rounded to it first."""
+    rounded = [x.astype(dtype) if opreg.dtype_kind(x.dtype) == "float" else x for x in tensors]
+    return [x.astype(working_dtype(dtype)) for x in rounded]
+
+
 def rounded_once(formula: F) -> F:
     """Make a formula work on narrow floats in float32, and round its float results to the first input's dtype."""
 

@@ -5,7 +5,7 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, TensorType, Value, field, rules
-from opreg_ops.helpers.dtypes import working_dtype
+from opreg_ops.helpers.formulas import as_factors
 from opreg_ops.helpers.products import product_shape
 from opreg_ops.helpers.spatial import result_dtype
 from opreg_ops.helpers.traits import flops_of, set_pattern
@@ -37,12 +37,10 @@ def matmul(attrs: MatmulAttrs, x1: np.ndarray, x2: np.ndarray) -> np.ndarray:
 @matmul.register_decomposition
 def _(attrs: MatmulAttrs, x1: Value, x2: Value) -> Value:
     dtype = x1.dtype if attrs.out_dtype is None else attrs.out_dtype
-    # As in TVM, floats take the result's dtype before they are multiplied.
-    factors = [x.astype(dtype) if opreg.dtype_kind(x.dtype) == "float" else x for x in (x1, x2)]
     rows = "i" if x1.ndim > 1 else ""
     columns = "k" if x2.ndim > 1 else ""
     subscripts = f"...{rows}j,...j{columns}->...{rows}{columns}"
-    return ops.einsum([x.astype(working_dtype(dtype)) for x in factors], subscripts=subscripts).astype(dtype)
+    return ops.einsum(as_factors(dtype, x1, x2), subscripts=subscripts).astype(dtype)
 
 
 @flops_of(matmul)

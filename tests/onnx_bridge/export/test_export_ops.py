@@ -17,7 +17,7 @@ import opreg
 import opreg_onnx
 from support.drawn_calls import describe, graph_of_call, stream_calls
 from support.draws import draws
-from support.onnx_models import assert_same, op_types, run_onnxruntime
+from support.onnx_models import assert_same, run_onnxruntime
 from support.refusals import listed_reason
 
 DTYPES = ("float32", "int64", "int32", "bool", "uint8", "float16")
@@ -42,6 +42,8 @@ BEYOND_ONNXRUNTIME = re.compile(
     "|QuantizeLinear only supports precision|Input dimension cannot be less than 3"
 )
 WITHOUT_A_RANK = {"flatten", "flip", "zeros_like", "ones_like", "full_like", "stack", "sort", "nn.max_pool2d", "nn.pad"}
+WITHOUT_A_RANK |= {"quantize", "dequantize", "nn.matmul", "nn.batch_matmul", "nn.dense", "one_hot", "repeat"}
+WITHOUT_A_RANK |= {"matmul", "reshape_like", "split", "topk", "tidl.pad"}
 DECLINED = "the decomposition declines the call"
 # The calls that the exporter may refuse: the ops, what the refusal says, and why it does no better.
 REFUSALS = [
@@ -147,10 +149,6 @@ def run_both(graph, model, feeds, what):
     if any(array.dtype.isbuiltin != 1 for array in (*feeds.values(), *expected)):
         return "onnxruntime exchanges no such dtype with NumPy"
     has_empty = any(not array.size for array in (*feeds.values(), *expected))
-    if has_empty and "Loop" in op_types(model) and not all(y.type.has_rank for y in graph.outputs.values()):
-        return "with no trips, a model cannot tell the shape of a stack of unknown rank"
-    if has_empty and "Einsum" in op_types(model):
-        return "onnxruntime's Einsum crashes on some empty tensors"
     try:
         actual = run_onnxruntime(model, feeds)
     except Exception as error:

@@ -207,3 +207,55 @@ def test_sizes_that_depend_on_data_pass_through_decompositions():
     x = opreg.input("x", ("n",))
     found = ops.unique(ops.nonzero(x)[0] // 2)
     exported([x], [ops.ones_like(found), ops.flip(found, axis=0), ops.eye(n=found.shape[0])], [floats(7)], [floats(1)])
+
+
+@pytest.mark.parametrize("keepdims", [False, True])
+def test_an_integer_product_over_late_axes_is_exact(keepdims):
+    x, axes = opreg.input("x", ("n", 3, 2), "int64"), opreg.input("axes", (2,), "int64")
+    feeds = [[whole_range("int64", 4, 3, 2)[:n] | 1, given] for n in (4, 0) for given in ([0, 1], [-1, 0])]
+    exported([x, axes], ops.prod(x, axis=axes, keepdims=keepdims), *feeds)
+
+
+def test_convolutions_of_bytes_with_a_symbolic_kernel():
+    x, w = opreg.input("x", (1, "c", "h", "w"), "uint8"), opreg.input("w", (2, "c", "u", "v"), "uint8")
+    zero, one = np.int32(3), np.float32(1)
+    outputs = [ops.nn.conv2d(x, w, out_dtype="int32"), ops.onnx.conv_integer(x, w)]
+    outputs.append(ops.qnn.conv2d(x, w, zero, zero, one, one, out_dtype="int32"))
+    data, weight = whole_range("uint8", 1, 3, 5, 5), whole_range("uint8", 2, 3, 2, 3)
+    exported([x, w], outputs, [data, weight], [data[:, :0], weight[:, :0]])
+
+
+@pytest.mark.parametrize("form", ["static", "symbolic", "unknown rank"])
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize(
+    ("subscripts", "shapes"),
+    [
+        ("iji->j", [(0, 3, 0)]),
+        ("iji,j->i", [(2, 0, 2), (0,)]),
+        ("ngixu,goiu->ngox", [(2, 1, 2, 2, 0), (1, 2, 2, 0)]),
+        ("ngixu,goiu->ngox", [(1, 2, 3, 1, 3), (1, 0, 3, 1)]),
+    ],
+)
+def test_einsum_gets_no_empty_tensor(subscripts, shapes, dtype, form):
+    declared = {"static": shapes, "symbolic": [[None] * len(shape) for shape in shapes]}.get(form, [None] * 2)
+    inputs = [opreg.input(f"x{at}", declared[at], dtype) for at in range(len(shapes))]
+    feeds = [[np.ones(shape, dtype) for shape in shapes]]
+    if form != "static":
+        feeds.append([whole_range("int8", *(n or 2 for n in shape)).astype(dtype) for shape in shapes])
+    y = ops.einsum(inputs, subscripts=subscripts)
+    # A bare Einsum would kill this process.
+    assert "Einsum" not in op_types(opreg_onnx.to_onnx(opreg.Graph(inputs, y)))
+    exported(inputs, y, *feeds)
+
+
+def test_a_stack_of_unknown_rank_keeps_its_shape_with_no_trips():
+    step = [
+        opreg.input("i", (), "int64"),
+        opreg.input("go", (), "bool"),
+        opreg.input("a", None),
+        opreg.input("b", None),
+    ]
+    body = opreg.Graph(step, {"again": step[0] < 2, "next": step[2] + 1, "seen": step[2] * step[3]})
+    x, y, count = opreg.input("x", None), opreg.input("y", None), opreg.input("count", (), "int64")
+    feeds = [[floats(*shape), floats(3), n] for shape in [(), (2, 3)] for n in (0, 2)]
+    exported([x, y, count], ops.onnx.loop([x], [y], count, body=body), *feeds)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 import opreg
+import opreg_ops as ops
 from opreg import Attrs, TensorType, Value
 from opreg_onnx import Emitter, register_exporter
 from opreg_onnx.export.hook import Attribute, Input
@@ -81,7 +82,11 @@ def zero_points_as(given: Value, dtype: np.dtype) -> Value | None:
 
 
 def has_integer_product(a: Value, b: Value, result: TensorType) -> bool:
-    """Say whether ONNX's products of bytes, which are int32, hold this one. They leave an empty sum unwritten."""
+    """Say whether ONNX's products of bytes, which are int32, hold this one."""
     are_bytes = {a.dtype.name, b.dtype.name} <= {"int8", "uint8"}
-    fits = result.dtype.kind in "iu" and result.dtype.itemsize <= 4
-    return are_bytes and fits and (has_elements(a) or has_elements(b))
+    return are_bytes and result.dtype.kind in "iu" and result.dtype.itemsize <= 4
+
+
+def with_empty_sums(product: Value, a: Value, b: Value) -> Value:
+    """Return a product of bytes with 0 for each sum that has no terms, which onnxruntime leaves unwritten."""
+    return product if has_elements(a) or has_elements(b) else product * (ops.size(b) > 0).astype(product.dtype)

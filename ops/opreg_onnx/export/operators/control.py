@@ -9,6 +9,7 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Graph, Value
 from opreg_onnx import Emitter, Subgraph, register_exporter
+from opreg_onnx.export.hook import Attribute
 from opreg_onnx.export.sizes import size_of
 from opreg_ops.helpers.subgraphs import CANNOT_RUN, fitted, output_types
 
@@ -88,7 +89,29 @@ def loop(
         if any(size != declared.get(axis) for axis, size in known.items() if axis):
             sizes = [emit.dims([known[axis]]) if axis in known else size_of(y, axis) for axis in range(y.ndim)]
             results[at] = emit("Reshape", y, ops.concat(sizes), like=output.type, allowzero=1)
+        elif not output.type.has_rank and not (_is_positive(count) and _is_positive(condition)):
+            results[at] = _shaped_with_no_trips(emit, y, at, body, carried)
     return results
+
+
+def _is_positive(given: Value | None) -> bool:
+    """Say whether a loop's count or condition is sure to allow a first trip."""
+    return given is None or (given.data is not None and bool((given.data > 0).all()))
+
+
+def _shaped_with_no_trips(
+    emit: Emitter[Attrs], stack: Value, at: int, body: Subgraph, carried: Sequence[Value]
+) -> Value:
+    """Return a stacked output of unknown rank. If the loop made no trips, one is made to learn its shape."""
+    outer, like = [*carried, *body.captured], opreg.TensorType(None, stack.dtype)
+    inner = [opreg.input(f"x{n}", None, x.dtype) for n, x in enumerate(outer)]
+    once: dict[str, Attribute] = {"body": body._replace(captured=inner[len(carried) :])}
+    types = [opreg.TensorType(None, y.dtype) for y in emit.node.outputs]
+    trial = emit.several("Loop", [np.array(1), np.array(True), *inner[: len(carried)]], once, types)[at]
+    emptied = Subgraph(Graph(inner, [emit("Slice", trial, [0], [0], like=like)]), outer)
+    made = opreg.input("stack", None, stack.dtype)
+    kept = Subgraph(Graph([made], [emit("Identity", made, like=like)]), [stack])
+    return emit("If", size_of(stack, 0) == 0, then_branch=emptied, else_branch=kept, like=like)
 
 
 @register_exporter(ops.onnx.scan)

@@ -1,5 +1,6 @@
 """Matrix products, norms, recurrent layers, attention, quantisation and spectra."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,11 +8,20 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import AnyOp, Attrs, Value, rules
-from opreg_onnx import Emitter, register_exporter
-from opreg_onnx.export.hook import Attribute
-from opreg_onnx.export.operators.common import SUMMED, has_integer_product, held_in, is_float, scalar, zero_points_as
+from opreg_onnx import Emitter, Subgraph, register_exporter
+from opreg_onnx.export.hook import Attribute, with_rank
+from opreg_onnx.export.operators.common import (
+    SUMMED,
+    has_elements,
+    has_integer_product,
+    held_in,
+    is_float,
+    scalar,
+    with_empty_sums,
+    zero_points_as,
+)
 from opreg_onnx.export.sizes import size_of
-from opreg_ops.helpers.formulas import widen
+from opreg_ops.helpers.formulas import as_factors, widen
 
 LinearAttrs = ops.onnx.QuantizeLinearAttrs | ops.onnx.DequantizeLinearAttrs
 
@@ -19,24 +29,21 @@ _RECURRENT: dict[AnyOp, str] = {ops.onnx.rnn: "RNN", ops.onnx.gru: "GRU", ops.on
 
 
 @register_exporter(ops.matmul)
-def matmul(emit: Emitter[Attrs], a: Value, b: Value) -> Value | None:
+def matmul(emit: Emitter[Attrs], a: Value, b: Value) -> Value:
     if has_integer_product(a, b, emit.result):
-        return emit("MatMulInteger", a, b)
+        return with_empty_sums(emit("MatMulInteger", a, b), a, b)
     if a.dtype == b.dtype == emit.result.dtype:
         return emit("MatMul", held_in(a, SUMMED), held_in(b, SUMMED))
-    return None
-
-
-@register_exporter(ops.nn.dense)
-def dense(emit: Emitter[Attrs], x: Value, weight: Value) -> Value | None:
-    """The decomposition needs a rank."""
-    return None if x.type.has_rank else ops.matmul(x, weight.T, out_dtype=emit.result.dtype)
+    return ops.matmul(*as_factors(emit.result.dtype, a, b))
 
 
 @register_exporter(ops.einsum)
 def einsum(emit: Emitter[ops.EinsumAttrs], operands: Sequence[Value]) -> Value | None:
     equation = emit.attrs.subscripts.replace(" ", "")
     terms = equation.partition("->")[0].split(",")
+    if not all(x.type.has_rank for x in operands) and "..." not in equation:
+        ranked = [x if x.type.has_rank else with_rank(emit, x, len(term)) for x, term in zip(operands, terms)]
+        return ops.einsum(ranked, subscripts=equation)
     tensors = [x if is_float(x) else x.astype("int64") for x in operands]
     # In ONNX every `...` stands for the same number of axes.
     hidden = {at: x.ndim - len(term) + 3 for at, (term, x) in enumerate(zip(terms, operands)) if "..." in term}
@@ -47,7 +54,25 @@ def einsum(emit: Emitter[ops.EinsumAttrs], operands: Sequence[Value]) -> Value |
     for term, x in zip(terms, list(tensors)):
         if not is_float(x) and "->" in equation and any(equation.count(label) == term.count(label) for label in term):
             equation, tensors = f"{term},{equation}", [ops.ones_like(x), *tensors]
-    return emit("Einsum", *tensors, equation=equation)
+    if all(map(has_elements, operands)):
+        return emit("Einsum", *tensors, equation=equation)
+    return _einsum_or_zeros(emit, tensors, equation)
+
+
+def _einsum_or_zeros(emit: Emitter[Attrs], tensors: Sequence[Value], equation: str) -> Value:
+    """Keep empty tensors from Einsum, since onnxruntime divides by zero when it transposes one, and dies."""
+    holders = {dim: (x, axis) for x in tensors for axis, dim in enumerate(x.shape) if isinstance(dim, opreg.Dim)}
+    sizes = [size_of(*holders[dim]) if dim in holders else emit.dims([dim]) for dim in emit.result.shape]
+    shape, zero = ops.concat(sizes) if sizes else emit.dims([]), np.zeros(1, tensors[0].dtype)
+    like = opreg.TensorType(emit.result.shape, zero.dtype)
+    if any(0 in x.shape for x in tensors):
+        return emit("ConstantOfShape", shape, value=zero, like=like)
+    inner, inner_like = opreg.input("shape", None, "int64"), opreg.TensorType(None, zero.dtype)
+    zeros = opreg.Graph([inner], [emit("ConstantOfShape", inner, value=zero, like=inner_like)])
+    factors = [opreg.input(f"factor{at}", None, x.dtype) for at, x in enumerate(tensors)]
+    product = opreg.Graph(factors, [emit("Einsum", *factors, equation=equation, like=inner_like)])
+    is_empty = functools.reduce(ops.minimum, (ops.size(x) for x in tensors)) == 0
+    return emit("If", is_empty, then_branch=Subgraph(zeros, [shape]), else_branch=Subgraph(product, tensors), like=like)
 
 
 def _affine(scale: bool, center: bool, gamma: Value, beta: Value) -> tuple[Value, Value]:

@@ -9,8 +9,7 @@ from opreg_onnx import Emitter, register_exporter
 from opreg_onnx.export.operators.common import SUMMED, held_in, is_float
 from opreg_onnx.export.sizes import size_of
 from opreg_ops.helpers.dtypes import integer_range
-from opreg_ops.helpers.formulas import widen
-from opreg_ops.helpers.padding import pad_axis
+from opreg_ops.helpers.formulas import count_before, entries, widen
 from opreg_ops.helpers.shapes import reduced_axes
 
 # float64 holds the sum of 2**31 numbers of this many bits.
@@ -23,11 +22,16 @@ def _fixed_axes(attrs: ops.StatisticalAttrs) -> tuple[int, ...] | None:
     return attrs.axis
 
 
+def _axes(emit: Emitter[ops.StatisticalAttrs], x: Value) -> Value | None:
+    """Return the axes to reduce, or None for all."""
+    if emit.attrs.exclude:
+        return emit.dims(reduced_axes(_fixed_axes(emit.attrs), True, x.ndim))
+    return None if emit.attrs.axis is None else emit.vector("axis")
+
+
 def _reduced(emit: Emitter[ops.StatisticalAttrs], op_type: str, x: Value) -> Value:
-    attrs, axes = emit.attrs, None if emit.attrs.axis is None else emit.vector("axis")
-    if attrs.exclude:
-        axes = emit.dims(reduced_axes(_fixed_axes(attrs), True, x.ndim))
-    return emit(op_type, x, axes, keepdims=attrs.keepdims, noop_with_empty_axes=axes is not None)
+    axes = _axes(emit, x)
+    return emit(op_type, x, axes, keepdims=emit.attrs.keepdims, noop_with_empty_axes=axes is not None)
 
 
 @register_exporter(ops.sum)
@@ -56,10 +60,15 @@ def mean(emit: Emitter[ops.StatisticalAttrs], x: Value) -> Value | None:
 def prod(emit: Emitter[ops.StatisticalAttrs], x: Value) -> Value:
     if is_float(x) or x.dtype == bool or x.type.contents:
         return _reduced(emit, "ReduceProd", held_in(x, SUMMED))
-    x = x.astype("int64")
-    for axis in reduced_axes(_fixed_axes(emit.attrs), emit.attrs.exclude, x.ndim):
-        x = ops.take(ops.cumprod(pad_axis(x, axis, 1, 0, 1), axis=axis), np.array([-1]), axis=axis)
-    return x.reshape(emit.result.shape)
+    axes, like = _axes(emit, x), TensorType(None, "int64")
+    y = (x.reshape(-1) if axes is None else x).astype("int64")
+    for axis in entries(emit.dims([0]) if axes is None else axes, "int64"):
+        # The last of the running products, after a 1 that an empty axis gives too.
+        padded = emit("Pad", y, [1, 0], np.array(1), axis.reshape(1), like=like)
+        y = emit("Slice", emit("CumProd", padded, axis, like=like), [-1], [2**62], axis.reshape(1), like=like)
+    if axes is None:
+        return emit("Reshape", y, ops.ones_like(ops.shape_of(x)) if emit.attrs.keepdims else [])
+    return emit("Identity", y) if emit.attrs.keepdims or axes.shape == (0,) else emit("Squeeze", y, axes)
 
 
 @register_exporter(ops.max, ops.min)
@@ -102,25 +111,20 @@ def accumulate(emit: Emitter[ops.onnx.AccumulateAttrs], x: Value) -> tuple[Value
 
 
 @register_exporter(ops.argsort, ops.topk)
-def top_k(emit: Emitter[ops.ArgsortAttrs | ops.TopKAttrs], x: Value) -> tuple[Value, ...] | None:
+def top_k(emit: Emitter[ops.ArgsortAttrs | ops.TopKAttrs], x: Value) -> tuple[Value, ...]:
     attrs, both = emit.attrs, [emit.result] * 2
     if isinstance(attrs, ops.ArgsortAttrs):
         inputs = [held_in(x), size_of(x, attrs.axis)]
         return emit.several("TopK", inputs, {"axis": attrs.axis, "largest": attrs.descending}, both)[1:]
-    if not opreg.prove_le(1, attrs.k):
-        return None
-    best = emit.several("TopK", [held_in(x), emit.vector("k")], {"axis": attrs.axis, "largest": attrs.largest}, both)
+    k = emit.vector("k")
+    k = k if opreg.prove_le(1, attrs.k) else ops.where(k < 1, size_of(x, attrs.axis), k)
+    best = emit.several("TopK", [held_in(x), k], {"axis": attrs.axis, "largest": attrs.largest}, both)
     return {"both": best, "values": best[:1], "indices": best[1:]}[attrs.ret_type]
 
 
 @register_exporter(ops.searchsorted)
 def searchsorted(emit: Emitter[ops.SearchSortedAttrs], sequence: Value, values: Value) -> Value:
-    """Count the elements that come before each value. NaN comes last."""
-    dtype = np.result_type(widen(sequence).dtype, widen(values).dtype)
-    rows = sequence.astype(dtype) if sequence.ndim == 1 else sequence.astype(dtype)[..., None, :]
-    keys = values.astype(dtype)[..., None]
-    before = (rows <= keys) | ops.isnan(keys) if emit.attrs.right else ~((rows >= keys) | ops.isnan(rows))
-    return emit("ReduceSum", before.astype("int64"), [-1], keepdims=0)
+    return count_before(sequence, values, emit.attrs.right)
 
 
 @register_exporter(ops.unique)

@@ -21,18 +21,6 @@ def full(emit: Emitter[ops.FullAttrs], value: Value) -> Value:
     return emit("ConstantOfShape", emit.vector("shape"), value=value.data.reshape(1))
 
 
-@register_exporter(ops.zeros_like, ops.ones_like, ops.full_like)
-def full_like(emit: Emitter[Attrs], x: Value, value: Value | None = None) -> Value | None:
-    """The decompositions need a rank."""
-    fill = np.array(emit.node.op is ops.ones_like) if value is None else value
-    return None if x.type.has_rank else ops.full(fill, shape=ops.shape_of(x), dtype=emit.result.dtype)
-
-
-@register_exporter(ops.reshape_like)
-def reshape_like(emit: Emitter[ops.ReshapeLikeAttrs], x: Value, like: Value) -> Value | None:
-    return emit("Reshape", x, ops.shape_of(like), allowzero=1) if emit.attrs == ops.ReshapeLikeAttrs() else None
-
-
 @register_exporter(ops.arange)
 def arange(emit: Emitter[ops.ArangeAttrs]) -> Value:
     late, given = emit.node.late, emit.attrs.field_values()
@@ -63,13 +51,6 @@ def permute_dims(emit: Emitter[ops.PermuteDimsAttrs], x: Value) -> Value:
 def concat(emit: Emitter[ops.ConcatAttrs], tensors: Sequence[Value]) -> Value:
     axis = emit.attrs.axis
     return emit("Concat", *(x.reshape(-1) if axis is None else x for x in tensors), axis=axis or 0)
-
-
-@register_exporter(ops.stack)
-def stack(emit: Emitter[ops.StackAttrs], tensors: Sequence[Value]) -> Value:
-    """The decomposition needs a rank."""
-    axis = emit.attrs.axis or 0
-    return emit("Concat", *(ops.expand_dims(x, axis=axis) for x in tensors), axis=axis)
 
 
 @register_exporter(ops.split, ops.onnx.split)

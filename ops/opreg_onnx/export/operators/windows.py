@@ -7,7 +7,14 @@ import opreg_ops as ops
 from opreg import AnyOp, Attrs, DimLike, TensorType, Value, rules
 from opreg_onnx import Emitter, register_exporter
 from opreg_onnx.export.hook import Attribute
-from opreg_onnx.export.operators.common import FLOATS, has_elements, has_integer_product, is_float, zero_points_as
+from opreg_onnx.export.operators.common import (
+    FLOATS,
+    has_elements,
+    has_integer_product,
+    is_float,
+    with_empty_sums,
+    zero_points_as,
+)
 from opreg_onnx.export.sizes import size_of
 from opreg_ops.helpers.formulas import from_layout, to_layout, widen
 from opreg_ops.helpers.spatial import layout_of
@@ -64,7 +71,8 @@ def conv(emit: Emitter[ConvAttrs | TransposeAttrs], data: Value, weight: Value) 
         op_type = "ConvInteger"
     else:
         return None
-    return emit_in_layout(emit, attrs.out_layout or attrs.data_layout, op_type, inputs, given)
+    y = emit_in_layout(emit, attrs.out_layout or attrs.data_layout, op_type, inputs, given)
+    return y if is_float(y) else with_empty_sums(y, data, weight)
 
 
 @register_exporter(ops.qnn.conv2d)
@@ -79,7 +87,8 @@ def qnn_conv2d(emit: Emitter[ops.qnn.Conv2DAttrs], data: Value, weight: Value, *
     # Relay may spell a depthwise weight as (channels, multiplier, height, width).
     w = w.reshape(-1, x.shape[1] // attrs.groups, *w.shape[2:])
     given = _window_attributes(attrs) | {"group": attrs.groups}
-    return emit_in_layout(emit, attrs.out_layout or attrs.data_layout, "ConvInteger", [x, w, *scalars], given)
+    y = emit_in_layout(emit, attrs.out_layout or attrs.data_layout, "ConvInteger", [x, w, *scalars], given)
+    return with_empty_sums(y, data, weight)
 
 
 @register_exporter(*_MAX_POOLS, ops.nn.avg_pool1d, ops.nn.avg_pool2d, ops.nn.avg_pool3d)
@@ -127,12 +136,15 @@ def _padding(attrs: ops.onnx.ConvAttrs | OnnxPoolAttrs, x: Value, kernel: Sequen
 
 
 @register_exporter(*_CONVOLUTIONS)
-def onnx_conv(emit: Emitter[ops.onnx.ConvAttrs], x: Value, *others: Value | None) -> tuple[Value, ...] | None:
+def onnx_conv(emit: Emitter[ops.onnx.ConvAttrs], x: Value, *others: Value | None) -> Value | None:
     weight = others[2 if emit.node.op is ops.onnx.qlinear_conv else 0]
-    # onnxruntime leaves an empty sum of bytes unwritten.
-    if weight is None or not (is_float(x) or has_elements(weight) or has_elements(x)):
+    assert weight is not None
+    # onnxruntime leaves an empty sum of bytes unwritten, where it should requantize the bias.
+    has_terms = has_elements(x) or (weight.type.has_rank and opreg.prove_le(1, weight.shape[1]))
+    if emit.node.op is ops.onnx.qlinear_conv and not has_terms:
         return None
-    return emit.same(_CONVOLUTIONS[emit.node.op], x, *others, **_padding(emit.attrs, x, (weight.shape or ())[2:]))
+    [y] = emit.same(_CONVOLUTIONS[emit.node.op], x, *others, **_padding(emit.attrs, x, (weight.shape or ())[2:]))
+    return y if is_float(y) or has_terms else with_empty_sums(y, x, weight)
 
 
 @register_exporter(*_POOLS)
