@@ -43,8 +43,10 @@ for _name in _REDUCTIONS:
 @register_adapter("ArgMax")
 @register_adapter("ArgMin")
 def arg_extreme(data: Value, *, axis: int, keepdims: int, select_last_index: int = 0, node: NodeInfo) -> Value:
-    op = ops.argmax if node.op_type == "ArgMax" else ops.argmin
-    return op(data, axis=axis, keepdims=bool(keepdims), select_last_index=bool(select_last_index))
+    kind: Literal["max", "min"] = "max" if node.op_type == "ArgMax" else "min"
+    return ops.onnx.arg_reduce(
+        data, kind=kind, axis=axis, keepdims=bool(keepdims), select_last_index=bool(select_last_index)
+    )
 
 
 @register_adapter("CumSum")

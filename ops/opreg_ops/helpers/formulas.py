@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 import opreg
 import opreg_ops as ops
 from opreg import Value, rules
-from opreg_ops.helpers.dtypes import typed_scalar, working_dtype
+from opreg_ops.helpers.dtypes import integer_range, typed_scalar, working_dtype
 from opreg_ops.helpers.op_types import Tensor
 from opreg_ops.helpers.window import Window
 
@@ -131,6 +131,27 @@ def count_before(sequence: Value, values: Value, or_equal: bool) -> Value:
     keys = values.astype(dtype)[..., None]
     before = (rows <= keys) | ops.isnan(keys) if or_equal else ~((rows >= keys) | ops.isnan(rows))
     return ops.sum(before.astype("int64"), axis=-1)
+
+
+def integer_power(base: Value, exponent: Value) -> Value:
+    """Raise integers exactly, and wrap, by squaring the base for each bit of the exponent."""
+    known = exponent.data if exponent.data is not None and exponent.data.min(initial=0) >= 0 else None
+    highest = integer_range(exponent.dtype)[1] if known is None else int(known.max(initial=1))
+    one = np.ones((), base.dtype)
+    result, square = ops.where((exponent & 1) == 0, one, base), base
+    for bit in range(1, highest.bit_length()):
+        square = square * square
+        result = ops.where((exponent & 1 << bit) == 0, result, result * square)
+    return ops.where((exponent < 0) & ~(abs(base) == 1), 0 * one, result) if known is None else result
+
+
+def take_in_batches(x: Value, places: Value, axis: int, batch_dims: int) -> Value:
+    """Take along an axis by indices that are in range, and that share their first axes with the tensor."""
+    axis, batch = rules.axis(axis, x.ndim), batch_dims + places.ndim * (batch_dims < 0)
+    # The axes between the batch's and `axis` become batch axes too.
+    spread = places[*[slice(None)] * batch, *[None] * (axis - batch)]
+    spread = ops.broadcast_to(spread, shape=(*x.shape[:axis], *places.shape[batch:]))
+    return ops.gather_nd(x, spread[..., None], batch_dims=axis)
 
 
 def from_layout(x: Value, layout: rules.Layout, name: str = "data") -> Value:

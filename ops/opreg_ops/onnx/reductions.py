@@ -14,7 +14,7 @@ from opreg_ops.helpers.shapes import reduced_type
 from opreg_ops.helpers.traits import set_pattern, set_spelling
 from opreg_ops.kernels import reduce as kernel
 
-__all__ = ["AccumulateAttrs", "ReduceAttrs", "accumulate", "reduce"]
+__all__ = ["AccumulateAttrs", "ArgReduceAttrs", "ReduceAttrs", "accumulate", "arg_reduce", "reduce"]
 
 
 class ReduceAttrs(Attrs):
@@ -98,6 +98,22 @@ def _(attrs: ReduceAttrs, data: Value) -> Value | None:
     return (ops.log(total(ops.exp(x - shift))) + total(shift)).astype(data.dtype)
 
 
+class ArgReduceAttrs(Attrs):
+    """Attributes of onnx.arg_reduce."""
+
+    kind: Literal["max", "min"] = field(doc="Which element to find.")
+    axis: int = field(default=0, doc="The axis to search.")
+    keepdims: bool = field(default=True, doc="Keep that axis, with size 1.")
+    select_last_index: bool = field(default=False, doc="Pick the last of equal elements, and not the first.")
+
+
+@opreg.composite("onnx.arg_reduce", attrs=ArgReduceAttrs, mirrors=["onnx.ArgMax", "onnx.ArgMin"])
+def arg_reduce(attrs: ArgReduceAttrs, x: Value) -> Value:
+    """Return the int64 index of the largest or smallest element along an axis. A NaN wins, which ONNX leaves open."""
+    find = ops.argmax if attrs.kind == "max" else ops.argmin
+    return find(x, axis=attrs.axis, keepdims=attrs.keepdims, select_last_index=attrs.select_last_index)
+
+
 class AccumulateAttrs(Attrs):
     """Attributes of onnx.accumulate."""
 
@@ -139,6 +155,6 @@ def _(attrs: AccumulateAttrs, x: Value) -> Value | None:
     return flip(scan(flip(x)))
 
 
-set_pattern("reduce", reduce)
+set_pattern("reduce", reduce, arg_reduce)
 set_pattern("opaque", accumulate)
-set_spelling(reduce, accumulate)
+set_spelling(reduce, arg_reduce, accumulate)

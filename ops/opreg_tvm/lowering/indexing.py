@@ -3,7 +3,7 @@
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Node, Value, rules
-from opreg_ops.helpers.formulas import count_before, entries, indices, scalar
+from opreg_ops.helpers.formulas import count_before, entries, indices, scalar, take_in_batches
 from opreg_ops.helpers.padding import pad_axis
 from opreg_tvm.calls import require_known
 from opreg_tvm.lowering.table import Lowered, changed, lowers, remade
@@ -27,13 +27,10 @@ def _coordinates(places: Value, sizes: tuple[DimLike, ...]) -> Value:
 
 def _take_in_batches(node: Node, attrs: ops.TakeAttrs, x: Value, places: Value) -> Lowered:
     """Relax lacks Relay's batch_dims, which gather_nd has."""
-    if not (batch := attrs.batch_dims + places.ndim * (attrs.batch_dims < 0)):
+    if not attrs.batch_dims + places.ndim * (attrs.batch_dims < 0):
         return remade(node, batch_dims=0)
-    axis, picked = rules.axis(attrs.axis or 0, x.ndim), places.ndim - batch
-    # The axes between the batch's and `axis` become batch axes too.
-    places = ops.take(indices(x.shape[axis]), places, mode=attrs.mode)[*[slice(None)] * batch, *[None] * (axis - batch)]
-    places = ops.broadcast_to(places, shape=node.outputs[0].shape[: axis + picked])
-    return ops.gather_nd(x, places[..., None], batch_dims=axis)
+    places = ops.take(indices(x.shape[attrs.axis or 0]), places, mode=attrs.mode)
+    return take_in_batches(x, places, attrs.axis or 0, attrs.batch_dims).reshape(node.outputs[0].shape)
 
 
 @lowers(ops.take)

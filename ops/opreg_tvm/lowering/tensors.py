@@ -5,7 +5,7 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, Dim, DimLike, Node, Value, rules
-from opreg_ops.helpers.formulas import indices, merge_axes_last, scalar
+from opreg_ops.helpers.formulas import indices, integer_power, merge_axes_last, scalar
 from opreg_ops.helpers.shapes import reduced_axes
 from opreg_tvm.calls import require_known
 from opreg_tvm.lowering.table import Lowered, as_dims, changed, lowers, refuse_if, remade
@@ -52,15 +52,9 @@ def concat(node: Node, attrs: ops.ConcatAttrs, tensors: tuple[Value, ...]) -> Lo
 
 
 @lowers(ops.power)
-def integer_power(node: Node, attrs: Attrs, base: Value, exponent: Value) -> Lowered:
-    """TVM raises floats alone. This squares the base for each bit of the exponent."""
-    if base.dtype.kind not in "iu":
-        return None
-    bits = 8 * base.dtype.itemsize if exponent.data is None else int(abs(exponent.data).max()).bit_length()
-    result, square = ops.ones.node(shape=node.outputs[0].shape, dtype=base.dtype), base
-    for bit in range(bits):
-        result, square = ops.where((exponent >> bit) & 1 == 1, result * square, result), square * square
-    return ops.where((exponent < 0) & (abs(base) != 1), 0, result)
+def power(node: Node, attrs: Attrs, base: Value, exponent: Value) -> Lowered:
+    """TVM raises floats alone."""
+    return integer_power(base, exponent) if base.dtype.kind in "iu" else None
 
 
 @lowers(ops.max, ops.mean, ops.min, ops.prod, ops.std, ops.sum, ops.variance)

@@ -91,6 +91,19 @@ def test_reductions_of_nan_and_of_nothing(op):
     exported([x], op(x, axis=1), [np.where(np.eye(3), np.nan, floats(3, 3))], [floats(3, 0)])
 
 
+@pytest.mark.parametrize("shape", [("n", 4), None])
+@pytest.mark.parametrize("op", [ops.argmax, ops.argmin])
+def test_nan_wins_a_search(op, shape):
+    x, nan, inf = opreg.input("x", shape), np.nan, np.inf
+    rows = np.float32([[inf, nan, -inf, nan], [nan, 1, 2, 0], [1, 2, 2, 1], [0, -inf, inf, nan]])
+    exported([x], [op(x, axis=axis, select_last_index=last) for axis in (0, -1) for last in (False, True)], [rows])
+
+
+@pytest.mark.parametrize("op_type", ["ArgMax", "ArgMin"])
+def test_an_imported_search_gets_no_guard(op_type):
+    assert op_types(goes_back_out(*one_node(op_type, [floats(3, 4)], 21, axis=-1, keepdims=0))) == [op_type]
+
+
 def test_log1p_and_expm1_keep_small_values():
     x = opreg.input("x", (9,))
     values = np.float32([1e-20, -1e-8, 1e-4, 0.7, -1, 80, 200, np.inf, -np.inf])

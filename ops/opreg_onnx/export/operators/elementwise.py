@@ -8,7 +8,7 @@ from opreg import AnyOp, Attrs, Value
 from opreg_onnx import Emitter, register_exporter
 from opreg_onnx.export.operators.common import ORDERED, held_in, is_float
 from opreg_ops.helpers.dtypes import integer_range
-from opreg_ops.helpers.formulas import widen
+from opreg_ops.helpers.formulas import integer_power, widen
 
 _BITWISE: dict[AnyOp, tuple[str, str]] = {
     ops.bitwise_and: ("And", "BitwiseAnd"),
@@ -53,17 +53,8 @@ def mod(emit: Emitter[Attrs], x1: Value, x2: Value) -> Value:
 
 @register_exporter(ops.power)
 def power(emit: Emitter[Attrs], x1: Value, x2: Value) -> Value:
-    if is_float(x1):
-        return emit("Pow", x1, x2)
-    # onnxruntime raises integers in float64, which rounds and does not wrap. So square, for each bit of the exponent.
-    is_known = x2.data is not None and x2.data.min(initial=0) >= 0
-    highest = int(x2.data.max(initial=1)) if x2.data is not None and is_known else integer_range(x2.dtype)[1]
-    one = np.ones((), x1.dtype)
-    result, square = ops.where((x2 & 1) == 0, one, x1), x1
-    for bit in range(1, highest.bit_length()):
-        square = square * square
-        result = ops.where((x2 & 1 << bit) == 0, result, result * square)
-    return result if is_known else ops.where((x2 < 0) & ~(abs(x1) == 1), 0 * one, result)
+    # onnxruntime raises integers in float64, which rounds and does not wrap.
+    return emit("Pow", x1, x2) if is_float(x1) else integer_power(x1, x2)
 
 
 @register_exporter(ops.left_shift, ops.right_shift)

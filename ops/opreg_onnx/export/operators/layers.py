@@ -61,8 +61,11 @@ def einsum(emit: Emitter[ops.EinsumAttrs], operands: Sequence[Value]) -> Value |
 
 def _einsum_or_zeros(emit: Emitter[Attrs], tensors: Sequence[Value], equation: str) -> Value:
     """Keep empty tensors from Einsum, since onnxruntime divides by zero when it transposes one, and dies."""
-    holders = {dim: (x, axis) for x in tensors for axis, dim in enumerate(x.shape) if isinstance(dim, opreg.Dim)}
-    sizes = [size_of(*holders[dim]) if dim in holders else emit.dims([dim]) for dim in emit.result.shape]
+    holders = {dim: (x, axis) for x in tensors for axis, dim in enumerate(x.shape)}
+    sizes = [
+        size_of(*holders[dim]) if isinstance(dim, opreg.Dim) and dim in holders else emit.dims([dim])
+        for dim in emit.result.shape
+    ]
     shape, zero = ops.concat(sizes) if sizes else emit.dims([]), np.zeros(1, tensors[0].dtype)
     like = opreg.TensorType(emit.result.shape, zero.dtype)
     if any(0 in x.shape for x in tensors):

@@ -1,5 +1,7 @@
 """Reductions, scans and sorting. onnxruntime reduces integers in float64, which rounds and does not wrap."""
 
+import functools
+
 import numpy as np
 
 import opreg
@@ -9,7 +11,7 @@ from opreg_onnx import Emitter, register_exporter
 from opreg_onnx.export.operators.common import SUMMED, held_in, is_float
 from opreg_onnx.export.sizes import size_of
 from opreg_ops.helpers.dtypes import integer_range
-from opreg_ops.helpers.formulas import count_before, entries, widen
+from opreg_ops.helpers.formulas import count_before, entries, merge_axes_last, widen
 from opreg_ops.helpers.shapes import reduced_axes
 
 # float64 holds the sum of 2**31 numbers of this many bits.
@@ -83,15 +85,21 @@ def extreme(emit: Emitter[ops.StatisticalAttrs], x: Value) -> Value:
 
 
 @register_exporter(ops.argmax, ops.argmin)
-def arg_extreme(emit: Emitter[ops.ArgmaxArgminAttrs], x: Value) -> Value | None:
-    attrs, op_type = emit.attrs, "ArgMax" if emit.node.op is ops.argmax else "ArgMin"
+def arg_extreme(emit: Emitter[ops.ArgmaxArgminAttrs], x: Value) -> Value:
+    attrs = emit.attrs
     if not isinstance(attrs.axis, int) or attrs.exclude:
         axes = reduced_axes((attrs.axis,) if isinstance(attrs.axis, int) else attrs.axis, attrs.exclude, x.ndim)
-        kept = [axis for axis in range(x.ndim) if axis not in axes]
-        rows = ops.onnx.flatten(x.transpose([*kept, *axes]), axis=len(kept))
-        best: Value = emit.node.op(rows, axis=1, select_last_index=attrs.select_last_index)
+        best: Value = emit.node.op(merge_axes_last(x, axes), axis=-1, select_last_index=attrs.select_last_index)
         return best.reshape(emit.result.shape)
-    return emit.same(op_type, held_in(x), exclude=None)[0]
+    find = functools.partial(
+        ops.onnx.arg_reduce, axis=attrs.axis, keepdims=attrs.keepdims, select_last_index=attrs.select_last_index
+    )
+    best = find(x, kind="max" if emit.node.op is ops.argmax else "min")
+    if not is_float(x):
+        return best
+    # onnxruntime passes over most NaNs.
+    marks = ops.isnan(x).astype("uint8")
+    return ops.where(ops.max(marks, axis=attrs.axis, keepdims=attrs.keepdims) > 0, find(marks, kind="max"), best)
 
 
 @register_exporter(ops.cumsum, ops.cumprod)

@@ -10,6 +10,7 @@ from opreg import Attrs, Value, rules
 from opreg_onnx import Emitter, register_exporter
 from opreg_onnx.export.operators.common import ORDERED, held_in, is_float, vector
 from opreg_onnx.export.sizes import size_of
+from opreg_ops.helpers.formulas import take_in_batches
 from opreg_ops.helpers.padding import pad_axis
 
 
@@ -95,11 +96,7 @@ def take(emit: Emitter[ops.TakeAttrs], x: Value, indices: Value) -> Value:
         data, indices = pad_axis(data, axis % data.ndim, 0, 1, np.nan), ops.where(indices == wide, wide, size)
     if not attrs.batch_dims:
         return emit("Gather", data, indices if indices.dtype == "int32" else indices.astype("int64"), axis=axis)
-    # With batch axes, each axis before the one that is indexed becomes a batch axis too.
-    axis, batch = axis % data.ndim, attrs.batch_dims + indices.ndim * (attrs.batch_dims < 0)
-    spread = ops.expand_dims(indices, axis=tuple(range(batch, axis)))
-    spread = ops.broadcast_to(spread, shape=(*data.shape[:axis], *indices.shape[batch:]))
-    return ops.gather_nd(data, spread[..., None], batch_dims=axis)
+    return take_in_batches(data, indices, axis, attrs.batch_dims)
 
 
 @register_exporter(ops.scatter_elements, ops.scatter_nd)

@@ -78,6 +78,7 @@ native(ops.onnx.rms_normalization, "RMSNormalization", stash_type=None,
 native(ops.onnx.matmul_integer, "MatMulInteger", when=lambda attrs, x: has_elements(x[0]) or has_elements(x[1]))
 native(ops.onnx.qlinear_matmul, "QLinearMatMul", when=lambda attrs, x: has_elements(x[0]) or has_elements(x[3]))
 native(ops.onnx.reduce, _REDUCTIONS, vector("axes"))
+native(ops.onnx.arg_reduce, {"max": "ArgMax", "min": "ArgMin"}, held=ORDERED)
 native(ops.onnx.global_pool, {"mean": "GlobalAveragePool", "max": "GlobalMaxPool"},
        when=lambda attrs, x: len(x[0].shape or ()) != 2)
 native(ops.onnx.squeeze, "Squeeze",

@@ -81,7 +81,7 @@ def one_hot(emit: Emitter[ops.OneHotAttrs], x: Value) -> Value | None:
     cut = axis if axis >= 0 else axis + 1 or np.iinfo("int32").max
     before, after = sizes_of(x, 0, cut), sizes_of(x, cut)
     rows = _reshaped(emit, x, [_product(emit, before), _product(emit, after)], 2)
-    marks = ops.one_hot(rows, **emit.node.keywords | {"axis": 1})
+    marks: Value = emit.node.op(rows, **emit.node.keywords | {"axis": 1})
     return _reshaped(emit, marks, [before, size_of(marks, 1), after])
 
 
