@@ -43,7 +43,7 @@ BEYOND_ONNXRUNTIME = re.compile(
 )
 WITHOUT_A_RANK = {"flatten", "flip", "zeros_like", "ones_like", "full_like", "stack", "sort", "nn.max_pool2d", "nn.pad"}
 WITHOUT_A_RANK |= {"quantize", "dequantize", "nn.matmul", "nn.batch_matmul", "nn.dense", "one_hot", "repeat"}
-WITHOUT_A_RANK |= {"matmul", "reshape_like", "split", "topk", "tidl.pad"}
+WITHOUT_A_RANK |= {"matmul", "reshape_like", "split", "topk", "tidl.pad", "nn.batch_flatten", "qnn.dense"}
 DECLINED = "the decomposition declines the call"
 # The calls that the exporter may refuse: the ops, what the refusal says, and why it does no better.
 REFUSALS = [

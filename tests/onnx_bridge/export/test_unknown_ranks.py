@@ -28,6 +28,8 @@ CALLS = {
     "reshape_like": lambda x: ops.reshape_like(x, floats(7, 6, 2), lhs_begin=-2, rhs_begin=1),
     "split": lambda x: [*ops.split(x, indices_or_sections=3, axis=-1), *ops.split(x, indices_or_sections=(1, 9))],
     "topk": lambda x: [*ops.topk(x, k=0, axis=1), *ops.topk(x, k=2)],
+    "batch_flatten": ops.nn.batch_flatten,
+    "expand_dims": lambda x: ops.expand_dims(x, axis=0, num_newaxis=0),
     "tidl.pad": lambda x: ops.tidl.pad(x, pad_t=1, pad_r=2),
 }
 
@@ -42,6 +44,14 @@ def test_a_gemm_and_a_topk_stay_one_operator():
     x, w = opreg.input("x", None), opreg.input("w", None)
     model = exported([x, w], ops.topk(ops.onnx.gemm(x, w, trans_b=True), k=2, dtype="int64"), floats(2, 3, 4))
     assert op_types(model) == ["Gemm", "TopK"]
+
+
+def test_products_of_bytes():
+    x, w, zero = (opreg.input(name, None, "uint8") for name in ("x", "w", "zero"))
+    one = np.float32(1)
+    outputs = [ops.onnx.matmul_integer(x, w, zero), ops.qnn.dense(x, w, zero, np.int32(1), one, one)]
+    data = np.arange(18, dtype="uint8").reshape(2, 3, 3)
+    exported([x, w, zero], outputs, [data, data[1], np.uint8(7)], [data[0], data[1], np.uint8([200])])
 
 
 def test_late_counts_and_cuts():

@@ -37,6 +37,11 @@ def matmul(emit: Emitter[Attrs], a: Value, b: Value) -> Value:
     return ops.matmul(*as_factors(emit.result.dtype, a, b))
 
 
+@register_exporter(ops.onnx.matmul_integer)
+def matmul_integer(emit: Emitter[Attrs], a: Value, b: Value, *zero_points: Value | None) -> Value:
+    return with_empty_sums(emit("MatMulInteger", a, b, *zero_points), a, b)
+
+
 @register_exporter(ops.einsum)
 def einsum(emit: Emitter[ops.EinsumAttrs], operands: Sequence[Value]) -> Value | None:
     equation = emit.attrs.subscripts.replace(" ", "")

@@ -75,7 +75,6 @@ native(ops.onnx.layer_normalization, "LayerNormalization", stash_type=None, retu
 native(ops.onnx.rms_normalization, "RMSNormalization", stash_type=None,
        when=lambda attrs, x: x[0].dtype == x[1].dtype and (attrs.stash_type != "float64" or x[0].dtype == "float64"))
 # onnxruntime leaves an empty sum of bytes unwritten.
-native(ops.onnx.matmul_integer, "MatMulInteger", when=lambda attrs, x: has_elements(x[0]) or has_elements(x[1]))
 native(ops.onnx.qlinear_matmul, "QLinearMatMul", when=lambda attrs, x: has_elements(x[0]) or has_elements(x[3]))
 native(ops.onnx.reduce, _REDUCTIONS, vector("axes"))
 native(ops.onnx.arg_reduce, {"max": "ArgMax", "min": "ArgMin"}, held=ORDERED)

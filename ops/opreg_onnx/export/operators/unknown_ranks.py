@@ -49,6 +49,16 @@ def reshape_like(emit: Emitter[ops.ReshapeLikeAttrs], x: Value, like: Value) -> 
     return _reshaped(emit, x, [sizes_of(x, 0, attrs.lhs_begin), sizes_of(like, attrs.rhs_begin, attrs.rhs_end), *after])
 
 
+@register_rankless(ops.nn.batch_flatten)
+def batch_flatten(emit: Emitter[Attrs], x: Value) -> Value:
+    return ops.onnx.flatten(x, axis=1)
+
+
+@register_rankless(ops.expand_dims)
+def expand_dims(emit: Emitter[ops.ExpandDimsAttrs], x: Value) -> Value | None:
+    return x if emit.attrs.num_newaxis == 0 else None
+
+
 @register_rankless(ops.stack)
 def stack(emit: Emitter[ops.StackAttrs], tensors: Sequence[Value]) -> Value:
     axis = emit.attrs.axis or 0
@@ -103,6 +113,14 @@ def quantize(emit: Emitter[ops.QuantizeAttrs | ops.DequantizeAttrs], x: Value, *
 @register_rankless(ops.nn.dense)
 def dense(emit: Emitter[Attrs], x: Value, weight: Value) -> Value:
     return ops.matmul(x, weight.T, out_dtype=emit.result.dtype)
+
+
+@register_rankless(ops.qnn.dense)
+def qnn_dense(emit: Emitter[Attrs], x: Value, weight: Value, zero_point: Value, *others: Value) -> Value | None:
+    if x.type.has_rank and zero_point.type.has_rank:
+        return None
+    others = weight, zero_point.reshape(()), *others
+    return _on_last_axes(emit, x, 1, lambda rows: emit.node.op(rows, *others, **emit.node.keywords))
 
 
 @register_rankless(ops.nn.matmul, ops.nn.batch_matmul)
