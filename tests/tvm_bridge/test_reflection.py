@@ -10,10 +10,10 @@ from support.tvm_peer import CATALOGUE, RELAX_OPS
 
 pytestmark = pytest.mark.full
 
-# Relay's options, which Relax's functions do not take.
+# Relay's options and reshape's `exact`, which Relax's functions do not take.
 EXTRAS = {
     *("allowzero", "batch_dims", "codes", "dst_layout", "dtype", "exclude", "index_rank", "mode", "num_newaxis"),
-    *("select_last_index", "slice_mode", "src_layout", "unbiased"),
+    *("select_last_index", "slice_mode", "src_layout", "unbiased", "exact"),
 }
 
 

@@ -1,6 +1,7 @@
 """What the ops with subgraphs share: the types that a subgraph gives, once or repeatedly, and stacked outputs."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -197,6 +198,9 @@ class Stacks:
         except CANNOT_RUN:
             types = [value.type for value in self.body.outputs.values()]
         empty = [convert_dims(tensor, lambda dim: 0) for tensor in as_declared(types[self.first :], self.declared, 0)]
+        for tensor in empty:
+            extent = math.prod(size for size in tensor.static_shape or () if size)
+            opreg.check_limit("memory", extent * tensor.dtype.itemsize, f"the size of an entry of {tensor}, in bytes,")
         return [np.empty((0, *(tensor.static_shape or ())), tensor.dtype) for tensor in empty]
 
 
@@ -211,12 +215,11 @@ def as_declared(types: Types, declared: DeclaredShapes, trips: DimLike) -> list[
         return given if trips == 0 else opreg.unknown_dim()
 
     def entry(tensor: TensorType, shape: Sequence[int | None] | None) -> TensorType:
-        if shape is None:
+        if shape is not None and trips == 0:
+            tensor = tensor if tensor.has_rank else TensorType([opreg.unknown_dim() for _ in shape], tensor.dtype)
+            rules.check_rank(tensor, "a stacked output with a declared shape", len(shape))
+        if shape is None or not tensor.has_rank or len(shape) != tensor.rank:
             return tensor
-        if not tensor.has_rank or len(shape) != tensor.rank:
-            if trips != 0:
-                return TensorType(None, tensor.dtype)
-            tensor = TensorType([opreg.unknown_dim() for _ in shape], tensor.dtype)
         return TensorType(list(map(size, tensor.shape, shape)), tensor.dtype)
 
     return list(map(entry, types, itertools.chain(declared, itertools.repeat(None))))

@@ -10,7 +10,7 @@ import opreg
 import opreg_ops as ops
 from opreg import DimLike, Example, Late, Sibling, TensorType, Value, rules
 from opreg_ops.helpers import sliding
-from opreg_ops.helpers.dtypes import lowest, sum_dtype
+from opreg_ops.helpers.dtypes import lowest, sum_dtype, widened
 from opreg_ops.helpers.formulas import indices, pad_last_axes, widen, windows_of
 from opreg_ops.helpers.traits import set_pattern, set_spelling
 from opreg_ops.helpers.window import Window
@@ -186,10 +186,17 @@ def infer_global_pool(attrs: GlobalPoolAttrs, x: TensorType) -> TensorType:
 )
 def global_pool(attrs: GlobalPoolAttrs, x: np.ndarray) -> np.ndarray:
     """Combine all the cells of each channel, keeping every spatial axis with size 1."""
-    if attrs.kind == "max" and x.ndim > 3 and x.strides[1] == x.itemsize:
-        # With the channels last in memory, as after a convolution, comparing whole rows first is several times faster.
-        x = reduce("max", x, (2,))
-    return reduce(attrs.kind, x, tuple(range(2, x.ndim)))
+    axes = tuple(range(2, x.ndim))
+    if x.ndim < 4 or x.strides[1] != x.itemsize:
+        return reduce(attrs.kind, x, axes)
+    # With the channels last in memory, as after a convolution, combining whole rows first is fastest.
+    if attrs.kind == "max":
+        return reduce("max", reduce("max", x, axes[:1]), axes)
+    # Unlike BLAS, these sums take the same steps for every channel.
+    sums = widened(x)
+    for axis in axes:
+        sums = sums.sum(axis, keepdims=True)
+    return np.asarray(sums / math.prod(x.shape[2:]), x.dtype)
 
 
 @global_pool.register_decomposition
