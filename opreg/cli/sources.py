@@ -53,7 +53,7 @@ def _is_formula(function: FunctionType) -> bool:
     """Say whether a function works on graph values, and is neither a mere check nor one of opreg's own."""
     if function.__annotations__.get("return", object) is None or function.__module__.startswith("opreg."):
         return False
-    return any("Value" in str(getattr(hint, "__constraints__", hint)) for hint in function.__annotations__.values())
+    return any(map(_may_be_value, function.__annotations__.values()))
 
 
 def _names(code: CodeType) -> list[str]:
