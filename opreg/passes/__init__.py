@@ -1,6 +1,7 @@
 """Passes: functions from a graph to a new one, and the rewriter that they stand on."""
 
 from opreg.graph.decomposition import decompose_node
+from opreg.passes.copying import origin_of
 from opreg.passes.decomposing import canonicalize, decompose
 from opreg.passes.retyping import with_input_types
 from opreg.passes.rewriter import rewrite, rewrite_each, visit
@@ -12,6 +13,7 @@ __all__ = [
     "decompose_node",
     "eliminate_common_subexpressions",
     "fold_constants",
+    "origin_of",
     "rewrite",
     "rewrite_each",
     "visit",

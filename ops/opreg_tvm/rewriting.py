@@ -71,7 +71,7 @@ class _Chooser:
     def refusals(self, lowered: Graph, original: Graph, outer: Node | None = None) -> Iterator[tuple[str, str]]:
         """Yield for each node that cannot be written the name of the original's node that it is part of, and why."""
         for node in lowered.nodes:
-            owner = outer or _owner(node, lowered, original)
+            owner = outer or opreg.passes.origin_of(node, lowered, original)
             for at, inner in enumerate(node.subgraphs):
                 if owner.op is node.op and outer is None:
                     yield from self.refusals(inner, owner.subgraphs[at])
@@ -107,18 +107,6 @@ def _tensor_refusal(value: Value) -> str | None:
 
 def _type_refusal(node: Node) -> str | None:
     return next(filter(None, map(_tensor_refusal, (*node.operands, *node.outputs))), None)
-
-
-def _owner(node: Node, lowered: Graph, original: Graph) -> Node:
-    """Return the original's node that a node is part of. The rewriter names the parts of `y` such as `y/exp`."""
-    name = lowered.name_of(node)
-    while name:
-        if name in original.tensors and (producer := original[name].producer) is not None:
-            return producer
-        name = name.rpartition("/")[0]
-    # A decomposition has named this one itself.
-    users = [user for value in node.outputs for user in lowered.users(value)]
-    return _owner(users[0], lowered, original) if users else original.nodes[-1]
 
 
 def without_mends(graph: Graph) -> Graph:

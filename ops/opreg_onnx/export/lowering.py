@@ -113,7 +113,7 @@ def _problems(lowered: Graph, source: Graph, within: Node | None = None) -> Iter
     for node in lowered.nodes:
         if node.op is onnx_node and not node.subgraphs:
             continue
-        origin = within or _origin(lowered.name_of(node), source)
+        origin = within or opreg.passes.origin_of(node, lowered, source)
         if node.op is not onnx_node:
             try:
                 _replacement(Emitter(lowered, node, sizes))
@@ -123,12 +123,3 @@ def _problems(lowered: Graph, source: Graph, within: Node | None = None) -> Iter
         for at, inner in enumerate(node.subgraphs):
             is_given = within is None and len(origin.subgraphs) == len(node.subgraphs)
             yield from _problems(inner, origin.subgraphs[at]) if is_given else _problems(inner, source, origin)
-
-
-def _origin(name: str, source: Graph) -> Node:
-    """Return the node that a tensor comes from. The rewriter names what it makes "stem/...", after that node."""
-    while name not in source.tensors:
-        name = name[: name.rindex("/")]
-    producer = source[name].producer
-    assert producer is not None
-    return producer

@@ -192,3 +192,11 @@ def test_export_leaves_the_graph_and_the_registry_as_they_are():
     feeds = {"x": floats(2, 3)}
     np.testing.assert_allclose(run_onnxruntime(opreg_onnx.to_onnx(graph), feeds)[0], graph.run(feeds)["y"], rtol=1e-5)
     assert (str(graph), opreg.list_ops()) == before
+
+
+def test_the_error_names_a_composite_that_has_named_its_own_tensors():
+    scale = primitive()
+    outer = opreg.composite("acme.outer")(lambda attrs, x: scale(x).named("scaled") + 1)
+    x = opreg.input("x", (2,))
+    with pytest.raises(opreg.UnsupportedError, match=r'acme.outer \(node "y"\): it needs acme.scale'):
+        opreg_onnx.to_onnx(opreg.Graph([x], {"y": outer(x)}))
