@@ -9,6 +9,11 @@ from numpy.typing import DTypeLike
 import opreg
 
 
+def is_float(x: opreg.Value | opreg.TensorType) -> bool:
+    """Say whether a tensor holds floats."""
+    return opreg.dtype_kind(x.dtype) == "float"
+
+
 @cache
 def working_dtype(dtype: np.dtype) -> np.dtype:
     """Return the dtype to compute in: float32 for narrower floats, 8 bits for narrower integers, or else the same."""

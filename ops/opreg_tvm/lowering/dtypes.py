@@ -7,8 +7,8 @@ from numpy.typing import DTypeLike
 
 import opreg_ops as ops
 from opreg import Attrs, Node, Value
-from opreg_ops.helpers.dtypes import working_dtype
-from opreg_tvm.lowering.special_values import CONVOLUTIONS, is_float
+from opreg_ops.helpers.dtypes import is_float, working_dtype
+from opreg_tvm.lowering.special_values import CONVOLUTIONS
 from opreg_tvm.lowering.table import Lowered, lowers, remade
 
 # fmt: off

@@ -5,8 +5,7 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, Node, Value, rules
-from opreg_ops.helpers.dtypes import integer_range
-from opreg_tvm.lowering.special_values import is_float
+from opreg_ops.helpers.dtypes import integer_range, is_float
 from opreg_tvm.lowering.table import always_refuse, lowers, refuse_if
 
 always_refuse("TVM has no kernel", ops.nn.attention_var_len, ops.nn.pixel_shuffle)

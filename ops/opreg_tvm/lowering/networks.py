@@ -6,12 +6,12 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, Node, Value, rules
 from opreg_ops.helpers.boxes import score_ranks
-from opreg_ops.helpers.dtypes import working_dtype
+from opreg_ops.helpers.dtypes import is_float, working_dtype
 from opreg_ops.helpers.formulas import along, from_layout, to_layout
 from opreg_ops.nn import AttentionAttrs, BatchNormAttrs, LayerNormAttrs, PReluAttrs, RMSNormAttrs
 from opreg_ops.vision import ROIAlignAttrs, ROIPoolAttrs
 from opreg_tvm.lowering.dtypes import converted
-from opreg_tvm.lowering.special_values import CONVOLUTIONS, MAX_POOLS, is_float
+from opreg_tvm.lowering.special_values import CONVOLUTIONS, MAX_POOLS
 from opreg_tvm.lowering.table import Lowered, always_refuse, changed, lowers, mends, refuse_if, remade
 
 _AVERAGES = ops.nn.avg_pool1d, ops.nn.avg_pool2d, ops.nn.avg_pool3d

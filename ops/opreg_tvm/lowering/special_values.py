@@ -7,6 +7,7 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, Node, Value
+from opreg_ops.helpers.dtypes import is_float
 from opreg_ops.helpers.formulas import scalar
 from opreg_tvm.calls import alike
 from opreg_tvm.lowering.table import Lowered, lowers, mends, remade
@@ -14,11 +15,6 @@ from opreg_tvm.lowering.table import Lowered, lowers, mends, remade
 MAX_POOLS = ops.nn.max_pool1d, ops.nn.max_pool2d, ops.nn.max_pool3d
 _TRANSPOSED = ops.nn.conv1d_transpose, ops.nn.conv2d_transpose, ops.nn.conv3d_transpose
 CONVOLUTIONS = ops.nn.conv1d, ops.nn.conv2d, ops.nn.conv3d, *_TRANSPOSED
-
-
-def is_float(x: Value) -> bool:
-    """Say whether a tensor holds floats."""
-    return opreg.dtype_kind(x.dtype) == "float"
 
 
 def _lacks(x: Value, test: Callable[[Value], Value]) -> bool:

@@ -10,6 +10,7 @@ import opreg_ops as ops
 from opreg import Attrs, TensorType, Value
 from opreg_onnx import Emitter, register_exporter
 from opreg_onnx.export.hook import Attribute, Input
+from opreg_ops.helpers.dtypes import is_float
 
 # The dtypes that onnxruntime has for most operators on floats, for those that add up, and for those that order.
 FLOATS = ("float16", "float32")
@@ -58,10 +59,6 @@ def native(
         ]
         attributes = {new: getattr(emit.attrs, old) for old, new in renamed.items()} | dict.fromkeys([*renamed, "kind"])
         return emit.same(chosen, *given, *(field(emit) for field in fields), **attributes | changed)
-
-
-def is_float(x: Value | TensorType) -> bool:
-    return opreg.dtype_kind(x.dtype) == "float"
 
 
 def has_elements(x: Value) -> bool:

@@ -6,8 +6,8 @@ import opreg
 import opreg_ops as ops
 from opreg import AnyOp, Attrs, Value
 from opreg_onnx import Emitter, register_exporter
-from opreg_onnx.export.operators.common import ORDERED, held_in, is_float
-from opreg_ops.helpers.dtypes import integer_range
+from opreg_onnx.export.operators.common import ORDERED, held_in
+from opreg_ops.helpers.dtypes import integer_range, is_float
 from opreg_ops.helpers.formulas import integer_power, widen
 
 _BITWISE: dict[AnyOp, tuple[str, str]] = {

@@ -4,9 +4,9 @@ import opreg_ops as ops
 from opreg import Value
 from opreg_onnx import Emitter, register_exporter
 from opreg_onnx.export.hook import Attribute
-from opreg_onnx.export.operators.common import is_float
 from opreg_onnx.export.operators.windows import emit_in_layout, plain
 from opreg_onnx.export.sizes import size_of
+from opreg_ops.helpers.dtypes import is_float
 from opreg_ops.helpers.formulas import widen
 
 ResizeAttrs = ops.image.Resize1DAttrs | ops.image.Resize2DAttrs | ops.image.Resize3DAttrs

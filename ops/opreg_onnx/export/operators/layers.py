@@ -15,12 +15,12 @@ from opreg_onnx.export.operators.common import (
     has_elements,
     has_integer_product,
     held_in,
-    is_float,
     scalar,
     with_empty_sums,
     zero_points_as,
 )
 from opreg_onnx.export.sizes import size_of
+from opreg_ops.helpers.dtypes import is_float
 from opreg_ops.helpers.formulas import as_factors, widen
 
 LinearAttrs = ops.onnx.QuantizeLinearAttrs | ops.onnx.DequantizeLinearAttrs

@@ -8,9 +8,9 @@ import opreg
 import opreg_ops as ops
 from opreg import TensorType, Value, rules
 from opreg_onnx import Emitter, register_exporter
-from opreg_onnx.export.operators.common import SUMMED, held_in, is_float
+from opreg_onnx.export.operators.common import SUMMED, held_in
 from opreg_onnx.export.sizes import size_of
-from opreg_ops.helpers.dtypes import integer_range
+from opreg_ops.helpers.dtypes import integer_range, is_float
 from opreg_ops.helpers.formulas import count_before, entries, merge_axes_last, widen
 from opreg_ops.helpers.shapes import reduced_axes
 

@@ -8,8 +8,9 @@ import opreg
 import opreg_ops as ops
 from opreg import Attrs, Value, rules
 from opreg_onnx import Emitter, register_exporter
-from opreg_onnx.export.operators.common import ORDERED, held_in, is_float, vector
+from opreg_onnx.export.operators.common import ORDERED, held_in, vector
 from opreg_onnx.export.sizes import size_of
+from opreg_ops.helpers.dtypes import is_float
 from opreg_ops.helpers.formulas import take_in_batches
 from opreg_ops.helpers.padding import pad_axis
 

@@ -2,7 +2,8 @@
 
 import opreg_ops as ops
 from opreg import AnyOp
-from opreg_onnx.export.operators.common import FLOATS, ORDERED, SUMMED, has_elements, is_float, native, scalar, vector
+from opreg_onnx.export.operators.common import FLOATS, ORDERED, SUMMED, has_elements, native, scalar, vector
+from opreg_ops.helpers.dtypes import is_float
 
 # fmt: off
 _SAME: dict[AnyOp, str] = {

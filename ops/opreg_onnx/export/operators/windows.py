@@ -11,11 +11,11 @@ from opreg_onnx.export.operators.common import (
     FLOATS,
     has_elements,
     has_integer_product,
-    is_float,
     with_empty_sums,
     zero_points_as,
 )
 from opreg_onnx.export.sizes import size_of
+from opreg_ops.helpers.dtypes import is_float
 from opreg_ops.helpers.formulas import from_layout, to_layout, widen
 from opreg_ops.helpers.spatial import layout_of
 from opreg_ops.helpers.window import Window
