@@ -65,6 +65,7 @@ from opreg.runtime.profiles import Profile
 from opreg.runtime.targets import Engine, Timing, list_targets, register_target
 from opreg.runtime.threads import computing, parallel, windows
 from opreg.shapes.algebra import ceil_div, dim_broadcast, dim_max, dim_min, dim_or, evaluate_dim, substitute_dim
+from opreg.shapes.arrays import row_major
 from opreg.shapes.bounds import prove_eq, prove_le
 from opreg.shapes.dims import Dim, DimLike, unknown_dim
 from opreg.shapes.dims import product as dim_product
@@ -230,6 +231,7 @@ __all__ = [
     "register_siblings",
     "register_target",
     "registry_scope",
+    "row_major",
     "rules",
     "scope",
     "structural_diff",

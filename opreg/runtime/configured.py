@@ -16,7 +16,7 @@ from opreg.registry.inference import apply_rule, as_tuple
 from opreg.registry.signature import Arguments, arrange, flatten, map_tensors
 from opreg.runtime import targets
 from opreg.runtime.threads import computing, parallel, windows
-from opreg.shapes.arrays import as_array, read_only
+from opreg.shapes.arrays import as_array, read_only, row_major
 from opreg.shapes.bounds import prove_eq
 from opreg.shapes.types import TensorType
 
@@ -206,7 +206,7 @@ def array_type(array: np.ndarray) -> TensorType:
 
 def _copy(array: np.ndarray) -> np.ndarray:
     try:
-        return array.copy()
+        return array.copy() if array.flags.c_contiguous else row_major(array)
     except MemoryError as error:
         raise MemoryLimitError(f"ran out of memory: {error}") from None
 

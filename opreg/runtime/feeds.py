@@ -9,7 +9,7 @@ from opreg.base.errors import ArgumentError, DTypeError, OpregError, ShapeError,
 from opreg.graph.values import Value
 from opreg.registry.scalars import holds
 from opreg.shapes.algebra import substitute_dim
-from opreg.shapes.arrays import as_array, read_only
+from opreg.shapes.arrays import as_array, read_only, row_major
 from opreg.shapes.bounds import interval
 from opreg.shapes.dims import Bounds, Dim, DimLike
 from opreg.shapes.ranges import format_range, with_bounds
@@ -35,7 +35,7 @@ def take_feeds(inputs: Mapping[str, Value], feeds: Mapping[str, Any]) -> list[np
             array = conformed(feeds[name], value.type)
         except OpregError as error:
             raise error.at(f'input "{name}"') from None
-        arrays.append(read_only(array if array.flags.c_contiguous and array.flags.aligned else array.copy()))
+        arrays.append(read_only(row_major(array) if array.flags.aligned else array.copy()))
     return arrays
 
 

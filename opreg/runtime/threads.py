@@ -3,8 +3,8 @@
 import contextvars
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache, partial
 from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
@@ -46,20 +46,31 @@ def parallel(work: Callable[[W], object], parts: Sequence[W]) -> None:
         _Job(work, parts).run(helpers)
 
 
-@contextmanager
-def computing(threads: int | None = None) -> Iterator[None]:
+def computing(threads: int | None = None) -> AbstractContextManager[None]:
     """Set up for computes: `threads` threads for windows, one for BLAS, and IEEE results without warnings.
 
     None keeps the count of an enclosing call, and otherwise takes every core.
     """
-    count = (_threads.get() or _EVERY_CORE) if threads is None else thread_count(threads)
-    _shared.hold_blas()
-    token = _threads.set(count)
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    finally:
-        _threads.reset(token)
+    return _Computing(threads)
+
+
+class _Computing:
+    """What `computing` gives. Every eager call enters one, and a generator would take twice as long."""
+
+    __slots__ = ("errors", "threads", "token")
+
+    def __init__(self, threads: int | None) -> None:
+        self.threads, self.errors = threads, np.errstate(all="ignore")
+
+    def __enter__(self) -> None:
+        count = (_threads.get() or _EVERY_CORE) if self.threads is None else thread_count(self.threads)
+        _shared.hold_blas()
+        self.token = _threads.set(count)
+        self.errors.__enter__()
+
+    def __exit__(self, *_: object) -> None:
+        self.errors.__exit__(None, None, None)
+        _threads.reset(self.token)
         _shared.release_blas()
 
 

@@ -1,4 +1,4 @@
-"""Takes in what users pass as tensors."""
+"""Takes in what users pass as tensors, and gives arrays the flags and the memory order that their readers need."""
 
 from typing import Any
 
@@ -6,6 +6,11 @@ import numpy as np
 
 from opreg.base.errors import ArgumentError, DTypeError, brief
 from opreg.shapes.dtypes import as_dtype
+
+# Copying this many elements outweighs the Python around it.
+_STRIP = 8192
+# Addresses that differ by a multiple of this compete for the same few places in a processor's caches.
+_CACHE_PERIOD = 2**16
 
 
 def as_array(tensor: Any) -> np.ndarray:
@@ -30,3 +35,22 @@ def read_only(array: np.ndarray) -> np.ndarray:
         # NumPy's stubs want the keyword `write`, with which the call takes twice as long.
         array.setflags(False)  # type: ignore[call-arg]
     return array
+
+
+def row_major(array: np.ndarray) -> np.ndarray:
+    """Return the array if it is row-major, and otherwise a copy that is.
+
+    A large transposed array is copied in strips that stay in the cache, up to several times as fast as by NumPy.
+    """
+    if array.flags.c_contiguous:
+        return array
+    length, stride = array.shape[-1], abs(array.strides[-1])
+    if array.size < 4 * _STRIP or (length > 4 and stride <= 2 * array.itemsize):
+        return array.copy()
+    # NumPy restarts its loop at each row, so very short rows are better copied a column at a time.
+    width = 1 if length <= 4 else min(max(_CACHE_PERIOD // (stride & -stride), 16), 256)
+    width = max(width, _STRIP * length // array.size)
+    out = np.empty(array.shape, array.dtype)
+    for start in range(0, length, width):
+        out[..., start : start + width] = array[..., start : start + width]
+    return out

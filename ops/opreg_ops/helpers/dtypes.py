@@ -1,12 +1,18 @@
 """The dtypes that kernels compute in, the range of each dtype, and the ways from one to another."""
 
 import math
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 import opreg
+
+# NumPy converts narrow floats one at a time, and mispredicts a branch at each zero or subnormal number. From about this
+# many elements on, several passes over a run of them in the cache are quicker.
+_RUN = 1 << 14
 
 
 def is_float(x: opreg.Value | opreg.TensorType | np.ndarray) -> bool:
@@ -25,7 +31,54 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
 
 def widened(data: np.ndarray) -> np.ndarray:
     """Return an array in its `working_dtype`, copying only if needed."""
-    return data.astype(working_dtype(data.dtype), copy=False)
+    dtype = working_dtype(data.dtype)
+    if data.size >= _RUN and dtype == np.float32 and data.dtype != dtype and data.dtype.name != "bfloat16":
+        values, codes = _every_value(data.dtype), data.view(f"u{data.itemsize}")
+        return _in_runs(lambda run, out: values.take(run, out=out, mode="wrap"), codes, np.empty_like(data, dtype))
+    return data.astype(dtype, copy=False)
+
+
+def narrowed(data: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Return an array in a `working_dtype` as the dtype that it stands for, copying only if needed."""
+    if data.size >= _RUN and dtype == np.float16 and data.dtype == np.float32:
+        return _in_runs(_round_to_float16, data, np.empty_like(data, dtype))
+    return data.astype(dtype, copy=False)
+
+
+@cache
+def _every_value(dtype: np.dtype) -> np.ndarray:
+    """List the values of a narrow float as float32, in the order of their bits."""
+    with np.errstate(invalid="ignore"):
+        return np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype).astype(np.float32)
+
+
+def _in_runs(convert: Callable[[Any, Any], object], data: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Fill `out` by calling `convert` on a vector of the data and the same part of `out`, and return it."""
+    with np.nditer(
+        [data, out], ["external_loop", "buffered"], [["readonly"], ["writeonly"]], buffersize=2 * _RUN
+    ) as runs:
+        for source, target in runs:
+            convert(source, target)
+    return out
+
+
+def _round_to_float16(x: np.ndarray, out: np.ndarray) -> None:
+    size = np.abs(x)
+    if not size.max() < 65520:
+        # Some element is NaN, or rounds to infinity.
+        out[...] = x
+        return
+    # Adding a power of two that is 2**13 times as large rounds away the 13 bits that float16 lacks, and leaves the
+    # others, with the leading 1, at the end of the sum. Subnormal numbers share the least exponent.
+    power = size.clip(2.0**-14, np.inf).view(np.uint32)
+    power &= 0xFF << 23
+    power += 13 << 23
+    size += power.view(np.float32)
+    bits = size.view(np.uint32)
+    bits += power >> 13
+    bits -= 126 << 10
+    bits |= (x.view(np.uint32) >> 16) & 0x8000
+    out.view(np.uint16)[...] = bits
 
 
 def without_nan(data: np.ndarray) -> np.ndarray:
@@ -88,7 +141,7 @@ def cast(data: np.ndarray, dtype: np.dtype) -> np.ndarray:
         return data
     data = widened(data)
     if data.dtype.kind != "f" or "int" not in opreg.dtype_kind(dtype) or not data.size:
-        return data.astype(dtype)
+        return narrowed(data, dtype)
     low, high = integer_range(dtype)
     wide = working_dtype(dtype)
     if low <= float(data.min()) and float(data.max()) <= high:

@@ -40,7 +40,7 @@ def reduced_axes(axis: Sequence[int] | None, exclude: bool, rank: int) -> tuple[
     if axis is None and exclude:
         raise opreg.InvalidValueError("exclude needs a list of axes to keep, but axis is None")
     listed = rules.axes(axis, rank)
-    return tuple(index for index in range(rank) if (index in listed) != exclude)
+    return tuple(sorted(set(range(rank)).difference(listed) if exclude else listed))
 
 
 def reduced_shape(shape: Sequence[DimLike], axes: Sequence[int], keepdims: bool) -> tuple[DimLike, ...]:

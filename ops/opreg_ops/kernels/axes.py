@@ -2,6 +2,8 @@
 
 import numpy as np
 
+import opreg
+
 
 def memory_order(data: np.ndarray) -> list[int]:
     """List the axes from the longest stride to the shortest."""
@@ -20,4 +22,4 @@ def channels_first(data: np.ndarray) -> np.ndarray:
 
 def stored_channels_last(data: np.ndarray) -> np.ndarray:
     """Return `(batch, channels, *spatial)` data unchanged in shape and value, with its channels last in memory."""
-    return channels_first(np.ascontiguousarray(channels_last(data)))
+    return channels_first(opreg.row_major(channels_last(data)))

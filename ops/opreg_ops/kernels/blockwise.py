@@ -38,6 +38,11 @@ def cut_into_tiles(shape: Sequence[int], size: int) -> list[Tile]:
     return list(itertools.product(*reversed(cuts)))
 
 
+def part_of(array: np.ndarray, tile: Tile) -> np.ndarray:
+    """Return what a tile of the leading axes covers of an array that has them all, and broadcasts."""
+    return array[tuple(cut if size > 1 else slice(None) for cut, size in zip(tile, array.shape))] if tile else array
+
+
 def blockwise(
     function: Callable[..., object], *arrays: np.ndarray, dtype: DTypeLike | None = None, size: int = BLOCK
 ) -> np.ndarray:
@@ -89,7 +94,10 @@ def rowwise(function: Callable[..., object], data: np.ndarray, axis: int, *, siz
         return out
     axis %= data.ndim
     before, row, after = math.prod(data.shape[:axis]), data.shape[axis], math.prod(data.shape[axis + 1 :])
-    source, target = np.ascontiguousarray(data).reshape(before, row, after), out.reshape(before, row, after)
+    source, target = opreg.row_major(data).reshape(before, row, after), out.reshape(before, row, after)
+    if out.size <= size:
+        function(source, out=target)
+        return out
 
     def work(tile: Tile) -> None:
         function(source[tile[0], :, tile[1]], out=target[tile[0], :, tile[1]])

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import DTypeLike
 
-from opreg_ops.helpers.dtypes import widened, working_dtype
+from opreg_ops.helpers.dtypes import narrowed, widened, working_dtype
 from opreg_ops.kernels.blockwise import BLOCK, blockwise
 
 # NumPy's loops reach full speed on runs of about this many elements.
@@ -73,7 +73,7 @@ def widening(function: Callable[..., object]) -> Callable[..., object]:
     def run(*blocks: np.ndarray, out: np.ndarray) -> None:
         result = np.empty_like(out, working_dtype(out.dtype))
         function(*map(widened, blocks), out=result)
-        out[...] = result
+        out[...] = narrowed(result, out.dtype)
 
     return run
 

@@ -28,14 +28,18 @@ def checked_indices(indices: np.ndarray, size: int | Sequence[int], name: str = 
     Several sizes apply to the entries of the last axis in turn.
     """
     sizes = np.asarray(size, np.int64)
-    check_range(indices, -sizes, sizes - 1, name)
     wide = indices.astype(np.int64, copy=False)
+    # As an unsigned number, a negative index is too large.
+    if wide.size and sizes.size and int(wide.view(np.uint64).max()) < int(sizes.min()):
+        return wide
+    check_range(indices, -sizes, sizes - 1, name)
     return np.where(wide < 0, wide + sizes, wide) if wide.size and wide.min() < 0 else wide
 
 
 def flat_positions(coordinates: Sequence[np.ndarray], sizes: Sequence[int], shape: Sequence[int]) -> np.ndarray:
     """Return the row-major positions, broadcast to `shape`, of valid coordinates along axes of these sizes."""
-    steps = (coordinate * math.prod(sizes[axis + 1 :]) for axis, coordinate in enumerate(coordinates))
+    strides = [math.prod(sizes[axis + 1 :]) for axis in range(len(coordinates))]
+    steps = (coordinate if stride == 1 else coordinate * stride for coordinate, stride in zip(coordinates, strides))
     return np.broadcast_to(sum(sorted(steps, key=np.size), np.zeros((), np.int64)), shape)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import opreg
-from opreg_ops.helpers.dtypes import cast, is_float, magnitude, widened, working_dtype
+from opreg_ops.helpers.dtypes import cast, is_float, magnitude, narrowed, widened, working_dtype
 from opreg_ops.kernels.blockwise import Tile, cut_into_tiles, even_parts
 
 # What is taken from the integers of the left and of the right factor. Each broadcasts against its factor.
@@ -28,6 +28,12 @@ _MOST_COLUMNS = 4096
 _WORTH_SHARING = 1 << 21
 # Reading the right factor takes as long as multiplying this many rows by it.
 _ROWS_PER_READ = 16
+# With AVX-512, OpenBLAS does not repack the right factor of a product of up to this many multiply-adds.
+_SMALL_PRODUCT = 10**6
+# The columns of a strip of the right factor.
+_STRIP = 64
+# Factors whose sizes multiply to no more than this take less time to multiply than to cut into parts.
+_TINY = 1 << 16
 
 
 def matmul(
@@ -42,6 +48,8 @@ def matmul(
         return matmul(a, b[:, None], dtype, zero_points)[..., 0]
     if a.ndim == 1:
         return matmul(a[None], b, dtype, zero_points)[..., 0, :]
+    if 0 < a.size * b.size <= _TINY and a.dtype == b.dtype == dtype and dtype.char in "fd":
+        return np.asarray(for_blas(a, dtype) @ for_blas(b, dtype))
     depth, columns = b.shape[-2:]
     a, b, wide = factors(a, b, (-2,), dtype, zero_points)
     b = opreg.packed(for_blas, b, wide)
@@ -58,12 +66,25 @@ def matmul(
         target = out[rows][..., cut]
         left, right = for_blas(a[rows], wide), b[rows[:-1]][..., cut]
         if wide == dtype:
-            np.matmul(left, right, out=target)
+            _multiply(left, right, target)
         else:
-            target[...] = castable(np.matmul(left, right), dtype)
+            target[...] = narrowed(castable(_multiply(left, right, np.empty(target.shape, wide)), dtype), dtype)
 
     opreg.parallel(work, product_parts(a.shape[:-1], depth, columns))
     return out.reshape(*shape, columns)
+
+
+def _multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Write `left @ right`, and return it. For a few rows, repacking would take longer than the arithmetic."""
+    rows, (depth, columns) = len(left), right.shape[-2:]
+    if left.ndim == 2 and 1 < rows <= _ROWS_PER_READ and left.size * _STRIP <= _SMALL_PRODUCT < left.size * columns:
+        whole = columns - columns % _STRIP
+        strips, targets = right[:, :whole].reshape(depth, -1, _STRIP), out[:, :whole].reshape(rows, -1, _STRIP)
+        np.matmul(left, strips.swapaxes(0, 1), out=targets.swapaxes(0, 1))
+        np.matmul(left, right[:, whole:], out=out[:, whole:])
+    else:
+        np.matmul(left, right, out=out)
+    return out
 
 
 def matrix_product(a: np.ndarray, b: np.ndarray, out_dtype: np.dtype | None) -> np.ndarray:

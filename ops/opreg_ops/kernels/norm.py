@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 import opreg
-from opreg_ops.helpers.dtypes import widened
+from opreg_ops.helpers.dtypes import narrowed, widened
 from opreg_ops.helpers.formulas import along
 from opreg_ops.kernels.axes import memory_order
-from opreg_ops.kernels.blockwise import BLOCK, Tile, cut_into_tiles
+from opreg_ops.kernels.blockwise import BLOCK, Tile, cut_into_tiles, part_of
 from opreg_ops.kernels.elementwise import elementwise, multiply_add, repeated_for
 from opreg_ops.kernels.reduce import mean
 
@@ -39,20 +39,20 @@ def normalize(
     early = factor is not None and any(factor.shape[place] < target.shape[place] for place in summed)
 
     def work(tile: Tile) -> None:
-        x = widened(_part(source, tile))
-        result = _part(target, tile) if x.dtype == out.dtype else np.empty_like(x)
+        x = widened(part_of(source, tile))
+        result = part_of(target, tile) if x.dtype == out.dtype else np.empty_like(x)
         if centered:
             x = np.subtract(x, repeated_for(mean(x, summed), x), out=result)
         scale = 1 / np.sqrt(mean(x, summed, squares=True) + epsilon)
         if factor is not None and early:
-            scale = scale * _part(factor, tile)
+            scale = scale * part_of(factor, tile)
         np.multiply(x, repeated_for(scale, x), out=result)
         if factor is not None and not early:
-            result *= repeated_for(_part(factor, tile), x)
+            result *= repeated_for(part_of(factor, tile), x)
         if term is not None:
-            result += repeated_for(_part(term, tile), x)
+            result += repeated_for(part_of(term, tile), x)
         if result.dtype != out.dtype:
-            _part(target, tile)[...] = result
+            part_of(target, tile)[...] = narrowed(result, out.dtype)
 
     # A tile holds whole sums, so only the axes before the first summed one are cut.
     first_summed = min((place for place in summed if target.shape[place] > 1), default=out.ndim)
@@ -79,8 +79,3 @@ def normalize_with(
 def _with_axes(array: np.ndarray, order: Sequence[int]) -> np.ndarray:
     """Give an array the axes that broadcasting would, and put them in an order."""
     return array.reshape((1,) * (len(order) - array.ndim) + array.shape).transpose(order)
-
-
-def _part(array: np.ndarray, tile: Tile) -> np.ndarray:
-    """Return what a tile covers of an array that broadcasts."""
-    return array[tuple(cut if size > 1 else slice(None) for cut, size in zip(tile, array.shape))] if tile else array

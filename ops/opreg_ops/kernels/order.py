@@ -18,18 +18,29 @@ def sort_keys(data: np.ndarray, descending: bool = False) -> np.ndarray:
 
 def argsort(data: np.ndarray, axis: int, descending: bool = False) -> np.ndarray:
     """Return the int64 indices that sort along an axis."""
-    return np.argsort(sort_keys(data, descending), axis, kind="stable")
+    keys = sort_keys(data, descending)
+    if keys.dtype != np.int32 or not 16 <= keys.shape[axis] < 2**32 or keys.size < 1024:
+        return np.argsort(keys, axis, kind="stable")
+    # Only NumPy's unstable sort uses vector instructions. With its index in its low half, no key equals another.
+    pairs = np.moveaxis(keys, axis, -1).astype(np.int64, order="C")
+    pairs <<= 32
+    pairs |= np.arange(pairs.shape[-1])
+    pairs.sort()
+    return np.moveaxis(pairs & 0xFFFFFFFF, -1, axis)
 
 
 def top_indices(data: np.ndarray, k: int, axis: int, largest: bool = True) -> np.ndarray:
     """Return the int64 indices of the `k` largest or smallest elements along an axis, the most extreme first."""
-    keys = np.moveaxis(sort_keys(data, largest), axis, -1)
-    if k == 0 or keys.shape[-1] < max(4 * k, 64):
-        return np.moveaxis(np.argsort(keys, kind="stable")[..., :k], -1, axis)
+    rows = widened(np.moveaxis(data, axis, -1))
+    if k == 0 or rows.shape[-1] < max(4 * k, 64):
+        return np.moveaxis(argsort(rows, -1, largest)[..., :k], -1, axis)
+    # Floats without NaN compare as their keys do, which take several passes to make.
+    comparable = rows.dtype.kind == "f" and not np.isnan(rows.max(initial=0))
+    keys = (-rows if largest else rows) if comparable else sort_keys(rows, largest)
     last = np.partition(keys, k - 1)[..., k - 1 : k]
     chosen = keys <= last
-    if (spare := np.count_nonzero(chosen, -1, keepdims=True) - k).any():
-        tied = keys == last
+    if np.count_nonzero(chosen) > k * last.size:
+        tied, spare = keys == last, np.count_nonzero(chosen, -1, keepdims=True) - k
         chosen &= ~tied | (np.cumsum(tied[..., ::-1], -1)[..., ::-1] > spare)
     found = (np.flatnonzero(chosen) % keys.shape[-1]).reshape(*keys.shape[:-1], k)
     ranks = np.argsort(np.take_along_axis(keys, found, -1), kind="stable")

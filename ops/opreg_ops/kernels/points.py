@@ -9,6 +9,10 @@ import numpy as np
 import opreg
 from opreg_ops.helpers.dtypes import cast, float_dtype
 from opreg_ops.helpers.interpolation import Filter, Padding, point_taps
+from opreg_ops.kernels.blockwise import Tile, cut_into_tiles, part_of
+
+# The indices and weights of this many points stay in the cache.
+_POINTS = 1 << 14
 
 
 def sample_points(
@@ -35,21 +39,26 @@ def sample_points(
     # Each axis gains one cell of zeros, which stands for everything outside.
     pixels = np.zeros((count, *(length + 1 for length in space), channels), dtype)
     pixels[(slice(None), *map(slice, space))] = np.moveaxis(data, 1, -1)
-    axes = []
-    for axis, (position, length) in enumerate(zip(positions, space)):
-        step = math.prod(pixels.shape[axis + 2 : -1])
-        axes.append(
-            [(index * step, weight) for index, weight in point_taps(position, length, how, padding, align_corners)]
-        )
-    first = batch * math.prod(pixels.shape[1:-1])
-    pixels = pixels.reshape(-1, channels)
-    for corner in itertools.product(*axes):
-        offsets, weights = zip(*corner)
-        term: np.ndarray = pixels.take(sum(offsets, first), axis=0)
-        if how.method == "nearest":
-            return term
-        term *= np.expand_dims(math.prod(weights), -1)
-        out += term
+    rows = pixels.reshape(-1, channels)
+    batch, *positions = (np.array(x, copy=None, ndmin=out.ndim - 1) for x in (batch, *positions))
+
+    def work(tile: Tile) -> None:
+        axes = []
+        for axis, (position, length) in enumerate(zip(positions, space)):
+            step = math.prod(pixels.shape[axis + 2 : -1])
+            taps = point_taps(part_of(position, tile), length, how, padding, align_corners)
+            axes.append([(index * step, weight) for index, weight in taps])
+        first, target = part_of(batch, tile) * math.prod(pixels.shape[1:-1]), out[*tile, :]
+        for corner in itertools.product(*axes):
+            offsets, weights = zip(*corner)
+            term: np.ndarray = rows.take(sum(offsets, first), axis=0)
+            if how.method == "nearest":
+                target[...] = term
+            else:
+                term *= np.expand_dims(math.prod(weights), -1)
+                target += term
+
+    opreg.parallel(work, cut_into_tiles(out.shape[:-1], _POINTS))
     return out
 
 

@@ -4,6 +4,7 @@ Data is `(batch, channels, *spatial)` with any strides, and so are the results. 
 """
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import opreg
-from opreg_ops.helpers.dtypes import finite_range, lowest, sum_dtype, working_dtype
+from opreg_ops.helpers.dtypes import finite_range, lowest, narrowed, sum_dtype, widened, working_dtype
 from opreg_ops.helpers.window import Slide, Window
 from opreg_ops.kernels.axes import stored_channels_last
 from opreg_ops.kernels.blockwise import BLOCK, Tile, cut_into_tiles
@@ -24,7 +25,7 @@ _PART_CELLS = 2 * BLOCK
 def max_pool(data: np.ndarray, window: Window, initial: float | None = None) -> np.ndarray:
     """Return each window's maximum, starting from `initial` (by default the `lowest` value). NaN wins."""
     start = lowest(data.dtype) if initial is None else initial
-    return _pool(np.maximum, data, window, start, working_dtype(data.dtype)).astype(data.dtype, copy=False)
+    return narrowed(_pool(np.maximum, data, window, start, working_dtype(data.dtype)), data.dtype)
 
 
 def fill_empty_windows(maxima: np.ndarray, window: Window, sizes: Sequence[int]) -> None:
@@ -62,7 +63,7 @@ def mean(sums: np.ndarray, counts: np.ndarray, dtype: np.dtype) -> np.ndarray:
         truncated_quotient(sums, counts, out=means)
     else:
         np.divide(sums, counts, out=means)
-    return means.astype(dtype, copy=False)
+    return narrowed(means, dtype)
 
 
 def argmax_pool(data: np.ndarray, window: Window, initial: float | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -120,9 +121,12 @@ def _pool(combine: np.ufunc, data: np.ndarray, window: Window, initial: Any, dty
 
     def work(tile: Tile) -> None:
         cells, part_window = window.part(sizes, tile[1:])
-        block = data[tile[0], :, *cells]
-        for axis, slide in enumerate(part_window.slides, 2):
-            block = _pool_axis(combine, block, axis, slide, initial, dtype)
+        block = widened(data[tile[0], :, *cells])
+        if _suits_shifts(block, part_window):
+            block = _pool_by_shifts(combine, block, part_window, initial, dtype)
+        else:
+            for axis, slide in enumerate(part_window.slides, 2):
+                block = _pool_axis(combine, block, axis, slide, initial, dtype)
         out[tile[0], :, *tile[1:]] = block
 
     if out.size:
@@ -130,6 +134,31 @@ def _pool(combine: np.ufunc, data: np.ndarray, window: Window, initial: Any, dty
         # A part takes whole rows at least, or its neighbours would pool the same cells again.
         opreg.parallel(work, cut_into_tiles((batch, *shape), max(outputs, math.prod(shape[1:]))))
     return out
+
+
+def _suits_shifts(data: np.ndarray, window: Window) -> bool:
+    """Tell whether pooling at every cell of the padded data wastes less than restarting NumPy's loop at each row."""
+    counts = window.output_shape(data.shape[2:])
+    return bool(math.prod(window.transposed_shape(counts)) <= 2 * math.prod(counts)) and data.size > 0
+
+
+def _pool_by_shifts(combine: np.ufunc, data: np.ndarray, window: Window, initial: Any, dtype: np.dtype) -> np.ndarray:
+    """Pad the data with `initial`, and combine all of its memory with itself, shifted by each tap's distance."""
+    sizes = [slide.begin + size + slide.end for slide, size in zip(window.slides, data.shape[2:])]
+    padded = np.full_like(data, initial, dtype, shape=(*data.shape[:2], *sizes), subok=False)
+    padded[:, :, *(slice(slide.begin, size - slide.end) for slide, size in zip(window.slides, sizes))] = data
+    flat = padded.ravel("K")
+    for slide, stride in zip(window.slides, padded.strides[2:]):
+        step = slide.dilation * stride // padded.itemsize
+        length = len(flat) - (slide.kernel - 1) * step
+        flat, *others = (flat[tap * step :][:length] for tap in range(slide.kernel))
+        for tap, other in enumerate(others):
+            flat = combine(flat, other, out=flat if tap else None)
+    # A maximum against one number is slow, and against the lowest it changes nothing.
+    if combine is np.add or initial != lowest(dtype):
+        combine(flat, np.full((), initial, dtype), out=flat)
+    shape = (*data.shape[:2], *window.output_shape(data.shape[2:]))
+    return np.ndarray(shape, dtype, flat, strides=tuple(map(operator.mul, padded.strides, (1, 1, *window.strides))))
 
 
 def _pool_axis(

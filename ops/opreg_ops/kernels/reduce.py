@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 import opreg
-from opreg_ops.helpers.dtypes import integer_range, widened
+from opreg_ops.helpers.dtypes import integer_range, narrowed, widened
 from opreg_ops.kernels.axes import memory_order
 from opreg_ops.kernels.elementwise import repeated_for
 
@@ -17,6 +17,10 @@ Reduction = Literal["sum", "prod", "max", "min", "mean", "all", "any"]
 
 # How many floats are added one after another before the rounding error calls for a wider sum.
 _RUN = 256
+# NumPy restarts a reduction's loop at each run of memory, which takes longer than transposing this many elements.
+_SHORT = 32
+# With fewer elements than this, no rearranging pays for its own calls.
+_FEW = 4096
 
 
 def reduce(kind: Reduction, data: np.ndarray, axes: Sequence[int]) -> np.ndarray:
@@ -35,9 +39,7 @@ def reduce(kind: Reduction, data: np.ndarray, axes: Sequence[int]) -> np.ndarray
         result = total(wide, axes)
     elif kind in ("max", "min"):
         low, high = (-np.inf, np.inf) if floats else integer_range(data.dtype)
-        result = (
-            wide.max(axes, keepdims=True, initial=low) if kind == "max" else wide.min(axes, keepdims=True, initial=high)
-        )
+        result = extreme(np.maximum, wide, axes, low) if kind == "max" else extreme(np.minimum, wide, axes, high)
     else:
         ufuncs: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "all": np.logical_and, "any": np.logical_or}
         # Whether a product overflows before it meets a 0 depends on its order, which is then that of the indices.
@@ -48,13 +50,37 @@ def reduce(kind: Reduction, data: np.ndarray, axes: Sequence[int]) -> np.ndarray
 
 def count(data: np.ndarray, axes: Sequence[int]) -> int:
     """Return how many elements go into each result."""
-    return math.prod(data.shape[axis] for axis in axes)
+    return math.prod([data.shape[axis] for axis in axes])
+
+
+def extreme(combine: np.ufunc, data: np.ndarray, axes: tuple[int, ...], initial: float) -> np.ndarray:
+    """Reduce with `np.maximum` or `np.minimum`, whose result does not depend on the order of the elements."""
+    if data.size >= _FEW and count(data, axes) > 1:
+        order = tuple(memory_order(data))
+        runs, longest, left, back = _plan(data.shape, order, axes)
+        if runs[-1] <= _SHORT and runs[-1] < runs[-2]:
+            places = [*range(len(runs) - 2), len(runs) - 1, len(runs) - 2]
+            blocks = opreg.row_major(data.transpose(order).reshape(runs).transpose(places))
+            reduced = tuple(axis for axis, place in enumerate(places) if place % 2 == longest % 2)
+            return np.asarray(combine.reduce(blocks, reduced)).reshape(left).transpose(back)
+    return np.asarray(combine.reduce(data, axes, keepdims=True, initial=initial))
+
+
+def first_extreme(rows: np.ndarray, largest: bool) -> np.ndarray:
+    """Return the index of the first greatest or least element, or else of the first NaN, along the last axis."""
+    length = rows.shape[-1]
+    if rows.size < _FEW * 4 or length > _SHORT:
+        return np.asarray(rows.argmax(-1) if largest else rows.argmin(-1))
+    columns = opreg.row_major(np.moveaxis(rows, -1, 0))
+    found = (columns == (columns.max(0) if largest else columns.min(0))) | (columns != columns)
+    countdown = np.arange(length, 0, -1, dtype=np.uint8).reshape(-1, *[1] * (rows.ndim - 1))
+    return np.asarray(length - (found * countdown).max(0))
 
 
 def total(data: np.ndarray, axes: Sequence[int], squares: bool = False) -> np.ndarray:
     """Sum float32 or float64 elements, or their squares, with an error that barely grows with their number."""
-    if not data.size or count(data, axes) == 1:
-        return np.asarray((np.square(data) if squares else data).sum(tuple(axes), keepdims=True))
+    if data.size <= _SHORT or count(data, axes) == 1:
+        return np.asarray(np.add.reduce(np.square(data) if squares else data, tuple(axes), keepdims=True))
     order = tuple(memory_order(data))
     runs, longest, left, back = _plan(data.shape, order, tuple(axes))
     blocks = data.transpose(order).reshape(math.prod(runs[:longest]), runs[longest], -1)
@@ -135,8 +161,14 @@ def scan(combine: np.ufunc, data: np.ndarray, axis: int, exclusive: bool) -> np.
     if exclusive:
         target[:1] = combine.identity
         source, target = source[:-1], target[1:]
-    combine.accumulate(source, 0, out.dtype, target)
-    return out.astype(data.dtype, copy=False)
+    if source.size >= 512 * len(source) > 0 and target.strides[0] > target.itemsize:
+        # `accumulate` follows one line at a time, across the memory.
+        target[0] = source[0]
+        for index in range(1, len(source)):
+            combine(target[index - 1], source[index], out=target[index])
+    else:
+        combine.accumulate(source, 0, out.dtype, target)
+    return narrowed(out, data.dtype)
 
 
 def as_rows(data: np.ndarray, axes: Sequence[int]) -> np.ndarray:

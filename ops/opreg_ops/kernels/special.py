@@ -9,6 +9,7 @@ from opreg_ops.helpers.polynomials import ERF
 from opreg_ops.kernels.axes import memory_order
 from opreg_ops.kernels.blockwise import blockwise, rowwise
 from opreg_ops.kernels.elementwise import elementwise, fast_maximum, widening
+from opreg_ops.kernels.reduce import extreme
 
 _Kernel = Callable[[np.ndarray, np.ndarray], None]
 
@@ -149,20 +150,23 @@ def _silu(x: np.ndarray, out: np.ndarray) -> None:
 
 
 def _softmax(x: np.ndarray, out: np.ndarray) -> None:
-    np.subtract(x, x.max(axis=1, keepdims=True), out=out)
+    np.subtract(x, extreme(np.maximum, x, (1,), -np.inf), out=out)
     np.exp(out, out=out)
     out /= _row_sums(out)
 
 
 def _log_softmax(x: np.ndarray, out: np.ndarray) -> None:
-    np.subtract(x, x.max(axis=1, keepdims=True), out=out)
+    np.subtract(x, extreme(np.maximum, x, (1,), -np.inf), out=out)
     # The largest term is 1, which would swallow the others, and with them a log-probability near 0.
-    peaks, terms = out == 0, np.exp(out)
+    peaks, terms = (out == 0).astype(out.dtype), np.exp(out)
     terms -= peaks
-    out -= np.log1p(_row_sums(terms) + (peaks.sum(axis=1, keepdims=True, dtype=out.dtype) - 1))
+    out -= np.log1p(_row_sums(terms) + (_row_sums(peaks) - 1))
 
 
 def _row_sums(x: np.ndarray) -> np.ndarray:
+    if x.shape[2] == 1 and x.shape[1] <= 256:
+        # On short rows einsum is several times as fast as `sum`, and its partial sums are no longer.
+        return np.asarray(np.einsum("ijk->ik", x))[:, None]
     # NumPy sums pairwise only along the last axis; along another, a float32 sum would drift.
     sums: np.ndarray = x.sum(axis=1, keepdims=True, dtype=None if x.shape[2] == 1 else np.float64)
     return sums.astype(x.dtype, copy=False)

@@ -1,7 +1,5 @@
 """Reductions that measure spread or pick an element by its rank."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 import opreg
@@ -12,7 +10,7 @@ from opreg_ops.helpers.formulas import merge_axes_last, rounded_once, scalar
 from opreg_ops.helpers.gradients import set_piecewise_constant
 from opreg_ops.helpers.shapes import reduced_axes, reduced_shape, reduced_type
 from opreg_ops.helpers.traits import set_pattern, set_trait
-from opreg_ops.kernels.reduce import as_rows, moments
+from opreg_ops.kernels.reduce import as_rows, first_extreme, moments
 from opreg_ops.tensor.reductions import StatisticalAttrs, reduced_count, reduction_keywords
 
 __all__ = ["ArgmaxArgminAttrs", "VarianceAttrs", "argmax", "argmin", "median", "std", "variance"]
@@ -128,11 +126,14 @@ def infer_index(attrs: ArgmaxArgminAttrs, x: TensorType) -> TensorType:
     return TensorType(reduced_shape(x.shape, axes, attrs.keepdims), "int64")
 
 
-def _index(find: Callable[..., np.ndarray], attrs: ArgmaxArgminAttrs, x: np.ndarray) -> np.ndarray:
+def _index(attrs: ArgmaxArgminAttrs, x: np.ndarray, largest: bool) -> np.ndarray:
     axes = attrs.axes_of(x.ndim)
     rows = widened(as_rows(x, axes))
-    index = rows.shape[-1] - 1 - find(rows[..., ::-1], -1) if attrs.select_last_index else find(rows, -1)
-    return np.expand_dims(np.asarray(index, np.int64), axes if attrs.keepdims else ())
+    if attrs.select_last_index:
+        index = rows.shape[-1] - 1 - first_extreme(rows[..., ::-1], largest)
+    else:
+        index = first_extreme(rows, largest)
+    return np.asarray(index, np.int64).reshape([*map(int, reduced_shape(x.shape, axes, attrs.keepdims))])
 
 
 _INDEX = ["relax.attrs.ArgmaxArgminAttrs", "relay.attrs.ArgReduceAttrs"]
@@ -141,13 +142,13 @@ _INDEX = ["relax.attrs.ArgmaxArgminAttrs", "relay.attrs.ArgReduceAttrs"]
 @opreg.register_op("argmax", attrs=ArgmaxArgminAttrs, infer=infer_index, mirrors=["relax.argmax", *_INDEX])
 def argmax(attrs: ArgmaxArgminAttrs, x: np.ndarray) -> np.ndarray:
     """Return the int64 index of the largest element. A NaN wins, as in max."""
-    return _index(np.argmax, attrs, x)
+    return _index(attrs, x, largest=True)
 
 
 @opreg.register_op("argmin", attrs=ArgmaxArgminAttrs, infer=infer_index, mirrors=["relax.argmin", *_INDEX])
 def argmin(attrs: ArgmaxArgminAttrs, x: np.ndarray) -> np.ndarray:
     """Return the int64 index of the smallest element. A NaN wins, as in min."""
-    return _index(np.argmin, attrs, x)
+    return _index(attrs, x, largest=False)
 
 
 set_piecewise_constant(argmax, argmin)
