@@ -133,14 +133,14 @@ def window_count(
     (h + 1) // 2
     """
     extent = dilation * (kernel - 1) + 1
-    room = size + before + after - extent
+    room = size + (before + after - extent)
     if prove_le(1 - stride if ceil_mode else 0, room) is False:
         raise ShapeError(f"a window of {extent} does not fit in a size of {size} with padding {before} and {after}")
     if ceil_mode:
         count = ceil_div(room, stride) + 1
         count = dim_max(count - 1, dim_min(count, ceil_div(size + before, stride)))
     else:
-        count = room // stride + 1
+        count = (size + (before + after - extent + stride)) // stride
     if (slides := recording.get()) is not None:
         slides.append(Slide(size, kernel, stride, dilation, before, after, count))
     return count

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from opreg.base.errors import ArgumentError, FormatError, NotFoundError, PluginError, ShapeError, brief, suggest
 from opreg.base.files import about_file, check_file
+from opreg.base.garbage import without_full_collections
 from opreg.graph import archive
 from opreg.graph.graph import Graph
 from opreg.graph.values import graph_input
@@ -26,7 +27,7 @@ def load(path: str | os.PathLike[str], *, shapes: Shapes | None = None) -> Graph
     """
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"load needs a path, got {brief(path)}")
-    with about_file(path) as file:
+    with about_file(path) as file, without_full_collections():
         check_file(file)
         readers = {f".{entry.name}": entry for entry in entry_points("opreg.readers")}
         if entry := readers.get(file.suffix.lower()):

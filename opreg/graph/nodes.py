@@ -86,12 +86,15 @@ def remake(
     if not (changes or renames) and (copy := copy_on(node, operands, label, scope)) is not None:
         return copy
     inputs, late = _arranged(node, operands)
-    given = node.fixed_attrs | dict(changes)
-    if renames:
-        given = {name: lates.map_dims(lambda dim: substitute_dim(dim, dims), value) for name, value in given.items()}
+    given: Mapping[str, Any] | Attrs = node.attrs
+    if changes or renames or late:
+        given = node.fixed_attrs | dict(changes)
+        if renames:
+            given = {name: lates.map_dims(lambda dim: substitute_dim(dim, dims), given[name]) for name in given}
+        given = {**given, **late}
     token = current_scope.set(scope)
     try:
-        made: Node = as_tuple(add_node(node.op, inputs, given | dict(late), label))[0].producer
+        made: Node = as_tuple(add_node(node.op, inputs, given, label))[0].producer
     finally:
         current_scope.reset(token)
     return made

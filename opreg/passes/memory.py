@@ -82,16 +82,19 @@ class Peak:
 def _covers(larger: Bytes, smaller: Bytes, proofs: Proofs) -> bool:
     """Say whether one sum is at least another wherever each size is at least 1, by paying for each term in turn."""
     left = dict(larger)
-    debts = {}
+    debts = []
     for dims, factor in smaller.items():
-        paid = min(left.get(dims, 0), factor)
-        left[dims], debts[dims] = left.get(dims, 0) - paid, factor - paid
-    for dims in sorted(debts, key=lambda dims: -len(dims or ())):
+        held = left.get(dims, 0)
+        if held:
+            left[dims] = max(held - factor, 0)
+        if factor > held:
+            debts.append((dims or (), factor - held))
+    for dims, debt in sorted(debts, key=lambda entry: -len(entry[0])):
         for other, factor in left.items():
-            if debts[dims] and factor and _is_at_most(dims or (), other or (), proofs):
-                paid = min(factor, debts[dims])
-                left[other], debts[dims] = factor - paid, debts[dims] - paid
-        if debts[dims]:
+            if debt and factor and _is_at_most(dims, other or (), proofs):
+                paid = min(factor, debt)
+                left[other], debt = factor - paid, debt - paid
+        if debt:
             return False
     return True
 

@@ -23,6 +23,8 @@ class OpAttr:
     default: "Callable[[AnyOp], Any] | None"
 
     def check(self, op: str, value: Any) -> None:
+        if type(value) is self.annotation:
+            return
         import typeguard
 
         every_item = typeguard.CollectionCheckStrategy.ALL_ITEMS

@@ -15,6 +15,8 @@ INF = math.inf
 def floordiv(a: DimLike, b: DimLike) -> DimLike:
     if b == 0:
         raise DimDivisionError(f"{a} is divided by zero")
+    if isinstance(a, Dim) and b == 1:
+        return a
     if isinstance(b, Dim):
         a, b = _cancel(a, b)
     if isinstance(b, Dim):
@@ -144,6 +146,9 @@ def dim_broadcast(*dims: DimLike) -> DimLike:
     >>> dim_broadcast(Dim("n"), 1), dim_broadcast(Dim("n"), 3), dim_broadcast(Dim("n"), Dim("m"))
     (n, 3, broadcast(m, n))
     """
+    others = [dim for dim in dims if type(dim) is not int or dim != 1]
+    if others and others.count(others[0]) == len(others):
+        return others[0] if isinstance(others[0], Dim) else int(others[0])
     sizes = [dim for dim in _flatten("broadcast", dims) if dim != 1]
     sizes = [dim for dim in sizes if not any(_yields_to(dim, other) for other in sizes)]
     if len(sizes) <= 1:

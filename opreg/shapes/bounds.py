@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 
 from opreg.shapes.assuming import guide_of_caller
 from opreg.shapes.dims import Atom, Bound, Dim, DimLike, from_terms
@@ -79,6 +80,17 @@ def prove_eq(a: DimLike, b: DimLike) -> bool | None:
 
 
 def _never_negative(dim: DimLike) -> bool:
+    if not isinstance(dim, Dim):
+        return dim >= 0
+    return _search(dim, *dim.bounds.items())
+
+
+@lru_cache(maxsize=4096)
+def _search(dim: DimLike, *bounds: object) -> bool:
+    """Look for a proof that a dim is never negative. A model asks about a few sizes again and again.
+
+    Its `bounds` only key the cache, since `==` leaves them out.
+    """
     pending = [(dim, _DEPTH)]
     for _ in range(_TRIES):
         if not pending:

@@ -98,16 +98,19 @@ class Dim:
         self._fill({(Atom("name", (), *_checked_range(name, min, max), str(name)),): 1})
 
     def _fill(self, terms: Terms) -> None:
-        size = sum(1 + factor.bit_length() // 64 + sum(a.size for a in atoms) for atoms, factor in terms.items())
-        if size > 2:
-            check_limit("dim_size", size, "the size of a dim expression")
-        for factor in terms.values():
+        size = depth = 0
+        for atoms, factor in terms.items():
             if factor.bit_length() > 4096:
                 check_limit("dim_size", abs(factor), "a number in a dim expression")
+            size += 1 + factor.bit_length() // 64
+            for atom in atoms:
+                size, depth = size + atom.size, max(depth, atom.depth)
+        if size > 2:
+            check_limit("dim_size", size, "the size of a dim expression")
         fill = object.__setattr__
         fill(self, "terms", terms)
         fill(self, "size", size)
-        fill(self, "depth", max(atom.depth for atoms in terms for atom in atoms))
+        fill(self, "depth", depth)
         fill(self, "_text", _format(terms))
 
     @property
@@ -184,8 +187,11 @@ class Dim:
         return from_terms, (dict(self.terms),)
 
     def __add__(self, other: "Operand") -> "DimLike":
-        if type(other) is int and other == 0:
-            return self
+        if type(other) is int:
+            # The constant comes last, so the terms stay in order.
+            terms = {atoms: factor for atoms, factor in self.terms.items() if atoms}
+            constant = self.terms.get((), 0) + other
+            return _from_ordered(terms | {(): constant} if constant else terms) if other else self
         return total([self, _plain(other)]) if isinstance(other, _OPERANDS) else NotImplemented
 
     __radd__ = __add__
@@ -207,7 +213,7 @@ class Dim:
     __rmul__ = __mul__
 
     def __neg__(self) -> "DimLike":
-        return self * -1
+        return _from_ordered({atoms: -factor for atoms, factor in self.terms.items()})
 
     def __pos__(self) -> "Dim":
         return self
@@ -336,14 +342,16 @@ def from_terms(terms: Terms) -> DimLike:
     kept = sorted((term for term in terms.items() if term[1]), key=lambda term: (-len(term[0]), term[0]))
     if not kept or not kept[0][0]:
         return terms.get((), 0)
-    dim = Dim.__new__(Dim)
-    dim._fill(dict(kept))
-    return dim
+    return _from_ordered(dict(kept))
 
 
 def from_atom(atom: Atom) -> Dim:
+    return _from_ordered({(atom,): 1})
+
+
+def _from_ordered(terms: Terms) -> Dim:
     dim = Dim.__new__(Dim)
-    dim._fill({(atom,): 1})
+    dim._fill(terms)
     return dim
 
 

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 import opreg
 from opreg import FormatError, brief
-from opreg.frontend import Shapes, check_shapes, located
+from opreg.frontend import MappedFile, Shapes, check_shapes, located
 from opreg_onnx import dependencies, operators
 from opreg_onnx.protos import declared_type, text_of
 from opreg_onnx.pruning import Pruner
@@ -18,11 +18,15 @@ from opreg_onnx.scope import Scope
 from opreg_onnx.sequences.layouts import kind_of
 from opreg_onnx.tensors import TensorReader
 
+# Reading a file of this many bytes takes as long as parsing it, so it is mapped while protobuf copies it.
+_LARGE_FILE = 1 << 24
+
 
 def read_model(path: Path) -> onnx.ModelProto:
     """Parse a model's file, less its external data."""
     try:
-        proto: onnx.ModelProto = onnx.ModelProto.FromString(path.read_bytes())
+        data = memoryview(MappedFile(path)) if path.stat().st_size >= _LARGE_FILE else path.read_bytes()
+        proto: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except DecodeError:
         raise FormatError("is not an ONNX model, or is damaged or truncated") from None
     except OSError as error:

@@ -242,3 +242,14 @@ def test_a_small_model_does_not_depend_on_its_files(tmp_path):
     graph, [expected, _] = loaded_and_run(write_model(tmp_path, size=12 * MIB))
     os.truncate(tmp_path / "data", 0)
     assert np.array_equal(graph.run(FEEDS)["y"], expected)
+
+
+def test_a_large_model_in_one_file_does_not_need_it_once_loaded(tmp_path):
+    table = np.random.default_rng(0).standard_normal((9000, WIDTH), "float32")
+    model = make_model([helper.make_node("Gather", ["table", "ids"], ["y"])], FEEDS, ["y"], 21, {"table": table})
+    onnx.save(model, path := tmp_path / "model.onnx")
+    graph = opreg.load(path)
+    os.truncate(path, 17 * MIB)
+    assert_same(list(graph.run(FEEDS).values()), [table[FEEDS["ids"]]], 0, 0)
+    with pytest.raises(opreg.FormatError, match="damaged or truncated"):
+        opreg.load(path)

@@ -117,6 +117,9 @@ def finite_range(dtype: np.dtype) -> tuple[float, float]:
     """Return the least and greatest finite value of a real or bool dtype."""
     if opreg.dtype_kind(dtype) != "float":
         return integer_range(dtype)
+    if dtype.type in (np.float16, np.float32, np.float64):
+        return float(np.finfo(dtype).min), float(np.finfo(dtype).max)
+    # Importing it takes as long as loading a model does.
     import ml_dtypes
 
     info = ml_dtypes.finfo(dtype)

@@ -43,7 +43,7 @@ class Slide(NamedTuple):
         if any(isinstance(length, int) and length > _FAR for length in (self.span, self.begin, self.end)):
             raise opreg.ShapeError(f"a window of {self.span} with padding {self.begin} and {self.end} is too long")
         # TVM and ONNX give an empty result where their formula comes to 0, as it does for an empty image.
-        excess = self.span - (size + self.begin + self.end) - self.ceil_mode * (self.stride - 1)
+        excess = self.span - self.begin - self.end - self.ceil_mode * (self.stride - 1) - size
         return 0 if isinstance(excess, int) and 0 < excess <= self.stride else rules.window_count(size, *self)
 
     def without_ceil_mode(self, size: Size) -> "Slide":

@@ -106,6 +106,11 @@ def test_bounds_decide_what_is_open_without_them():
     assert prove_eq(h + (7 - h % 7) % 7, 7 * opreg.ceil_div(h, 7))
 
 
+def test_a_proof_does_not_carry_over_to_a_dim_of_the_same_name():
+    sizes = [Dim("k", min=8), Dim("k"), Dim("k", max=7), Dim("k", min=8)]
+    assert [prove_le(4, size // 2) for size in sizes] == [True, None, False, True]
+
+
 def test_bounds_are_read_from_text():
     assert opreg.parse_dim('h:4..64 + "a b":2.. * n:..9').bounds == {"h": (4, 64), "a b": (2, None), "n": (0, 9)}
     with pytest.raises(opreg.FormatError, match=r"a range after the colon, such as 1\.\.64"):
