@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import opreg
+from opreg_ops.helpers.dtypes import narrowed
 from opreg_ops.helpers.window import Slide, Window
 from opreg_ops.kernels.axes import channels_first, channels_last, stored_channels_last
 from opreg_ops.kernels.blockwise import BLOCK, Tile, cut_into_tiles
@@ -55,7 +56,10 @@ def conv(
     if out.size and weight.size and data.size:
         data, weight, wide = factors(data, weight, tuple(range(1, weight.ndim)), out.dtype, zero_points)
         data, window = window.compact(data, 2)
-        kernel = _depthwise if groups > 1 and weight.shape[1] == 1 else _dense
+        if groups == 1 or weight.shape[1] > 1:
+            kernel = _dense
+        else:
+            kernel = _depthwise_by_blas if groups == len(weight) and _suits_blas(window, out.shape) else _depthwise
         kernel(channels_last(data), weight, window, groups, bias, wide, out)
     else:
         out[...] = 0 if bias is None else bias
@@ -251,6 +255,44 @@ def _depthwise(
     opreg.parallel(work, _depthwise_parts(window, data.shape[:-1], channels))
 
 
+def _suits_blas(window: Window, shape: tuple[int, ...]) -> bool:
+    """Tell whether a depthwise convolution with this output has taps enough to pay for putting its channels first."""
+    if window.strides != (1, 1) or window.dilation != (1, 1) or min(window.kernel) < 7:
+        return False
+    return bool(4 * math.prod(window.kernel) <= math.prod(shape[1:3]) <= BLOCK // 8)
+
+
+def _depthwise_by_blas(
+    data: np.ndarray,
+    weight: np.ndarray,
+    window: Window,
+    groups: int,
+    bias: np.ndarray | None,
+    wide: np.dtype,
+    out: np.ndarray,
+) -> None:
+    """Convolve each channel with every column of its kernel in one product, and add the results, each shifted."""
+    height, width = window.kernel
+    columns, ones = np.ascontiguousarray(weight[:, 0].swapaxes(1, 2), wide), np.ones(width, wide)
+
+    def work(part: _Part) -> None:
+        tile, cells, part_window = part
+        padded, target = part_window.pad(opreg.row_major(channels_first(data[cells])), 2, wide), out[tile]
+        # An image becomes one run, in which the outputs of each row are followed by a few that mean nothing.
+        line = padded.shape[3]
+        length = target.shape[1] * line
+        shifted = Window((Slide(height, 1, line),)).view(padded.reshape(*padded.shape[:2], -1), 2).swapaxes(2, 3)
+        sums = np.empty((*padded.shape[:2], length), wide)
+        for image, cut in itertools.product(range(len(sums)), opreg.windows(groups, BLOCK // (height * length))):
+            products = columns[cut] @ np.ascontiguousarray(shifted[image, cut])
+            terms = Window((Slide(width, 1, length + 1),)).view(products.reshape(len(products), -1), 1)
+            np.matmul(terms, ones, out=sums[image, cut, : terms.shape[1]])
+        images = sums.reshape(*sums.shape[:2], -1, line)[..., : target.shape[2]]
+        _store(opreg.row_major(channels_last(images)), bias, target)
+
+    opreg.parallel(work, _depthwise_parts(window, data.shape[:-1], groups))
+
+
 def _store(sums: np.ndarray, bias: np.ndarray | None, target: np.ndarray) -> None:
     """Add the bias to sums, and put them in the target unless they were formed there."""
     if sums is not target:
@@ -258,7 +300,7 @@ def _store(sums: np.ndarray, bias: np.ndarray | None, target: np.ndarray) -> Non
     if bias is not None:
         sums += bias.astype(sums.dtype, copy=False)
     if sums is not target:
-        target[...] = sums
+        target[...] = narrowed(sums, target.dtype)
 
 
 def _part(window: Window, shape: tuple[int, ...], tile: Tile) -> _Part:

@@ -13,6 +13,7 @@ import opreg_ops as ops
 from opreg_ops.helpers.dtypes import cast, widened
 from opreg_ops.helpers.window import Window
 from opreg_ops.kernels import pool, reduce
+from opreg_ops.kernels.conv import conv
 from opreg_ops.kernels.matmul import matmul
 from support.arrays import floats
 from support.onnx_models import run_node
@@ -137,3 +138,19 @@ def test_sampling_more_points_than_one_tile_holds(mode):
     image, grid = floats(2, 3, 16, 32), floats(2, 150, 150, 2)
     [expected] = run_node("GridSample", image, grid, mode=mode)
     np.testing.assert_allclose(ops.onnx.grid_sample(image, grid, mode=mode), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+@pytest.mark.parametrize(
+    ("kernel", "padding"), [((7, 7), (3, 3, 3, 3)), ((8, 7), (0, 3, 1, 0)), ((7, 9), (0, 0, 0, 0))]
+)
+def test_depthwise_convolution_with_a_large_kernel(kernel, padding, dtype):
+    x, w, bias = ((floats(*shape) * 9).round().astype(dtype) for shape in [(3, 70, 21, 30), (70, 1, *kernel), (70,)])
+    if dtype == "float32":
+        x[0, 0, 5, 0], x[1, 1, 9, -1], w[2, 0, 1, 1] = np.nan, np.inf, np.inf
+    windows = sliding_window_view(np.pad(x, [(0, 0), (0, 0), padding[::2], padding[1::2]]), kernel, (2, 3))
+    with opreg.computing(2):
+        expected = (windows * w[:, :, None]).sum((4, 5), dtype) + bias[:, None, None]
+        for view in x, *restrided(x):
+            result = conv(view, w, Window.of(kernel, padding=padding), groups=70, bias=bias)
+            np.testing.assert_array_equal(result, expected, strict=True)
