@@ -20,12 +20,21 @@ def many(call):
         call()
 
 
+def softmax(x):
+    powers = np.exp(x - x.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
 def eager_calls():
     a, b = np.random.default_rng(0).standard_normal((2, 4, 4), "float32")
     for title, mine, theirs in [
         ("add", partial(ops.add, a, b), partial(np.add, a, b)),
         ("nn.relu", partial(ops.nn.relu, a), partial(np.maximum, a, 0)),
         ("sum", partial(ops.sum, a, axis=1), partial(np.sum, a, axis=1)),
+        ("matmul", partial(ops.matmul, a, b), partial(np.matmul, a, b)),
+        ("reshape", partial(ops.reshape, a, shape=(2, 8)), partial(a.reshape, (2, 8))),
+        ("concat", partial(ops.concat, [a, b]), partial(np.concatenate, [a, b])),
+        ("nn.softmax", partial(ops.nn.softmax, a), partial(softmax, a)),
     ]:
         np.testing.assert_allclose(mine(), theirs(), atol=1e-6)
         ours, numpy = (seconds / CALLS for seconds in medians(partial(many, mine), partial(many, theirs)))
