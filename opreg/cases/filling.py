@@ -21,6 +21,8 @@ from opreg.shapes.dtypes import dtype_kind
 # A short last axis may have a meaning for each column, as boxes and coordinates do.
 _MOST_COLUMNS = 7
 _MOST_TRIES = 12
+# float16 holds a coordinate up to this.
+_FARTHEST = 2**15
 
 
 @attrs.frozen
@@ -96,8 +98,8 @@ class Filler:
         """Say whether a tensor may hold places in the first: it is no parameter, nor a second operand."""
         tensor, name = self.sketch.tensors[slot], name_of(self.sketch.op, slot)
         first = next(iter(self.sketch.tensors.values()))
-        is_operand = tensor.dtype == first.dtype and tensor.shape[-1:] == first.shape[-1:]
-        return not (is_operand or is_narrow(tensor.dtype) or "scale" in name or "zero_point" in name)
+        is_operand = tensor.dtype == first.dtype and tensor.shape == first.shape
+        return not (is_operand or self._is_stored(tensor) or "scale" in name or "zero_point" in name)
 
     def _by_columns(self, case: Case, slot: Slot) -> Case:
         tensor = self.sketch.tensors[slot]
@@ -124,18 +126,27 @@ class Filler:
             yield "like an example", like
         if "zero_point" not in name:
             # Weights are often ordinary whatever the data is.
-            is_like = slot == self.first or self.rng.random() < 0.5 or self.pattern is values.EXTREME
-            # A bias near the end of its range would overflow the sums, which no format defines.
+            is_like = slot == self.first or self.rng.random() < 0.5 or self.pattern.at_one_end
             is_bias = slot != self.first and self.stored and kind == "int" and not is_narrow(tensor.dtype)
+            is_sum = "bias" in name if slot != self.first else self.pattern.name == values.ORDINARY.name
+            if is_sum and self.quantized and kind == "int" and tensor.dtype.itemsize > 2 and self._is_bold(0.5):
+                yield self.pattern.name, values.draw_sums(tensor.shape, self.rng, tensor.dtype).astype(tensor.dtype)
             pattern = self.pattern if is_like and (self.pattern.gentle or not is_bias) else values.ORDINARY
             yield pattern.name, self._drawn(pattern, tensor)
         if like is not None:
             yield "like an example", like
-        if kind in ("int", "uint") and not is_narrow(tensor.dtype):
+        if kind in ("int", "uint") and not self._is_stored(tensor):
             yield values.ORDINARY.name, self._drawn(values.ORDINARY, tensor)
             yield from self._places(tensor)
         for pattern in values.NARROWER:
             yield pattern.name, self._drawn(pattern, tensor)
+
+    def _is_stored(self, tensor: Tensor) -> bool:
+        """Say whether a tensor holds quantised numbers, and so no indices."""
+        return self.quantized and is_narrow(tensor.dtype)
+
+    def _is_bold(self, share: float) -> bool:
+        return not self.standard.gentle and self.rng.random() < share
 
     def _stored_for(self, name: str) -> list[np.dtype[Any]]:
         """Guess the dtype whose range a wide zero point lies in."""
@@ -151,10 +162,11 @@ class Filler:
         sizes = sorted({size for size in (*self.sketch.sizes, *whole) if size}, reverse=True) or [1]
         if dtype_kind(tensor.dtype) == "float":
             longest = max(next(iter(self.sketch.tensors.values())).shape, default=1) * self.rng.choice([1, 1, 2])
-            eighths = self.rng.integers(-12, 8 * longest + 13, tensor.shape) / 8
+            eighths = self.rng.integers(-12, 8 * min(longest, _FARTHEST) + 13, tensor.shape) / 8
             yield "coordinates", np.asarray(eighths).astype(tensor.dtype)
         signed = dtype_kind(tensor.dtype) == "int" and self.rng.random() < 0.4
-        for size in sizes:
+        most = integer_range(tensor.dtype)[1] if is_narrow(tensor.dtype) else sizes[0]
+        for size in dict.fromkeys(min(size, most) for size in sizes):
             for low in [-size, 0] if signed else [0]:
                 indices = self.rng.integers(low, size, tensor.shape)
                 if tensor.shape and indices.size > 1:
@@ -167,8 +179,7 @@ class Filler:
         model = tensor.model
         if model is None or model.ndim != len(tensor.shape) or (not model.size and model.shape != tensor.shape):
             return None
-        with np.errstate(all="ignore"):
-            return refitted(model, tensor.shape).astype(tensor.dtype)
+        return refitted(model, tensor)
 
     def _tame(self) -> Iterator[dict[Slot, np.ndarray]]:
         """Yield sets of data that most ops take."""
@@ -184,18 +195,17 @@ class Filler:
         reach = int(self.rng.choice([100, max(self.sketch.sizes, default=1) + 1]))
         setting = Setting(tensor.shape, tensor.dtype, self.sketch.numbers, reach)
         gentle = self.standard.gentle
-        return pattern.draw(
-            self.rng, setting, gentle, small=gentle and not (self.quantized and is_narrow(tensor.dtype))
-        )
+        return pattern.draw(self.rng, setting, gentle, small=gentle and not self._is_stored(tensor))
 
 
-def refitted(array: np.ndarray, shape: tuple[int, ...], from_end: bool = False) -> np.ndarray:
-    """Cut an array to a shape, or repeat it to fill one."""
-    if array.ndim != len(shape) or not array.size:
-        return np.asarray(np.resize(array, shape))
-    for axis, (old, new) in enumerate(zip(array.shape, shape)):
+def refitted(array: np.ndarray, like: Tensor, from_end: bool = False) -> np.ndarray:
+    """Cut an array to a tensor's shape, or repeat it to fill that, and give it the tensor's dtype."""
+    if array.ndim != len(like.shape) or not array.size:
+        array = np.asarray(np.resize(array, like.shape))
+    for axis, (old, new) in enumerate(zip(array.shape, like.shape)):
         array = array.take(np.arange(new) + (old - new) * from_end, axis, mode="wrap")
-    return array
+    with np.errstate(all="ignore"):
+        return (array if dtype_kind(like.dtype) == "complex" else array.real).astype(like.dtype)
 
 
 def _defined(case: Case) -> Case:
@@ -214,8 +224,9 @@ def _all_finite(arrays: Iterable[np.ndarray]) -> bool:
 def _overflows(case: Case) -> bool:
     """Say whether the result, or a step towards it, wraps around in 32 or 64 signed bits, which C leaves open."""
     dtype = case.results[0].dtype
-    own = {slot: x.astype(np.float64) for slot, x in case.arrays.items() if x.dtype == dtype}
-    if dtype.name not in ("int32", "int64") or not own:
+    is_wide = dtype.name in ("int32", "int64")
+    own = {slot: x.astype(np.float64) for slot, x in case.arrays.items() if is_wide and x.dtype == dtype}
+    if not own:
         return False
     high = integer_range(dtype)[1]
     try:
@@ -227,4 +238,4 @@ def _overflows(case: Case) -> bool:
         real, whole = attrs.evolve(case, arrays={**case.arrays, **own}).results[0], case.results[0]
     except OpregError:
         return False
-    return real.shape == whole.shape and bool((np.abs(real - whole.astype(np.float64)) > high / 4).any())
+    return real.shape == whole.shape and bool((np.abs(real.real - whole.astype(np.float64)) > high / 4).any())

@@ -4,34 +4,44 @@ import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from random import Random
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from opreg.base.errors import OpregError, UnsupportedError
-from opreg.cases import values
 from opreg.cases.asking import Watcher
 from opreg.cases.case import Case
 from opreg.cases.coverage import Coverage
+from opreg.cases.feeding import Feeder, data_classes, data_classes_of, patterns_for
 from opreg.cases.fields import DTYPES
-from opreg.cases.filling import Filler, Standard
+from opreg.cases.filling import Standard
 from opreg.cases.goals import Goal, goals_of
 from opreg.cases.ledger import Key, Ledger, key_of
 from opreg.cases.marks import Marks
-from opreg.cases.quantized import Spread, Spreader, is_quantized, with_exact_scales
 from opreg.cases.seeds import first_sketches, op_examples, sample
 from opreg.cases.sketches import Sketch
 from opreg.cases.solving import Solver
+from opreg.cases.typical import Depth
 from opreg.cases.varying import WINDOWS, Varier
 from opreg.devices.device import Device
 from opreg.registry.op import AnyOp, Example
-from opreg.shapes.dtypes import as_dtype, dtype_kind
+from opreg.shapes.dtypes import as_dtype
 
 _MOST_ELEMENTS, _MOST_GENTLE_ELEMENTS, _LONGEST_GENTLE = 8192, 1000, 17
 # It ends when so many tries in a row give nothing new.
 _MOST_MISSES = 25
 _TYPICAL = 0.55
-_RESULTS = ("spread over its range", "saturated at the top", "saturated at the bottom")
+# After so many cases, neighbours of earlier ones begin; and after the other many, vast ones. A slow peer gets neither.
+_NEIGHBOURS_FROM, _VAST_FROM = 100, 400
+_RARE_DTYPES = ("uint16", "uint32")
+
+
+class _Draft(NamedTuple):
+    sketch: Sketch
+    parent: Sketch | None = None
+    """What later cases may vary in turn."""
+    depth: Depth = Depth.USUAL
 
 
 class Generator:
@@ -61,10 +71,10 @@ class Generator:
         watcher: Watcher | None = None,
     ) -> None:
         self.op, self.rng = op, Random(f"{seed} {op.name}")
-        self.data_rng = np.random.default_rng(self.rng.getrandbits(64))
         given = op_examples(op) if examples is None else list(examples)
         self.examples = given or (sample(op.strategy(), 8, seed) if op.strategy else [])
-        offered = [as_dtype(dtype) for dtype in dtypes or (device and device.dtypes) or DTYPES]
+        common = DTYPES if gentle else DTYPES + _RARE_DTYPES
+        offered = [as_dtype(dtype) for dtype in dtypes or (device and device.dtypes) or common]
         tensors = [tensor for example in self.examples for tensor in Sketch.of(op, example).tensors.values()]
         most = max([_MOST_GENTLE_ELEMENTS if gentle else _MOST_ELEMENTS, *(2 * x.least_size for x in tensors)])
         marks = Marks.of(device, op)
@@ -72,13 +82,10 @@ class Generator:
         most = max([most, *(50 * limit**2 for limit in marks.limits if limit <= 32)])
         self.solver = Solver(self.rng, offered, most, device, marks, watcher, only_offered=bool(dtypes) and not gentle)
         self.standard = Standard(gentle, not (gentle or non_finite), watcher)
-        self.spreader = Spreader(self._vetted)
-        self.patterns = [pattern for pattern in values.PATTERNS if pattern.gentle or not gentle]
-        self.patterns += [values.NOT_FINITE] * non_finite
+        patterns = patterns_for(gentle, non_finite)
         goals = goals_of(op, offered, _LONGEST_GENTLE if gentle else most, marks.limits, sentinels=not gentle)
-        others = {("values", pattern.name): pattern.weight for pattern in self.patterns}
-        others |= dict.fromkeys(WINDOWS, 1) | {("result", name): 1 for name in _RESULTS}
-        self.ledger = Ledger(goals, others)
+        self.ledger = Ledger(goals, data_classes(patterns) | dict.fromkeys(WINDOWS, 1))
+        self.feeder = Feeder(patterns, self.standard, self.ledger, self.solver)
         self.varier = Varier(goals, self.ledger, self.solver)
         self.refusal: OpregError | None = None
         """The most telling reason why a try gave no case."""
@@ -87,7 +94,9 @@ class Generator:
         self._parents: list[Sketch] = []
         self._hinted: list[Goal] = []
         self._seen: set[bytes] = set()
-        self._last: tuple[Sketch | None, list[Key]] | None = None
+        self._last: tuple[_Draft, list[Key]] | None = None
+        self._typical: _Draft | None = None
+        """The last case, if it was a typical call that the peer took, or a neighbour of one."""
         self._boldness, self._starts_void = 1.0, False
 
     @property
@@ -102,21 +111,21 @@ class Generator:
     def __next__(self) -> Case:
         self._keep_last()
         for miss in range(_MOST_MISSES):
-            if (sketches := self._sketches(miss)) is None:
+            if (draft := self._draft(miss)) is None:
                 break
-            parent, sketch = sketches
-            if isinstance(case := self._filled(sketch), OpregError):
+            sketch = draft.sketch
+            if isinstance(case := self.feeder.case_of(sketch, draft.depth > Depth.USUAL), OpregError):
                 self.refusal = case
                 self.ledger.blame(self.varier.classes_of(sketch), str(case))
                 continue
-            keys, digest = self.varier.classes_of(case.sketch) + _outcomes(case), _digest(case)
+            keys, digest = self.varier.classes_of(case.sketch) + data_classes_of(case), _digest(case)
             # A call that gives nothing for something, as a suppression that may keep 0 boxes does, is soon known.
             is_void = not sketch.is_empty and not any(result.size for result in case.results)
             is_known = all(self.ledger.reached[key] for key in keys if key in self.ledger.paired)
             if digest not in self._seen and not (is_void and is_known and miss < 4 and self._parents):
                 self._starts_void |= is_void and not self._seen
                 self._seen.add(digest)
-                self._last = None if is_void and self._parents else parent, keys
+                self._last = draft._replace(parent=None) if is_void and self._parents else draft, keys
                 return case
         raise StopIteration
 
@@ -135,18 +144,18 @@ class Generator:
 
     def _keep_last(self) -> None:
         if self._last is not None:
-            parent, keys = self._last
+            draft, keys = self._last
             self.ledger.record(keys, telling=not any(": axis" in aspect and name == "0" for aspect, name in keys))
-            self._parents += [parent] if parent else []
+            self._parents += [draft.parent] if draft.parent else []
+            self._typical = None if draft.parent or draft.depth == Depth.VAST else draft
             self._boldness = min(self._boldness + 0.15, 1)
         self._last = None
 
-    def _sketches(self, misses: int) -> tuple[Sketch | None, Sketch] | None:
-        """Return a sketch for later cases to vary, if any, and this case's own."""
+    def _draft(self, misses: int) -> _Draft | None:
         # Each example has its turn. More starts are sought only while no data suits those.
         needs_start = len(self._starts) < max(len(self.examples), 1) or (misses and not self._seen)
         if needs_start and (start := self._next_start()) is not None:
-            return start, start
+            return _Draft(start, start)
         if not self._starts:
             return None
         if not self._parents:
@@ -155,20 +164,28 @@ class Generator:
             start = self.varier.barest(start) if self.rng.random() < 0.7 else start
             hinted = [goal for goal in self._hinted if self.rng.random() < 0.7]
             start = self.varier.towards(start, hinted)
-            return (start, start) if hinted and not misses else self.varier.vary(start, None, 0.4)
+            return _Draft(start, start) if hinted and not misses else _Draft(*self.varier.vary(start, None, 0.4))
         plainest = self.rng.choice(self._parents[: len(self.examples) or 1])
         if misses > _MOST_MISSES // 2:
             # Where inputs must agree in their contents, little but the data can vary.
-            return plainest, plainest
+            return _Draft(plainest, plainest)
+        # Sizes take long to find, so they serve again with other choices and other data.
+        typical, self._typical = self._typical, None
+        if typical is not None and self.ledger.cases >= _NEIGHBOURS_FROM and self.rng.random() < 0.55:
+            return typical._replace(sketch=self.varier.neighbour(typical.sketch))
         # The first cases go to the classes that each field has.
         share = min(0.2 + self.ledger.cases / 200, _TYPICAL)
         if not self.standard.gentle and self.op.inputs and self.rng.random() < share:
-            # Where the defaults give an empty result, as a limit of 0 boxes does, other calls are the better start.
-            if self._starts_void:
-                return None, self.varier.typical(self.rng.choice(self._parents[1:] or self._parents), False)
-            return None, self.varier.typical(plainest, self.rng.random() < 0.85)
+            return self._typical_draft(plainest)
         parent = self.rng.choice(self.rng.choice([self._parents[-3:], self._parents]))
-        return self.varier.vary(parent, plainest, self._boldness)
+        return _Draft(*self.varier.vary(parent, plainest, self._boldness))
+
+    def _typical_draft(self, plainest: Sketch) -> _Draft:
+        [depth] = self.rng.choices(list(Depth), [0.75, 0.25, 0.04 * (self.ledger.cases >= _VAST_FROM)])
+        # Where the defaults give an empty result, as a limit of 0 boxes does, other calls are the better start.
+        start = self.rng.choice(self._parents[1:] or self._parents) if self._starts_void else plainest
+        with_defaults = not self._starts_void and self.rng.random() < 0.85
+        return _Draft(self.varier.typical(start, with_defaults, depth), depth=depth)
 
     def _next_start(self) -> Sketch | None:
         for outcome in self._tries:
@@ -181,72 +198,6 @@ class Generator:
             ):
                 self.refusal = outcome
         return None
-
-    def _filled(self, sketch: Sketch) -> Case | OpregError:
-        keys = [("values", pattern.name) for pattern in self.patterns]
-        pattern = self.patterns[self.ledger.choose(keys, self.rng) or 0]
-        first = next(iter(sketch.tensors.values()), None)
-        # Where numbers are narrow and many, what a kernel adds them up in may be too narrow too.
-        is_long = first is not None and first.dtype.itemsize <= 2 and first.least_size >= 256
-        if is_long and not self.standard.gentle and self.rng.random() < 0.25:
-            pattern = values.EXTREME
-        case = Filler(sketch, pattern, self.standard, self.data_rng).fill()
-        if isinstance(case, OpregError):
-            return case
-        if case.values != pattern.name and sketch.tensors:
-            self.ledger.blame([("values", pattern.name)], "the op refuses such numbers, or has no finite result")
-        if pattern.exact_scales and is_quantized(self.op):
-            case = self._with_exact_scales(case)
-        # Kernels skip the arithmetic where nothing is rescaled.
-        if is_quantized(self.op) and not self.standard.gentle and self.rng.random() < 0.08:
-            return self.spreader.with_one_scale(case)
-        # A quantiser must also saturate numbers that are far out of its range.
-        if pattern is values.LARGE and first and dtype_kind(first.dtype) == "float" and self.rng.random() < 0.6:
-            return case
-        if _is_dull(case) and pattern is not values.EXTREME:
-            case = self._enlivened(case, sketch)
-        return self.spreader.spread(case, centering=pattern is not values.EXTREME and self.rng.random() < 0.8)
-
-    def _with_exact_scales(self, case: Case) -> Case:
-        try:
-            exact = with_exact_scales(case)
-        except OpregError:
-            return case
-        return self._vetted(exact) or case
-
-    def _enlivened(self, case: Case, sketch: Sketch) -> Case:
-        """Now and then draw again for a result that is one number throughout. `isnan` needs NaN for any other."""
-        tests = case.results[0].dtype == bool and len(case.arrays) == 1
-        if not tests and self.rng.random() < 0.3:
-            return case
-        for pattern in [values.ORDINARY, *[values.NOT_FINITE] * tests]:
-            other = Filler(sketch, pattern, self.standard, self.data_rng).fill()
-            if isinstance(other, Case) and not _is_dull(other):
-                return other
-        return case
-
-    def _vetted(self, case: Case) -> Case | None:
-        """Return a case whose scales have been changed, as the op is defined on it, unless it is refused."""
-        if self.solver.device is not None and self.solver.refusal(case.sketch):
-            return None
-        return vetted if isinstance(vetted := self.standard.vetted(case), Case) else None
-
-
-def _outcomes(case: Case) -> list[Key]:
-    """Name the classes of a case's numbers and of its result."""
-    keys = [("values", case.values)] if case.arrays else []
-    result = case.results[0]
-    if result.size and values.is_narrow(result.dtype):
-        low, high = values.integer_range(result.dtype)
-        facts = Spread.of(result).is_good, (result == high).any(), (result == low).any()
-        keys += [("result", name) for name, holds in zip(_RESULTS, facts) if holds]
-    return keys
-
-
-def _is_dull(case: Case) -> bool:
-    result = case.results[0]
-    is_constant = result.size > 2 and bool((result == result.ravel()[0]).all())
-    return is_constant and any(dtype_kind(array.dtype) != "bool" for array in case.arrays.values())
 
 
 def _digest(case: Case) -> bytes:

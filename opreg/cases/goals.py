@@ -34,7 +34,16 @@ _EDGE_SIZES: Sizes = {
     "63 to 65": ((63, 64, 65, 65), 1.5),
     "over 100": ((127, 129, 130, 257, 300, 513, 1025, 2050), 2),
 }
-_DTYPE_WEIGHTS = {"float32": 8, "int8": 2, "uint8": 2, "float64": 0.5, "bool": 0.5, "int16": 0.5}
+_DTYPE_WEIGHTS = {
+    "float32": 8,
+    "int8": 2,
+    "uint8": 2,
+    "float64": 0.5,
+    "bool": 0.5,
+    "int16": 0.5,
+    "uint16": 0.3,
+    "uint32": 0.4,
+}
 
 
 @attrs.frozen(eq=False)

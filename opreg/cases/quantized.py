@@ -117,6 +117,20 @@ class Spreader:
                 changes[place] = (first,) * len(value) if type(value) is tuple else first
         return self._changed(case, changes) or case
 
+    def with_ties(self, case: Case) -> Case:
+        """Put results midway between steps, where scales are powers of two."""
+        (slot, data), *_ = case.arrays.items()
+        scales = [value for name, value in _places(case).values() if "scale" in name and value is not None]
+        if not is_narrow(case.results[0].dtype) or not (knobs := _knobs(case)):
+            return case
+        if dtype_kind(data.dtype) != "float":
+            # Whole numbers meet ties only where they are scaled down.
+            return self._at(case, knobs[0], 1) or case
+        step = float(np.max(scales[0], initial=0)) if scales else 0
+        if not step > 0:
+            return case
+        return self._changed(case, {slot: (np.floor(data.astype(np.float64) / step) + 0.5) * step}) or case
+
     def _by_knobs(self, case: Case) -> Case:
         best, knobs = Spread.of(case.results[0]), sorted(_knobs(case), key=lambda knob: -self._record[knob])
         # Once a knob has proved itself, no other is tried.

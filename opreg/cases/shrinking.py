@@ -118,10 +118,7 @@ class _Shrinker:
         def attempt() -> Case | None:
             if isinstance(solved := self.solver.solve(sketch, kept, effort=0), OpregError):
                 return None
-            arrays = {}
-            for slot, tensor in solved.tensors.items():
-                with np.errstate(all="ignore"):
-                    arrays[slot] = refitted(self.case.arrays[slot], tensor.shape, from_end).astype(tensor.dtype)
+            arrays = {slot: refitted(self.case.arrays[slot], x, from_end) for slot, x in solved.tensors.items()}
             return Case.of(solved, arrays, self.case.values)
 
         return attempt

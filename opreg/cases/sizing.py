@@ -135,7 +135,12 @@ def _swap(sketch: Sketch, refusal: OpregError, kept: Kept, rng: Random) -> Sketc
     if not (axes := [axis for axis in axes if kept.frees(axis)]):
         return None
     axis = rng.choice(axes)
-    return sketch.with_sizes({axis: next(n for n in numbers if n != sketch.size_of(axis))})
+    size = sketch.size_of(axis)
+    other = next(n for n in numbers if n != size)
+    # A divisor itself would do, but with one group or one block every order of them is right.
+    if words & {"multiple", "divide", "divisible"} and size == numbers[-1] and rng.random() < 0.8:
+        other *= max(-(-size // other), 2)
+    return sketch.with_sizes({axis: other})
 
 
 def _sizes(sketch: Sketch, refusal: OpregError, refused: int) -> Iterator[int]:

@@ -4,6 +4,7 @@ Every axis is long enough for a tile at once, and windows have their common form
 by its name, and an axis's by what the rule tells `rules.window_count`.
 """
 
+import enum
 import math
 import re
 from collections.abc import Hashable, Iterator
@@ -16,6 +17,7 @@ from opreg.attrs import containers, kinds
 from opreg.attrs.fields import FieldInfo
 from opreg.base.errors import OpregError
 from opreg.cases.fields import classes_of, draw_from
+from opreg.cases.operands import with_other_operands
 from opreg.cases.quantized import is_quantized
 from opreg.cases.sizing import Kept
 from opreg.cases.sketches import Axis, Sketch, Slot
@@ -23,6 +25,15 @@ from opreg.cases.solving import Solver, hints_for
 from opreg.registry.inference import apply_rule, as_tuple
 from opreg.shapes.dims import Dim
 from opreg.shapes.slides import recorded_slides
+
+
+class Depth(enum.IntEnum):
+    """How long a call's longest axis is. Sums overflow, and loops over blocks begin, only along one that is long."""
+
+    USUAL = 0
+    LONG = 1
+    VAST = 2
+    """Past what an index or a count of 16 bits holds."""
 
 
 class Window(NamedTuple):
@@ -49,6 +60,7 @@ _ROLES = {
 _BATCHES, _EXTENTS = (1, 1, 1, 2, 3), (4, 5, 6, 7, 7, 8, 9, 10, 14, 16, 17)
 _WIDTHS = (3, 4, 5, 8, 8, 9, 12, 16, 16, 17, 17, 19, 24, 32, 33, 35, 40, 64, 65, 130)
 _LENGTHS = (256, 300, 768, 1024, 2049)
+_VAST_LENGTH, _VAST_SIDE, _MOST_VAST = 66_000, 259, 140_000
 
 
 class Anatomy(NamedTuple):
@@ -59,6 +71,8 @@ class Anatomy(NamedTuple):
     kernels: list[Axis]
     extents: list[Axis]
     """Those that windows slide along."""
+    summed: list[list[Axis]]
+    """The groups of `tied` that the results do not grow with."""
 
 
 class Typical:
@@ -66,45 +80,46 @@ class Typical:
         self.solver, self.rng = solver, solver.rng
         self._anatomies: dict[Hashable, Anatomy] = {}
 
-    def of(self, sketch: Sketch) -> Sketch:
+    def of(self, sketch: Sketch, depth: Depth) -> Sketch:
         """Make a typical call of a plain one. What the op or the device refuses is left out."""
-        infos, window = sketch.op.attrs.list_field_info(), self._window(sketch)
+        infos = sketch.op.attrs.list_field_info()
         roles = {info.name: _role(info) for info in infos}
-        last = self.rng.random() < 0.35
+        last, boldness = self.rng.random() < 0.35, self.rng.choice((0.5, 1, 1))
         for info in infos:
-            if not roles[info.name] and (value := self._choice(sketch, info, last)) is not None:
+            if not roles[info.name] and (value := self._choice(sketch, info, last, boldness)) is not None:
                 sketch = self._with(sketch, info.name, value)
         anatomy = self._anatomy(sketch)
-        sketch = self._roomy(sketch, anatomy, window)
+        window = self._window(is_global=depth == Depth.LONG and "kernel" in roles.values() and not anatomy.kernels)
+        if depth == Depth.VAST:
+            return self._vast(sketch, anatomy)
+        sketch = self._roomy(sketch, anatomy, window, depth)
         kept = Kept(sizes=frozenset(anatomy.kernels))
         for info in infos:
             for value in self._numbers(sketch, info, roles[info.name], window, anatomy):
                 if (changed := self._with(sketch, info.name, value, kept)) is not sketch:
                     sketch = changed
                     break
-        return self._broadcast(sketch) if self.rng.random() < 0.35 else sketch
+        return with_other_operands(sketch, anatomy.tied, self.solver) if self.rng.random() < 0.6 else sketch
 
-    def _window(self, sketch: Sketch) -> Window:
+    def with_other_choice(self, sketch: Sketch) -> Sketch:
+        """Change one flag or choice, if the op has any and the sizes allow it."""
+        infos = [info for info in sketch.op.attrs.list_field_info() if info.choices or info.kind.name == "bool"]
+        if not infos or self.rng.random() < 0.2:
+            return sketch
+        info = self.rng.choice(infos)
+        value = draw_from(classes_of(info), self.rng, hints_for(sketch, info.name))
+        return sketch if self.solver.refusal(other := sketch.with_field(info.name, value)) else other
+
+    def _window(self, is_global: bool) -> Window:
         rng = self.rng
-        if _is_narrow(sketch) and rng.random() < 0.15:
-            # A global pool, whose sum needs more than 16 bits.
-            return Window(rng.choice((17, 20, 24)))
+        if is_global and rng.random() < 0.7:
+            # A pool whose sum needs more than 16 bits.
+            return Window(rng.choice((17, 20, 24, 28)))
         if rng.random() < 0.65:
             return rng.choice(_WINDOWS)
         before = rng.choice((0, 1, 1, 2))
         after = rng.choice((before, before, 0, 1))
         return Window(rng.choice((1, 1, 2, 3, 3, 5)), rng.choice((1, 2, 2, 3)), before, after, rng.choice((1, 1, 1, 2)))
-
-    def _broadcast(self, sketch: Sketch) -> Sketch:
-        """Make one operand a row, a column or a vector of channels, if the op broadcasts it."""
-        for _ in range(3 * (len(sketch.tensors) > 1)):
-            slot = self.rng.choice([*sketch.tensors, max(sketch.tensors)])
-            outputs = as_tuple(apply_rule(sketch.op, sketch.attrs, sketch.types))
-            whole = self.rng.choice([sketch.tensors[slot].shape, outputs[0].static_shape or ()])
-            shape = [size if self.rng.random() < 0.5 else 1 for size in whole][self.rng.choice((0, 0, 1)) :]
-            if not self.solver.refusal(other := sketch.with_shape(slot, shape)):
-                return other
-        return sketch
 
     def _with(self, sketch: Sketch, name: str, value: Any, kept: Kept = Kept()) -> Sketch:  # noqa: B008
         if getattr(sketch.attrs, name) == value:
@@ -114,7 +129,7 @@ class Typical:
         solved = self.solver.solve(sketch.with_field(name, value), kept._replace(shapes=first), 0)
         return solved if isinstance(solved, Sketch) and not solved.is_empty else sketch
 
-    def _choice(self, sketch: Sketch, info: FieldInfo, channels_last: bool) -> Any:
+    def _choice(self, sketch: Sketch, info: FieldInfo, channels_last: bool, boldness: float) -> Any:
         """Return a value for a field that is no size, or None to leave it."""
         if isinstance(info.kind, kinds.LayoutKind):
             axes = info.kind.axes
@@ -129,8 +144,11 @@ class Typical:
             return axis if info.kind.name.startswith(("int", "dim")) else (axis,)
         if "dtype" in info.kind.name or "tuple" in info.kind.name or "layout" in info.kind.name:
             return None
+        # At its least, a count of blocks or repeats leaves the op nothing to do.
+        if isinstance(info.kind, kinds.IntKind) and not info.required and info.default == 1 and self.rng.random() < 0.5:
+            return self.rng.choice((2, 2, 3, 4))
         chance = 0.7 if info.choices else 0.5 if is_number or info.kind.name == "bool" else 0.2
-        if self.rng.random() > chance or not (classes := classes_of(info, quantized)):
+        if self.rng.random() > chance * boldness or not (classes := classes_of(info, quantized)):
             return None
         return draw_from(classes, self.rng, hints_for(sketch, info.name))
 
@@ -145,9 +163,18 @@ class Typical:
             ]
             yield from channels[:1] if chance < 0.35 else (2, 3)
         elif role == "padding":
-            yield (window.before,) * count + (window.after,) * count if is_tuple else window.before
+            sides = [window.before] * count + [window.after] * count
+            if self.rng.random() < 0.2:
+                # "Same" padding differs between an even axis and an odd one.
+                sides[self.rng.randrange(len(sides))] = int(not window.before)
+            yield tuple(sides) if is_tuple else window.before
         elif role in ("stride", "dilation", "kernel") and not (role == "kernel" and anatomy.kernels):
             yield (getattr(window, role),) * count if is_tuple else getattr(window, role)
+        elif isinstance(kind, kinds.IntKind) and shapes and shapes[0] and _may_count(info):
+            # A count, such as top-k's, is often a good part of an axis.
+            size = self.rng.choice([max(shapes[0]), shapes[0][-1]])
+            counts = size, size - 1, size // 2, size // 3, self.rng.randint(1, min(size, 40))
+            yield from [self.rng.choice(counts)] * (self.rng.random() < 0.25)
         elif not isinstance(kind, containers.TupleKind) or not shapes or self.rng.random() < 0.4:
             return
         elif isinstance(kind.item, kinds.FloatKind) and not kind.length and current:
@@ -180,15 +207,29 @@ class Typical:
         extents = [axis for axis in axes if any(slide.size == dims[axis] for slide in slides)]
         # Each other axis in turn is made longer, and those that have to follow it are tied to it.
         tied: list[list[Axis]] = []
+        summed, results = [], _result_size(sketch)
         solver = attrs.evolve(self.solver, device=None, most_elements=2**30)
         for axis in (axis for axis in axes if axis not in kernels + extents):
             if not any(axis in group for group in tied):
                 size = 2 * max(sketch.size_of(axis), 3) + 12
                 solved = solver.solve(sketch.with_sizes({axis: size}), Kept(sizes=frozenset([axis])), 0)
-                tied += [[x for x in axes if solved.size_of(x) == size]] if isinstance(solved, Sketch) else []
-        return Anatomy(tied, kernels, extents)
+                if isinstance(solved, Sketch):
+                    tied.append([x for x in axes if solved.size_of(x) == size])
+                    summed += tied[-1:] if results and _result_size(solved) == results else []
+        return Anatomy(tied, kernels, extents, summed)
 
-    def _roomy(self, sketch: Sketch, anatomy: Anatomy, window: Window) -> Sketch:
+    def _vast(self, sketch: Sketch, anatomy: Anatomy) -> Sketch:
+        """Make a summed axis vast, or else two axes so long that the elements are. No kernel takes long over those."""
+        groups = [group for group in anatomy.tied + [[axis] for axis in anatomy.extents] if group[0][0] == (0, 0)]
+        sizes = {axis: 1 for group in anatomy.tied for axis in group}
+        if anatomy.summed:
+            sizes |= dict.fromkeys(self.rng.choice(anatomy.summed), _VAST_LENGTH)
+        else:
+            sizes |= {axis: _VAST_SIDE for group in groups[-2:] for axis in group}
+        solved = attrs.evolve(self.solver, most_elements=_MOST_VAST).solve(sketch.with_sizes(sizes), Kept(), 0)
+        return solved if isinstance(solved, Sketch) and not solved.is_empty else sketch
+
+    def _roomy(self, sketch: Sketch, anatomy: Anatomy, window: Window, depth: Depth) -> Sketch:
         """Give all the axes ample sizes, as far as the elements allow."""
         rng, extent = self.rng, window.dilation * (window.kernel - 1) + 1
         sizes = dict.fromkeys(anatomy.kernels, window.kernel)
@@ -196,16 +237,17 @@ class Typical:
         sizes |= {axis: side if rng.random() < 0.7 else max(rng.choice(_EXTENTS), extent) for axis in anatomy.extents}
         is_image = any(len(tensor.shape) > 3 for tensor in list(sketch.tensors.values())[:1])
         # Where axes are equally long, a kernel may take one for another.
-        widths = [rng.choice((3, 4, 8, 9, 16))] if rng.random() < 0.2 else _WIDTHS
+        widths = [rng.choice((3, 4, 8, 9, 16))] if rng.random() < 0.25 else _WIDTHS
         for group in anatomy.tied:
-            choices = _BATCHES if is_image and group[0] == ((0, 0), 0) else widths
+            is_batch = group[0] == ((0, 0), 0) and (is_image or rng.random() < 0.25)
+            choices = _BATCHES if is_batch else widths
             step = rng.choice([1, *(n for n in self.solver.marks.limits if n <= 128)])
             size = rng.choice(choices)
             sizes |= dict.fromkeys(group, size if choices is _BATCHES else -(-size // step) * step)
         shrinkable = list(anatomy.tied)
-        if shrinkable and widths is _WIDTHS and rng.random() < (0.45 if _is_narrow(sketch) else 0.2):
-            # Sums overflow, and loops over blocks begin, only along an axis that is really long.
-            longest = shrinkable.pop(rng.choice([-1, rng.randrange(len(shrinkable))]))
+        if shrinkable and depth == Depth.LONG and window.kernel < 17:
+            longest = rng.choice([shrinkable[-1], rng.choice(shrinkable), *anatomy.summed * 3])
+            shrinkable.remove(longest)
             sizes |= dict.fromkeys(longest, rng.choice(_LENGTHS))
         while large := self._too_large(sketch.with_sizes(sizes)):
             groups = [group for group in shrinkable if sizes[group[0]] > 1 and any(x[0] == large for x in group)]
@@ -213,7 +255,9 @@ class Typical:
                 break
             group = rng.choice(groups)
             sizes |= dict.fromkeys(group, rng.choice([n for n in (1, *_WIDTHS) if n < sizes[group[0]]][-4:]))
-        solved = self.solver.solve(sketch.with_sizes(sizes), Kept(), 1)
+        # The anatomy must still hold.
+        kept = Kept(ranks=frozenset(sketch.tensors), inputs=frozenset(range(len(sketch.op.inputs))))
+        solved = self.solver.solve(sketch.with_sizes(sizes), kept, 1)
         return solved if isinstance(solved, Sketch) and not solved.is_empty else sketch
 
     def _too_large(self, sketch: Sketch) -> Slot | None:
@@ -221,8 +265,14 @@ class Typical:
         return next((slot for slot, tensor in sketch.tensors.items() if math.prod(tensor.shape) > most), None)
 
 
-def _is_narrow(sketch: Sketch) -> bool:
-    return any(tensor.dtype.itemsize <= 2 for tensor in list(sketch.tensors.values())[:1])
+def _result_size(sketch: Sketch) -> int | None:
+    """Return how many elements the results have, unless that depends on data."""
+    shapes = [output.static_shape for output in as_tuple(apply_rule(sketch.op, sketch.attrs, sketch.types))]
+    return None if None in shapes else sum(math.prod(shape or ()) for shape in shapes)
+
+
+def _may_count(info: FieldInfo) -> bool:
+    return not re.search(r"axis|dim|zero_point|shift|seed", info.name)
 
 
 def _role(info: FieldInfo) -> str:

@@ -33,6 +33,8 @@ class Pattern(NamedTuple):
     """Whether its numbers are so tame that two right ways to compute agree within a fixed tolerance."""
     exact_scales: bool = False
     """Whether it goes with scales that are powers of two, which leave a tie exact."""
+    at_one_end: bool = False
+    """Whether its point is that all tensors push a sum the same way."""
 
     def draw(self, rng: Generator, setting: Setting, gentle: bool = False, small: bool = False) -> np.ndarray:
         """Draw a tensor. Gentle floats are eighths, and small integers lie between -4 and 7."""
@@ -46,8 +48,8 @@ class Pattern(NamedTuple):
             elif not is_narrow(dtype):
                 low, high = max(low, -setting.reach), setting.reach
             return np.asarray(self.integers(rng, setting, low, high)).astype(dtype)
-        real = self.floats(rng, setting) + (1j * self.floats(rng, setting) if kind == "complex" else 0)
         with np.errstate(all="ignore"):
+            real = self.floats(rng, setting) + (1j * self.floats(rng, setting) if kind == "complex" else 0)
             return np.asarray(np.round(np.clip(real, -4, 4) * 8) / 8 + 0.0 if gentle else real).astype(dtype)
 
 
@@ -92,12 +94,20 @@ def _large(rng: Generator, setting: Setting) -> np.ndarray:
     )
 
 
+def draw_sums(shape: Shape, rng: Generator, dtype: np.dtype[Any]) -> np.ndarray:
+    """Draw sums of products, or biases to add to them: past 8, 16, 24 or 32 bits, but far from overflowing."""
+    reach = 2 ** int(rng.choice([12, 12, 18, 26, *[34, 34] * (dtype.itemsize == 8)]))
+    return np.asarray(rng.integers(-reach, reach, shape))
+
+
 def _large_integers(rng: Generator, setting: Setting, low: int, high: int) -> np.ndarray:
     """Past what a float32 or a float64 holds exactly. Narrow ones are all near one end, where sums overflow."""
     low, high = integer_range(setting.dtype)
     if is_narrow(setting.dtype):
         eighth = (high - low) // 8
         return _between(rng, setting, *((low, low + eighth) if low and rng.random() < 0.4 else (high - eighth, high)))
+    if not low and rng.random() < 0.4:
+        return _between(rng, setting, low, high)
     wide = _between(rng, setting, low // 8, high // 8)
     bits = 8 * setting.dtype.itemsize - 4
     kept = rng.choice([n for n in (17, 26, 28, 40, 60, 60) if n <= bits], setting.shape if rng.random() < 0.4 else None)
@@ -146,6 +156,11 @@ def _sparse(rng: Generator, dense: np.ndarray) -> np.ndarray:
     return np.asarray(dense * (rng.random(dense.shape) < rng.choice([0.5, 0.5, 0.1, 0])))
 
 
+def _sorted(rng: Generator, numbers: np.ndarray) -> np.ndarray:
+    """The extremes lie together at the ends, and a running maximum changes at every step or at none."""
+    return np.sort(numbers, axis=None)[:: rng.choice([1, -1])].reshape(numbers.shape)
+
+
 def _not_finite(rng: Generator, setting: Setting) -> np.ndarray:
     special = rng.choice([np.nan, np.inf, -np.inf], setting.shape)
     return np.where(rng.random(setting.shape) < 0.2, special, _ordinary(rng, setting))
@@ -170,7 +185,7 @@ def _bits(rng: Generator, setting: Setting, low: int, high: int) -> np.ndarray:
 ORDINARY = Pattern("ordinary", _ordinary, _between, weight=4, gentle=True)
 POSITIVE = Pattern("all positive", _positive, _upper, gentle=True)
 LARGE = Pattern("large", _large, _large_integers, weight=2)
-EXTREME = Pattern("at one end", _alike, _at_one_end, weight=1.5)
+EXTREME = Pattern("at one end", _alike, _at_one_end, weight=1.5, at_one_end=True)
 PATTERNS = (
     ORDINARY,
     Pattern("ties", _tied, _tied_integers, weight=2, gentle=True, exact_scales=True),
@@ -183,6 +198,11 @@ PATTERNS = (
     Pattern("at thresholds", _on_marks, _tiny),
     Pattern("edges", _edges, _integer_edges, weight=1.5),
     Pattern("far from 0", lambda rng, setting: _ordinary(rng, setting) + rng.choice([-100, 30, 1000]), _upper),
+    Pattern(
+        "sorted",
+        lambda rng, setting: _sorted(rng, _positive(rng, setting) * rng.choice([1, -1])),
+        lambda rng, *arguments: _sorted(rng, _between(rng, *arguments)),
+    ),
     Pattern(
         "zeros",
         lambda rng, setting: _sparse(rng, _ordinary(rng, setting)),

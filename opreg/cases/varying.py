@@ -13,7 +13,7 @@ from opreg.cases.ledger import Key, Ledger, key_of
 from opreg.cases.sizing import Kept
 from opreg.cases.sketches import Sketch
 from opreg.cases.solving import Solver
-from opreg.cases.typical import Typical
+from opreg.cases.typical import Depth, Typical
 from opreg.passes.decomposing import decompose
 
 WINDOWS = [("window", name) for name in windows.PLACES]
@@ -33,7 +33,7 @@ class Varier:
         self._typical = Typical(solver)
 
     def vary(self, sketch: Sketch, plainest: Sketch | None, boldness: float) -> tuple[Sketch, Sketch]:
-        """Return a sketch for later cases to vary in turn, and the same with this case's own sizes."""
+        """Return a sketch with this case's own sizes, and the same without them, for later cases to vary in turn."""
         self._allowance = self._allowance or _allowance(sketch)
         self._allowed = min(self._allowed, self.solver.spent + self._allowance) + self._allowance
         # A kernel has a path of its own for the usual call, and a fault there needs few things to be unusual.
@@ -52,26 +52,42 @@ class Varier:
         own = sketch
         for _ in range(self.rng.choice((0, 0, 1, 1, 1, 1 + self._can_afford))):
             own, kept = self._changed(own, "edge", kept._replace(sizes=frozenset()))
-        return sketch, own
+        return own, sketch
 
-    def typical(self, sketch: Sketch, with_defaults: bool) -> Sketch:
+    def typical(self, sketch: Sketch, with_defaults: bool, depth: Depth) -> Sketch:
         """Return a call as a real network has it, in any dtype and with any of the optional inputs."""
         if with_defaults:
             solved = self.solver.solve(sketch.without_fields(*sketch.optional_fields), Kept(), 1)
             sketch = solved if isinstance(solved, Sketch) else sketch
+        if self.rng.random() < 0.35:
+            present = [goal for goal in self.goals if goal.name == "present" and self.ledger.reached[key_of(goal)]]
+            sketch = self.towards(sketch, present[:1] + [goal for goal in present[1:] if self.rng.random() < 0.5])
         for kind in ("inputs", "dtypes", "ranks"):
-            goals = [goal for goal in self.goals if getattr(goal.kept, kind) and goal.group in ("field", "form")]
-            goals = [goal for goal in goals if goal.urgency > 0.5 and self.ledger.is_hopeful(key_of(goal))]
-            goals = [goal for goal in goals if goal.urgency == 1 or self.ledger.reached[key_of(goal)]]
-            if goals and self.rng.random() < 0.6:
-                # Devices mostly compute in 16 bits or fewer.
-                weights = [3 if goal.name in ("float16", "int8", "uint8") else min(goal.weight, 3) for goal in goals]
-                [goal] = self.rng.choices(goals, weights)
-                sketch = self.towards(sketch, [goal])
-                if not goal.holds(sketch) and goal.applies(sketch):
-                    self.ledger.blame([key_of(goal)], self.ledger.reasons.get(key_of(goal), "no such call was found"))
+            narrow = 12 if kind == "dtypes" and depth == Depth.LONG else 3
+            if self.rng.random() < (0.9 if narrow > 3 else 0.6):
+                sketch = self._in_other_form(sketch, kind, narrow)
         constants = attrs.evolve(sketch, constants=self.rng.random() < 0.7)
-        return self._typical.of(sketch if self.solver.device and self.solver.refusal(constants) else constants)
+        return self._typical.of(sketch if self.solver.device and self.solver.refusal(constants) else constants, depth)
+
+    def neighbour(self, sketch: Sketch) -> Sketch:
+        """Return a typical call with the same sizes, and mostly with another choice or dtype."""
+        if self.rng.random() < 0.25:
+            return self._in_other_form(sketch, "dtypes", 3)
+        return self._typical.with_other_choice(sketch)
+
+    def _in_other_form(self, sketch: Sketch, kind: str, narrow: float) -> Sketch:
+        """Change a sketch's "inputs", "dtypes" or "ranks". `narrow` weighs the dtypes that devices mostly use."""
+        goals = [goal for goal in self.goals if getattr(goal.kept, kind) and goal.group in ("field", "form")]
+        goals = [goal for goal in goals if goal.urgency > 0.5 and self.ledger.is_hopeful(key_of(goal))]
+        goals = [goal for goal in goals if goal.urgency == 1 or self.ledger.reached[key_of(goal)]]
+        if not goals:
+            return sketch
+        weights = [narrow if goal.name in ("float16", "int8", "uint8") else min(goal.weight + 0.5, 3) for goal in goals]
+        [goal] = self.rng.choices(goals, weights)
+        sketch = self.towards(sketch, [goal])
+        if not goal.holds(sketch) and goal.applies(sketch):
+            self.ledger.blame([key_of(goal)], self.ledger.reasons.get(key_of(goal), "no such call was found"))
+        return sketch
 
     def barest(self, sketch: Sketch) -> Sketch:
         """Return a sketch without optional fields and inputs, and at times with operands of one shape."""

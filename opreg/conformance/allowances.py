@@ -12,6 +12,7 @@ from opreg.debug.rounding.trials import Ties, Trials
 from opreg.debug.segments import Held, Segment
 from opreg.debug.spreads import ROUGH_WEIGHT, Spread, recomputing
 from opreg.debug.terms import Tolerance
+from opreg.graph.values import Value
 from opreg.passes.decomposing import decompose
 from opreg.shapes.dtypes import dtype_kind
 
@@ -65,11 +66,26 @@ def _of_floats(trials: Trials, result: np.ndarray) -> Allowed:
 def is_exact(case: Case) -> bool:
     """Say whether nothing is rounded on the way to a case's results, so that its ties are true ones."""
     try:
-        steps = [array for _, array in decompose(case.graph).trace(case.feeds)]
+        graph = decompose(case.graph)
+        arrays = {graph[name]: array for name, array in graph.trace(case.feeds)}
     except OpregError:
         return False
-    for array in (array for array in steps if dtype_kind(array.dtype) == "float"):
-        digits = np.frexp(array[np.isfinite(array)].astype(np.float64))[0] * 2.0 ** _EXACT_BITS.get(array.itemsize, 2)
-        if (digits != np.rint(digits)).any():
-            return False
-    return True
+    of_data = {value for value in arrays if (name := graph.name_of(value)) in case.named and "scale" not in name}
+    for node in graph.nodes:
+        of_data.update(node.outputs if not of_data.isdisjoint(node.operands) else ())
+    # An integer that follows from the scales, as a multiplier does, counts as it is, however it was found.
+    steps, multipliers = set(graph.outputs.values()), set[Value]()
+    for node in reversed(graph.nodes):
+        for value in steps.intersection(node.outputs):
+            if value in of_data or dtype_kind(value.dtype) == "float":
+                steps.update(node.operands)
+            else:
+                multipliers.add(value)
+    floats = {value for value in steps if dtype_kind(value.dtype) == "float"}
+    return all(_is_short(arrays[value]) for value in floats | multipliers if value in arrays)
+
+
+def _is_short(array: np.ndarray) -> bool:
+    bits = _EXACT_BITS.get(array.itemsize, 2) if dtype_kind(array.dtype) == "float" else _EXACT_BITS[8]
+    digits = np.frexp(array[np.isfinite(array)].astype(np.float64))[0] * 2.0**bits
+    return bool((digits == np.rint(digits)).all())

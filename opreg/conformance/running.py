@@ -64,7 +64,7 @@ def conform(
         device: Only the calls that it takes are drawn.
         seed: Another gives other cases.
         count: How many cases of each op to judge. Those that the peer does not support are replaced. The default
-            is 1,000, or as many as take 6 seconds, but at least 30.
+            is 3,000, or as many as take 7 seconds, but at least 30.
         dtypes: The dtypes to offer. The default is the device's, or else the common ones.
         non_finite: Also put NaN and infinities in the data.
         vectors: A folder of stored cases, to take the place of drawn ones. The default is `against` if it is a folder.

@@ -9,7 +9,7 @@ from opreg.cases.case import Case
 from opreg.conformance.judging import Answer, Verdict
 from opreg.conformance.peers import Run
 
-_MOST_CASES, _LEAST_CASES, _SECONDS = 1000, 30, 6.0
+_MOST_CASES, _LEAST_CASES, _SECONDS = 3000, 30, 7.0
 
 
 class Budget:
@@ -29,7 +29,7 @@ class Budget:
         """Return a function that says whether there is still time to shrink a failure. A slow peer gets more."""
         now = time.perf_counter()
         is_slow = (now - self._start) / (self._done + 1) > _SECONDS / _LEAST_CASES
-        end = now + _SECONDS * (5 if is_slow else 0.5)
+        end = now + _SECONDS * (5 if is_slow else 0.35)
         return lambda: not self._is_timed or time.perf_counter() < end
 
 

@@ -15,7 +15,7 @@ from opreg.debug.measures import LEAST_MASK, Errors, Sums, beyond, distances, me
 from opreg.debug.rounding.devices import RoughDevice
 from opreg.debug.rounding.formats import FLOAT32, format_of
 from opreg.debug.rounding.trials import MOST_ROUGH, Ties, Trials
-from opreg.debug.terms import LAST_DIGITS, Judgement, Tolerance
+from opreg.debug.terms import LAST_DIGITS, Judgement, Tolerance, flushed
 from opreg.shapes.dtypes import as_dtype
 
 # After how many runs of each device the dump is looked at. Most tensors are settled at the first look.
@@ -159,7 +159,7 @@ class SpreadTest:
     def _last_digits(self) -> float:
         """The error that is never a fault."""
         unit = min(format_of(self.own.dtype).unit, FLOAT32.unit)
-        return LAST_DIGITS * unit * self._scale + FLOAT32.least
+        return LAST_DIGITS * unit * self._scale + flushed(FLOAT32)
 
     def _has_steps(self, errors: Errors) -> bool:
         """Say whether an element is off by more than the float arithmetic after a quantiser accounts for."""

@@ -4,12 +4,17 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from opreg.debug.measures import Allowance, Errors
-from opreg.debug.rounding.formats import FLOAT32, Grain, Precision
+from opreg.debug.rounding.formats import FLOAT32, Format, Grain, Precision
 
 Outcome = Literal["match", "tie", "inconclusive", "fault"]
 
 LAST_DIGITS = 32
 """In float32 and float64, this many units of an element are never a fault, whatever made it."""
+
+
+def flushed(format: Format) -> float:
+    """Return the error of a subnormal number that is taken for 0, and then multiplied, as in `x * sigmoid(x)`."""
+    return 1024 * (FLOAT32.least if format.unit >= FLOAT32.unit else format.least)
 
 
 class Tolerance(NamedTuple):
@@ -35,8 +40,7 @@ class Tolerance(NamedTuple):
             return Allowance(atol=0 if grain.step is None else grain.step / 4)
         unit = grain.format.unit
         rtol = 1.001 * unit if unit > FLOAT32.unit else LAST_DIGITS * unit
-        # Many processors have no subnormal float32.
-        atol = 1.001 * grain.absolute + (FLOAT32.least if unit >= FLOAT32.unit else 0)
+        atol = 1.001 * grain.absolute + flushed(grain.format)
         return Allowance(rtol if self.rtol is None else self.rtol, atol if self.atol is None else self.atol)
 
 

@@ -52,6 +52,15 @@ def sums_in_float64(attrs, a, b):
     return a.astype(float) @ b.astype(float)
 
 
+@kernel("cumsum")
+def sums_by_doubling_steps(attrs, x):
+    need(attrs.dtype is None and not attrs.exclusive)
+    sums = np.moveaxis(x.ravel() if attrs.axis is None else x, attrs.axis or 0, 0).copy()
+    for step in 2 ** np.arange(len(sums).bit_length()):
+        sums[step:] = sums[step:] + sums[:-step]
+    return np.moveaxis(sums, 0, attrs.axis or 0)
+
+
 @kernel("nn.conv2d")
 def sums_directly(attrs, x, w):
     need((attrs.data_layout, attrs.kernel_layout) == ("NCHW", "OIHW") and attrs.out_dtype is None and w.size)

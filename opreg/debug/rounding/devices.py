@@ -278,7 +278,9 @@ class RoughDevice(UsualDevice):
             # In sequence, equal terms all round one way, and those that are tiny beside the sum are dropped.
             most = step.terms * working
             noise = noise._replace(relative=max(noise.relative, most * _EQUAL_TERMS))
-            gain = min(most * _EQUAL_TERMS / 6 + 2 * self.tiny_share, most)
+            # Results that share their partial sums also drift together.
+            alike = 1 if step.op.has_attr("terms") else 1 / 6
+            gain = min(most * _EQUAL_TERMS * alike + 2 * self.tiny_share, most)
         else:
             # A division by a constant is often a product with its rounded reciprocal.
             gain = self.louder * max(_FUNCTION_BIAS * working, Grain().on(self.precision).format.unit / 2)

@@ -102,6 +102,8 @@ class Step:
     @cached_property
     def terms(self) -> float:
         """How many terms a sum or a product adds up for one element."""
+        if stated := self.op.get_attr("terms"):
+            return int(stated(self.attrs, *self.types))
         size = math.prod(self.configured.output_types[0].static_shape or ()) or 1
         count = self.op.get_attr("flops")
         flops = count(self.attrs, *self.types) if count else None

@@ -63,3 +63,9 @@ declare_trait(
     ),
 )
 declare_trait("channels_last", bool, "The op has no layout attribute, and its first input and its results are NHWC.")
+declare_trait(
+    "terms",
+    Callable[..., int],
+    "For a sum whose results share their work, a function of the attrs and the input types that gives the most terms "
+    "behind one result. Otherwise that follows from `flops`.",
+)

@@ -57,6 +57,11 @@ def _(attrs: ScanopAttrs, data: TensorType) -> DimLike | None:
     return data.size if data.has_rank else None
 
 
+@trait_of("terms", cumsum, cumprod)
+def _(attrs: ScanopAttrs, data: TensorType) -> DimLike:
+    return data.size if attrs.axis is None else data.shape[int(attrs.axis)]
+
+
 def _sums_from_the_end(attrs: ScanopAttrs, terms: Value) -> Value:
     """Add up, for each element, the terms of the results that it goes into."""
     axis = 0 if attrs.axis is None else int(attrs.axis)

@@ -166,6 +166,27 @@ def test_the_convolutions_of_real_networks_are_common():
     assert any(case.attrs.groups > 3 and case.inputs[1].shape[1] == 1 for case in usual)
 
 
+def test_late_cases_pass_what_16_bits_hold():
+    drawn = opreg.draw_cases(ops.argmax, 900)
+    assert max(case.inputs[0].size for case in drawn[:400]) <= 8192
+    assert any(case.results[0].max(initial=0) >= 2**15 for case in drawn)
+    pools = [case for case in opreg.draw_cases(ops.nn.avg_pool2d, 150) if min(case.attrs.pool_size) > 16]
+    assert any(case.inputs[0].itemsize <= 2 for case in pools)
+
+
+def test_channels_are_mended_to_several_blocks():
+    blocked = [case for case in opreg.draw_cases(ops.nn.depth_to_space, 80) if case.attrs.block_size > 1]
+    channels = [case.results[0].shape[case.attrs.layout.index("C")] for case in blocked]
+    assert np.mean(np.array(channels) > 1) > 1 / 3
+
+
+def test_other_operands_have_the_shapes_of_real_networks():
+    heads = {(case.inputs[0].shape[2], case.inputs[1].shape[2]) for case in opreg.draw_cases(ops.nn.attention, 150)}
+    assert any(1 < keys < queries and queries >= 8 for queries, keys in heads)
+    biases = [case.inputs[2] for case in opreg.draw_cases(ops.tflite.fully_connected) if case.inputs[2] is not None]
+    assert any(bias.dtype == "int32" and abs(bias).max(initial=0) > 2**16 for bias in biases)
+
+
 def test_only_the_dtypes_asked_for_but_indices_as_needed():
     assert {case.inputs[0].dtype.name for case in opreg.draw_cases(ops.take, 20, dtypes=["float16"])} == {"float16"}
     with pytest.raises(opreg.InvalidValueError, match="nn.layer_norm: no valid call.*int8"):

@@ -92,6 +92,39 @@ def test_a_tie_is_wrong_only_where_it_is_exact():
     assert outcome([0.25, 1], 0.1, exact=True) == "failed"
 
 
+def test_a_tie_in_fixed_point_is_wrong_where_the_scales_are_powers_of_two():
+    def upward(attrs, x, scale, zero_point, new_scale, new_zero_point):
+        return np.floor(x * scale / new_scale + 0.5).astype("int8")
+
+    def outcome(x, scale):
+        scales = np.float32(scale), np.int32(0), np.float32(1), np.int32(0)
+        example = opreg.Example(np.int32(x), *scales, rounding="TONEAREST")
+        return opreg.conform(ops.qnn.requantize, upward, examples=[example], timeout=None).outcome
+
+    assert outcome([-3, 1, 4], 0.5) == "failed"
+    assert outcome([3, 1, -4], 0.5) == "passed"
+    assert outcome([-5, 1, 4], 0.1) == "passed"
+
+
+def test_a_long_running_sum_may_be_more_exact_than_the_reference():
+    def outcome(gain):
+        def in_float64(attrs, x):
+            return (np.cumsum(x, dtype="float64") * gain).astype("float32")
+
+        examples = [opreg.Example(np.full(5000, 0.1, "float32"))]
+        return opreg.conform(ops.cumsum, in_float64, examples=examples, timeout=None).outcome
+
+    assert (outcome(1), outcome(1.01)) == ("passed", "failed")
+
+
+@pytest.mark.parametrize(("x", "dtype"), [(-91, "float32"), (-711, "float64")])
+def test_a_multiple_of_a_subnormal_number_may_be_zero_or_not(x, dtype):
+    def in_logarithms(attrs, x):
+        return (-np.exp(np.log(-x.astype("float64")) + x)).astype(dtype)
+
+    assert opreg.conform(ops.nn.silu, in_logarithms, examples=[opreg.Example(np.array(x, dtype))], timeout=None).ok
+
+
 def test_a_whole_number_is_judged_to_the_bit():
     examples = [opreg.Example(np.float32([0.49999997, -0.25, 3]))]
     assert not opreg.conform(ops.round, lambda attrs, x: np.floor(x + 0.5), examples=examples, timeout=None).ok
