@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.random import Generator
 
@@ -54,6 +53,9 @@ class Pattern(NamedTuple):
 
 
 def integer_range(dtype: np.dtype[Any]) -> tuple[int, int]:
+    # It takes a third of a second to import, which every command would pay.
+    import ml_dtypes
+
     limits = ml_dtypes.iinfo(dtype)
     return int(limits.min), int(limits.max)
 
@@ -121,6 +123,8 @@ def _midway(rng: Generator, setting: Setting) -> np.ndarray:
 
 def _edges(rng: Generator, setting: Setting) -> np.ndarray:
     """The call's own numbers, the bends of common activations, and the ends of the ranges that floats convert to."""
+    import ml_dtypes
+
     marks = [sign * mark for mark in setting.marks if abs(mark) < 1e4 for sign in (1, 1, -1)]
     usual = [0, 0, -0.0, 1, -1, 3, -3, 6, 0.5, -0.5]
     ends = [127, 127.5, 128, -128, -128.5, -129, 255, 255.5, 256] * int(rng.random() < 0.4)

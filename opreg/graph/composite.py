@@ -30,7 +30,6 @@ from opreg.shapes.types import TensorType
 
 P = ParamSpec("P")
 A = TypeVar("A", bound=Attrs)
-DataCheck = Callable[..., None]
 
 _MOST_KEPT_BYTES = 1 << 18
 
@@ -43,24 +42,19 @@ class _Form(NamedTuple):
 
 
 @overload
-def composite(
-    name: str, *, check_data: DataCheck | None = None, **options: Unpack[OpOptions]
-) -> "Registration[[], Attrs]": ...
+def composite(name: str, **options: Unpack[OpOptions]) -> "Registration[[], Attrs]": ...
 @overload
+def composite(name: str, *, attrs: Callable[P, A], **options: Unpack[OpOptions]) -> Registration[P, A]: ...
 def composite(
-    name: str, *, attrs: Callable[P, A], check_data: DataCheck | None = None, **options: Unpack[OpOptions]
-) -> Registration[P, A]: ...
-def composite(
-    name: str, *, attrs: Callable[..., Attrs] = Attrs, check_data: DataCheck | None = None, **options: Unpack[OpOptions]
+    name: str, *, attrs: Callable[..., Attrs] = Attrs, **options: Unpack[OpOptions]
 ) -> Registration[..., Any]:
     """Make an op of the decorated function, which takes the attrs and then graph values, and returns graph values.
 
-    The op's shape rule, compute and exports all follow from it. `check_data` gets the attrs and the arrays before each
-    compute, and raises to refuse their values. The other options are those of `register_op`.
+    The op's shape rule, compute and exports all follow from it. The options are those of `register_op`.
     """
 
     def define(op: AnyOp, function: Callable[..., Any]) -> None:
-        op.definition, op.check_data = function, check_data
+        op.definition = function
         op.rule, op.compute = _Rule(op), _Compute(op)
 
     return Registration(name, attrs, options, define)
@@ -140,8 +134,6 @@ class _Compute:
         self.op = op
 
     def __call__(self, attrs: Attrs, *arrays: Any) -> Any:
-        if self.op.check_data is not None:
-            self.op.check_data(attrs, *arrays)
         cached = _cached_graph(self.op, attrs, map_tensors(_form, arrays), ops_revision())
         graph, single = cached or _graph(self.op, attrs, map_tensors(array_type, arrays))
         program = graph._program(None) if cached else Program(graph, targets.current.get(), once=True)

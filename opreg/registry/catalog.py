@@ -41,6 +41,7 @@ class OpOptions(TypedDict, total=False):
     mirrors: Iterable[str]
     siblings: Mapping[str, str] | None
     support_level: int
+    check_data: Callable[..., None] | None
     split: Split | None
     unknown_rank: bool
     stateful: bool
@@ -128,6 +129,8 @@ def register_op(
         mirrors: The upstream ops and attrs classes that the op stands for. A type key brings its class's name.
         siblings: Ops to try in this one's place, each with how it differs. `register_siblings` works both ways.
         support_level: A rank for listings, as in TVM, where 1 is the most basic. It changes no behaviour.
+        check_data: Gets the attrs and the arrays before each compute, and raises to refuse their values. A target that
+            compiles the op's decomposition calls it too.
         split: How the outputs can be computed in windows.
         unknown_rank: Pass the rule types of unknown rank. Otherwise the core tries it on each rank.
         stateful: Equal inputs may give different results, so the op is never folded or merged.

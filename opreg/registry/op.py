@@ -88,7 +88,7 @@ class Op(Calls[P, Function, Results], Generic[P, A, Function, Results]):
     definition: Callable[..., Any] | None = None
     """A composite's function of graph values, from which its rule and its compute follow."""
     check_data: Callable[..., None] | None = None
-    """A composite's function of the attrs and the arrays, which raises to refuse their values."""
+    """A function of the attrs and the arrays, which raises to refuse their values."""
     mirrors: tuple[str, ...] = ()
     own_siblings: Mapping[str, str] = {}
     """The siblings that it was registered with. `siblings` adds those of `register_siblings`."""

@@ -1,7 +1,7 @@
 """Op attributes: values that anyone may attach to an op, with priority levels and, if declared, a type."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import attrs
 
@@ -23,7 +23,7 @@ class OpAttr:
     default: "Callable[[AnyOp], Any] | None"
 
     def check(self, op: str, value: Any) -> None:
-        if type(value) is self.annotation:
+        if type(value) is self.annotation or (type(value) is str and value in get_args(self.annotation)):
             return
         import typeguard
 

@@ -99,10 +99,8 @@ class Configured:
         if kernel is not None:
             # A device's buffer may be written again by its next call.
             return [_copy(result) for result in self._checked(self._call(kernel, arrays), self.output_types)]
-        if split is None:
-            return _unshared(self._checked(self._call(self.op.compute, arrays), self.output_types))
-        arrays = self._prepared(split, arrays)
-        if len(self.windows) == 1:
+        arrays = self._prepared(arrays)
+        if split is None or len(self.windows) == 1:
             return _unshared(self._checked(self._call(self.op.compute, arrays), self.output_types))
         outputs = self._call(lambda _: [np.empty(t.shape, t.dtype) for t in self.output_types], ())
 
@@ -113,8 +111,13 @@ class Configured:
         parallel(work, self.windows)
         return list(outputs)
 
-    def _prepared(self, split: Split, arrays: Arguments[np.ndarray]) -> Arguments[np.ndarray]:
-        return arrays if split.prepare is None else map_tensors(read_only, self._call(split.prepare, arrays))
+    def _prepared(self, arrays: Arguments[np.ndarray]) -> Arguments[np.ndarray]:
+        op = self.op
+        if op.check_data is not None:
+            self._call(op.check_data, arrays)
+        if op.split is None or op.split.prepare is None:
+            return arrays
+        return map_tensors(read_only, self._call(op.split.prepare, arrays))
 
     def _window(self, split: Split, arrays: Arguments[np.ndarray], window: slice) -> list[np.ndarray]:
         parts = list(arrays)
@@ -171,7 +174,7 @@ def deliver(
             if window is None or (split := call.op.split) is None:
                 results = independent_arrays(call.execute(arrays, target))
             else:
-                results = independent_arrays(_unshared(call._window(split, call._prepared(split, arrays), window)))
+                results = independent_arrays(_unshared(call._window(split, call._prepared(arrays), window)))
     except OpregError as error:
         raise error.at(call.op.name) from error.__cause__
     finally:

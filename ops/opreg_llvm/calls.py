@@ -1,7 +1,7 @@
 """Runs one node by its NumPy compute."""
 
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,11 +32,7 @@ def configure(node: opreg.Node, arrays: Sequence[Any], dims: Dims) -> opreg.Conf
 
 def check_sizes(nodes: Iterable[opreg.Node], dims: Dims) -> None:
     """Run some nodes' shape rules for values of the dims."""
-
-    @cache
-    def sized(type_: opreg.TensorType) -> opreg.TensorType:
-        return opreg.TensorType([opreg.substitute_dim(size, dims) for size in type_.shape], type_.dtype)
-
+    sized = cache(partial(_sized, dims=dims))
     for node in nodes:
         if are_settled(node.late.values(), dims):
             late = {name: contents(x.type, dims) if x.data is None else x.data for name, x in node.late.items()}
@@ -64,16 +60,35 @@ def run(node: opreg.Node, configured: opreg.Configured, arrays: Sequence[np.ndar
     return configured.execute(_inputs(node, arrays), TARGET)
 
 
-def check(node: opreg.Node, configured: opreg.Configured, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-    """Let a composite refuse the values of its inputs."""
+def checked_places(node: opreg.Node) -> list[int]:
+    """Return the places of the operands whose elements an op's `check_data` reads."""
+    inputs, late = arranged(node, range(len(node.operands)))
+    names = node.op.get_attr("checked_inputs") or node.op.inputs
+    read = [given for name, given in zip(node.op.inputs, inputs) if name in names and given is not None]
+    return [at for given in read for at in (given if isinstance(given, tuple) else [given])] + [*late.values()]
+
+
+def check(node: opreg.Node, arrays: Sequence[np.ndarray], dims: Dims) -> None:
+    """Let an op refuse the values of its inputs. `arrays` are the operands at `checked_places`."""
     assert node.op.check_data is not None
-    node.op.check_data(configured.attrs, *_inputs(node, arrays))
-    return ()
+    every = [np.broadcast_to(np.zeros((), x.dtype), _sized(x.type, dims).static_shape or ()) for x in node.operands]
+    for at, array in zip(checked_places(node), arrays):
+        every[at] = array
+    attrs = node.op.make_attrs(node.attrs_for(dims) | arranged(node, every)[1])
+    try:
+        with opreg.computing():
+            node.op.check_data(attrs, *_inputs(node, every))
+    except Exception as error:
+        raise opreg.InvalidValueError(f"{node.op.name} refuses its data") from error
 
 
 def compute(node: opreg.Node, arrays: Sequence[np.ndarray], dims: Dims) -> Sequence[np.ndarray]:
     with opreg.computing():
         return run(node, configure(node, arrays, dims), arrays)
+
+
+def _sized(type_: opreg.TensorType, dims: Dims) -> opreg.TensorType:
+    return opreg.TensorType([opreg.substitute_dim(size, dims) for size in type_.shape], type_.dtype)
 
 
 def _inputs(node: opreg.Node, arrays: Sequence[np.ndarray]) -> tuple[Any, ...]:

@@ -4,7 +4,8 @@ import contextlib
 import hashlib
 import os
 import tempfile
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,26 +16,29 @@ import platformdirs
 from opreg_llvm.codegen.kernels import kernel_text
 from opreg_llvm.machines import Machine
 from opreg_llvm.nests import Nest
+from opreg_ops.helpers import polynomials
 
 _DIGEST = hashlib.sha256().digest_size
 _SUFFIX = ".opreg-code"
 # Once in so many new files, the oldest beyond the other many go. A file has a few kilobytes.
 _TIDY_EVERY, _MOST_FILES = 256, 10_000
+# A file is named by what its IR is written from, and by the code that writes it. To write the IR would take longer.
+_SOURCES = *sorted(Path(__file__).parent.glob("codegen/*.py")), Path(__file__), Path(polynomials.__file__)
+_GENERATOR = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()
 
 
 @cache
 def kernel_address(nest: Nest, machine: Machine) -> int:
-    return function_address("kernel", kernel_text(nest, machine), machine)
+    return function_address("kernel", repr(nest), partial(kernel_text, nest, machine), machine)
 
 
-@cache
-def function_address(name: str, text: str, machine: Machine) -> int:
-    """Return where the function of some IR is. It stays there for as long as the process lasts."""
-    key = hashlib.sha256(f"{llvmlite.__version__} {machine} {text}".encode()).digest()
+def function_address(name: str, about: str, write: Callable[[], str], machine: Machine) -> int:
+    """Return where a function is, for as long as the process lasts. `about` has all that its IR is written from."""
+    key = hashlib.sha256(f"{llvmlite.__version__} {_GENERATOR} {machine} {name} {about}".encode()).digest()
     path = cache_folder() / f"{key.hex()}{_SUFFIX}"
     code = _read(path, key)
     if code is None:
-        code = machine_code(text, machine)
+        code = machine_code(write(), machine)
         _write(path, hashlib.sha256(key + code).digest() + code)
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(name)
     _libraries.append(builder.link(_linker(), key.hex()))

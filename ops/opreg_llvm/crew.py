@@ -2,10 +2,10 @@
 
 import ctypes
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -29,17 +29,17 @@ os.register_at_fork(after_in_child=_helpers.cache_clear)
 @cache
 def _drivers() -> tuple[Callable[..., None], Callable[..., None]]:
     machine = host()
-    lead = function_address("lead", driver.leader_text(machine.is_x86), machine)
-    return _DRIVER(lead), _DRIVER(function_address("help", driver.helper_text(machine.is_x86), machine))
+    lead = function_address("lead", "", partial(driver.leader_text, machine.is_x86), machine)
+    return _DRIVER(lead), _DRIVER(function_address("help", "", partial(driver.helper_text, machine.is_x86), machine))
 
 
 class Burst:
     """Jobs that one call of native code runs."""
 
-    def __init__(self, jobs: Sequence[Job]) -> None:
-        self.jobs = np.array(jobs, np.int64)
-        self.address, self.count = self.jobs.ctypes.data, len(jobs)
-        self.shared = any(job.shared for job in jobs)
+    def __init__(self, jobs: np.ndarray) -> None:
+        """Each row is a Job."""
+        self.jobs, self.address, self.count = jobs, jobs.ctypes.data, len(jobs)
+        self.shared = bool(jobs[:, Job._fields.index("shared")].any())
         self.lead, self.help = _drivers()
 
     def run(self, slots: int, threads: int) -> None:

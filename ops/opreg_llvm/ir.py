@@ -1,7 +1,7 @@
 """The compiler's IR: expressions over strided loads, the kernels that store them, and a program of those."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -121,6 +121,17 @@ def moved(expr: Expr, move: Callable[[Access], Access], known: dict[Expr, Expr] 
     return visit(expr)
 
 
+def reaches(expr: Expr, sizes: Sequence[int], reduction: Expr | None) -> tuple[Any, Any]:
+    """Return where the bytes that a load or a store touches begin and end, from its offset."""
+    access: Access = expr.detail
+    moves = [stride * (size - 1) for stride, size in zip(access.strides, sizes, strict=True)]
+    moves += [stride * (size - 1) for stride, size in zip(access.inner, reduction.detail.sizes if reduction else ())]
+    low, high = (expr.args[0].bounds or (-math.inf, math.inf)) if expr.op == "load" and expr.args else (0, 0)
+    low += sum(move for move in moves if move < 0)
+    high += sum(move for move in moves if move > 0) + expr.dtype.itemsize
+    return low, high
+
+
 class Kernel(NamedTuple):
     """Stores, done at each step of some loops, in any order. It reads nothing that it writes."""
 
@@ -137,11 +148,7 @@ class Kernel(NamedTuple):
         inner = () if reduction is None else reduction.detail.sizes
         for expr in accessors(self.stores):
             access: Access = expr.detail
-            reaches = [stride * (size - 1) for stride, size in zip(access.strides, self.sizes, strict=True)]
-            reaches += [stride * (size - 1) for stride, size in zip(access.inner, inner)]
-            low, high = (expr.args[0].bounds or (-math.inf, math.inf)) if expr.op == "load" and expr.args else (0, 0)
-            low += access.offset + sum(reach for reach in reaches if reach < 0)
-            high += access.offset + sum(reach for reach in reaches if reach > 0) + expr.dtype.itemsize
+            low, high = (access.offset + end for end in reaches(expr, self.sizes, reduction))
             if low < 0 or high > access.buffer.size or any(size < 1 for size in (*self.sizes, *inner)):
                 raise opreg.ComputeError(
                     f"the compiler made a {expr.op} of bytes {low} to {high} of {access.buffer.size}"
@@ -192,4 +199,6 @@ class Program:
     outputs: list[Array] = field(default_factory=list)
     unchecked: list[opreg.Node] = field(default_factory=list)
     """Nodes whose shape rules may yet refuse the dims' values."""
+    checks: "list[Shaped]" = field(default_factory=list)
+    """What is computed for each plan only because it may refuse constants or sizes."""
     steps: list[Stage | Call] = field(default_factory=list)

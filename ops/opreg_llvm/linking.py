@@ -1,11 +1,10 @@
 """Compiles a program's kernels, and gathers all that they are given into one table."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from opreg_llvm.arena import lifetimes
+from opreg_llvm.arena import Layouts, lifetimes
 from opreg_llvm.codegen.kernels import FAILED
 from opreg_llvm.compiler import kernel_address
 from opreg_llvm.constants import Constant
@@ -17,15 +16,9 @@ from opreg_llvm.sizes import Numbers
 ARENA = FAILED + 1
 """The slot of the temporary buffers. Slot 0 stays 0, for constants. The buffers of `Linked.slots` follow this one."""
 
-
-class Entry(NamedTuple):
-    """A compiled kernel."""
-
-    function: int
-    table: int
-    """Where its numbers start in the table."""
-    cycles: float
-    """A guess at the time of one step of its innermost loop."""
+# A compiled kernel: its step, its address, where its numbers start in the table, and a guess at the time of one step of
+# its innermost loop.
+_KERNEL = np.dtype([("step", np.int64), ("function", np.int64), ("table", np.int64), ("cycles", np.float64)])
 
 
 class Linked:
@@ -36,16 +29,18 @@ class Linked:
         outside = [*program.inputs, *program.shaped, *(array.buffer for array in program.outputs)]
         outside = [buffer for buffer in dict.fromkeys(outside) if buffer.constant is None]
         self.slots = {buffer: ARENA + 1 + at for at, buffer in enumerate(outside)}
-        self.spans = lifetimes(filter(self._is_temporary, step.buffers()) for step in program.steps)
-        self.temporaries = {buffer: at for at, buffer in enumerate(self.spans)}
+        spans = lifetimes(filter(self._is_temporary, step.buffers()) for step in program.steps)
+        self.temporaries = {buffer: at for at, buffer in enumerate(spans)}
         self.constants: dict[Constant, np.ndarray] = {}
         self.packed: list[np.ndarray] = []
         self._numbers: list[int] = []
         self._in_arena: list[tuple[int, int]] = []
         self._counts: list[int] = []
-        self.steps = [step if isinstance(step, Call) else list(self._link(step, machine)) for step in program.steps]
+        self.calls = {at: step for at, step in enumerate(program.steps) if isinstance(step, Call)}
+        stages = {at: step for at, step in enumerate(program.steps) if isinstance(step, Stage)}
+        self.kernels = np.array([row for at, step in stages.items() for row in self._link(at, step, machine)], _KERNEL)
         self.table = Numbers(self._numbers)
-        self.sizes = Numbers([buffer.size for buffer in self.spans])
+        self.layouts = Layouts(spans)
         self.counts = Numbers(self._counts)
         """For each kernel: its rounds, the tasks of each, and the steps of its innermost loop in each."""
         self.in_arena = np.array(self._in_arena, np.intp).reshape(-1, 2).T
@@ -59,11 +54,11 @@ class Linked:
             self.constants[constant] = constant.form("plain", np.asarray)
         return self.constants[constant]
 
-    def _link(self, stage: Stage, machine: Machine) -> Iterator[Entry]:
+    def _link(self, at: int, stage: Stage, machine: Machine) -> Iterator[tuple[int, int, int, float]]:
         for kernel in stage.kernels:
             scheduled = schedule(kernel, len(stage.rounds), machine)
             self._counts += [scheduled.rounds, scheduled.tasks, scheduled.steps]
-            yield Entry(kernel_address(scheduled.nest, machine), self._add_numbers(scheduled), scheduled.cycles)
+            yield at, kernel_address(scheduled.nest, machine), self._add_numbers(scheduled), scheduled.cycles
 
     def _add_numbers(self, scheduled: Schedule) -> int:
         start, numbers = len(self._numbers), self._numbers

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from opreg_llvm.ir import Expr, accessors, reduce_in, walk
@@ -26,6 +26,8 @@ class Stream:
     """Whether it reads weights, which can be laid out in any order beforehand."""
     picks: list[Expr]
     """The loads that its offset is computed from."""
+    source: list[int] = field(default_factory=list)
+    """Once it is to be packed, its strides in the constant. `inner` then counts the steps of the packed copy."""
 
     @property
     def item(self) -> int:
@@ -75,7 +77,7 @@ class Loops:
         if packable:
             count = math.prod(size for size, stride in zip(self.sizes + self.inner, strides + inner) if stride)
             is_fixed = not any(map(varies, (count, access.offset, *self.inner, *strides, *inner)))
-            packable = is_fixed and all(inner) and count * expr.dtype.itemsize <= access.buffer.size
+            packable = is_fixed and count * expr.dtype.itemsize <= access.buffer.size
         return Stream(
             expr,
             access.strides[:skip],
@@ -106,9 +108,25 @@ class Loops:
         for row in (self.inner, *(stream.inner for stream in self.streams)):
             row[:] = [row[loop] for loop in order]
 
-    def join_inner(self, packed: Sequence[Stream]) -> None:
-        """Join the reduction's neighbouring loops that all loads go through evenly. Packing makes a load do so."""
-        rows = [stream.inner for stream in self.streams if stream not in packed]
+    def split(self, loop: int, steps: int) -> int:
+        """Take a new last loop of so many steps out of a loop, and return it."""
+        self.sizes[loop] //= steps
+        self.sizes.append(steps)
+        for stream in self.streams:
+            stream.strides.append(stream.strides[loop])
+            stream.strides[loop] *= steps
+        return len(self.sizes) - 1
+
+    def pack(self, stream: Stream) -> None:
+        """Let a load go through the reduction's loops evenly, but for those along which it stays in place."""
+        stream.source, step = list(stream.inner), 1
+        for loop in reversed(range(len(self.inner))):
+            if stream.inner[loop]:
+                stream.inner[loop], step = step, step * self.inner[loop]
+
+    def join_inner(self) -> None:
+        """Join the reduction's neighbouring loops that all loads go through evenly."""
+        rows = [stream.inner for stream in self.streams]
         for loop in reversed(range(len(self.inner) - 1)):
             if all(same(row[loop], row[loop + 1] * self.inner[loop + 1]) for row in rows):
                 self.inner[loop + 1] *= self.inner[loop]
@@ -221,7 +239,12 @@ def memory_order(sizes: Sequence[int], expr: Expr, machine: Machine) -> list[int
     distances = [math.inf]
     for distance in [0] * len(sizes) if lead is None else _distances(lead):
         distances.append(distance or distances[-1])
-    return sorted((loop for loop in range(len(sizes)) if loop not in last), key=lambda at: -distances[at + 1]) + last
+    # Each of a batch of products that are much larger than their factors lies together, as attention's scores do.
+    grows = lead is not None and count_of(sizes) * expr.dtype.itemsize > 2 * hint(lead.detail.buffer.size)
+    factors = [load.detail for load in loads if grows and load.detail.inner]
+    batches = {loop for loop in range(len(sizes)) if factors and all(hint(each.strides[loop]) for each in factors)}
+    others = (loop for loop in range(len(sizes)) if loop not in last)
+    return sorted(others, key=lambda loop: (loop not in batches, -distances[loop + 1])) + last
 
 
 def _distances(load: Expr) -> list[int]:

@@ -74,6 +74,10 @@ class Nest(NamedTuple):
     tile: Tile
     grid: tuple[tuple[int | str, Number], ...]
     """What a task's index counts, from the outermost: an outer loop's index, "rows" or "lanes", and a count."""
+    parted: tuple[tuple[int | str, Number], ...]
+    """If `grid` has a "part" and a "task" within it: what those two count together."""
+    deep: Number
+    """Unless it is 1, the size of the last outer loop, which is not in the grid but inside the loops over tiles."""
     rows: Span
     lanes: Span
     last_vector: Number
@@ -88,3 +92,4 @@ class Nest(NamedTuple):
     """The loads that read a square tile along its rows, and transpose it."""
     ahead: Place | None
     """What each step of the reduction fetches into the cache: its share of the next panel of weights."""
+    ahead_by_part: Number

@@ -3,8 +3,9 @@
 import os
 import threading
 from collections import defaultdict, deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache, partial
 
 import numpy as np
 
@@ -102,8 +103,11 @@ class Planner:
         for name, size in sizes.items():
             if len(self._seen[name]) < _VARYING:
                 self._seen[name].add(size)
+        # A dim that has been 0 is the length of a cache, which grows. Where one dim varies, all that have changed do.
+        counts = {name: len(seen) + (0 in seen) for name, seen in self._seen.items()}
+        least = min(2, _VARYING) if max(counts.values(), default=0) >= _VARYING else _VARYING
         # Sizes of 0 and 1 change what ops do, as by broadcasting.
-        dims = {name: size for name, size in sizes.items() if size > 1 and len(self._seen[name]) == _VARYING}
+        dims = {name: size for name, size in sizes.items() if size > 1 and len(self._seen[name]) >= least}
         if dims:
             with suppress(opreg.OpregError):
                 return self._plan_with(arrays, sizes, dims)
@@ -112,7 +116,9 @@ class Planner:
     def _plan_with(self, arrays: Sequence[np.ndarray], sizes: Dims, dims: Dims) -> tuple[Plan, Graph | None]:
         """Return a plan of a variant in which `dims` are symbols."""
         inputs = self.graph.inputs
-        types = {name: _type_of(array, inputs[name].type, sizes, dims) for name, array in zip(inputs, arrays)}
+        given: dict[str, DimLike] = {**sizes, **{name: Dim(name, min=2) for name in dims}}
+        type_of = cache(partial(_type_of, sizes=sizes, given=given))
+        types = {name: type_of(value.type, array.shape) for (name, value), array in zip(inputs.items(), arrays)}
         fixed = {name: array for at, (name, array) in enumerate(zip(inputs, arrays)) if at in self._switches}
         key = *types.values(), *(array.tobytes() for array in fixed.values())
         for other, variant in self.variants:
@@ -125,16 +131,13 @@ class Planner:
         return plan, variant.rest
 
 
-def _type_of(array: np.ndarray, declared: TensorType, sizes: Dims, dims: Dims) -> TensorType:
-    """Return an array's type, with symbols for the sizes that follow from `dims`."""
-    if not declared.has_rank:
-        return TensorType.of(array)
-    given: dict[str, DimLike] = {**sizes, **{name: Dim(name, min=2) for name in dims}}
-    shape = [
+def _type_of(declared: TensorType, shape: tuple[int, ...], sizes: Dims, given: Mapping[str, DimLike]) -> TensorType:
+    """Return an input's type, with what is `given` in place of each name whose size the shape bears out."""
+    dims = [
         opreg.substitute_dim(dim, given) if isinstance(dim, Dim) and opreg.evaluate_dim(dim, sizes) == size else size
-        for dim, size in zip(declared.shape, array.shape)
+        for dim, size in zip(declared.shape if declared.has_rank else shape, shape)
     ]
-    return TensorType(shape, array.dtype)
+    return TensorType(dims, declared.dtype)
 
 
 def _left(graph: Graph, arrays: Sequence[np.ndarray], threads: int, why: str) -> list[Timing]:

@@ -1,28 +1,23 @@
 """Runs a compiled program on inputs of one set of shapes."""
 
 import ctypes
-import itertools
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 import opreg
 from opreg_llvm import calls
-from opreg_llvm.arena import place
-from opreg_llvm.codegen.driver import Job
 from opreg_llvm.codegen.kernels import FAILED
 from opreg_llvm.constants import shaped_arrays
-from opreg_llvm.crew import HELPERS, Burst
+from opreg_llvm.crew import Burst
 from opreg_llvm.ir import CHECK, Array, Buffer, Call
-from opreg_llvm.linking import ARENA, Entry, Linked
+from opreg_llvm.jobs import Jobs
+from opreg_llvm.linking import ARENA, Linked
 from opreg_llvm.packing import aligned
 from opreg_llvm.sizes import Dims, Size
-
-# A job of fewer cycles is not shared. Native code returns after about the other many, so that Ctrl-C is heard.
-_SHARED, _BURST = 6000, 2e8
 
 
 class Arena:
@@ -39,11 +34,6 @@ class Arena:
             self.address = self.memory.ctypes.data
 
 
-class _Timed(NamedTuple):
-    job: Job
-    cycles: float
-
-
 class _Run(NamedTuple):
     arena: Arena
     arrays: dict[Buffer, np.ndarray]
@@ -57,8 +47,9 @@ class Plan:
         """`values` are those of the program's tape for these dims."""
         self.linked, self.program, self.dims, self.values = linked, linked.program, dims, values
         calls.check_sizes(self.program.unchecked, dims)
+        shaped_arrays(self.program.checks, dims)
         numbers = np.array(values, object)
-        self.offsets, self.size = place(linked.spans.values(), linked.sizes.given(numbers).tolist())
+        self.offsets, self.size = linked.layouts.given(numbers)
         self.outputs = [self._sized(array) for array in self.program.outputs]
         given = {*self.program.inputs, *self.program.shaped}
         self.results = {a.buffer: a for a in self.outputs if a.buffer in linked.slots and a.buffer not in given}
@@ -71,11 +62,9 @@ class Plan:
         self.held = sum(array.nbytes for array in self.shaped.values())
         self.table = linked.table.given(numbers)
         entries, temporaries = linked.in_arena
-        self.table[entries] += np.array(self.offsets, np.int64)[temporaries]
-        counts = iter(linked.counts.given(numbers).reshape(-1, 3).tolist())
-        address = self.table.ctypes.data
-        self._steps = [step if isinstance(step, Call) else _jobs(step, counts, address) for step in linked.steps]
-        self._parts = list(_in_bursts(self._steps))
+        self.table[entries] += self.offsets[temporaries]
+        self._jobs = Jobs(linked, numbers, self.table.ctypes.data)
+        self._parts = list(self._jobs.parts(0, len(self.program.steps)))
         self._configured: dict[opreg.Node, opreg.Configured] = {}
         self._slots = ctypes.c_int64 * (ARENA + 1 + len(linked.slots))
 
@@ -101,7 +90,7 @@ class Plan:
         if seconds is None:
             self._run_parts(self._parts, run)
         else:
-            for parts in [list(_in_bursts([step])) for step in self._steps]:
+            for parts in [list(self._jobs.parts(at, at + 1)) for at in range(len(self.program.steps))]:
                 start = time.perf_counter()
                 self._run_parts(parts, run)
                 seconds.append(time.perf_counter() - start)
@@ -121,10 +110,13 @@ class Plan:
 
     def _call(self, call: Call, run: _Run) -> None:
         node, operands = call.node, [self._view(self._sized(array), run) for array in call.operands]
+        if call.why == CHECK:
+            calls.check(node, operands, self.dims)
+            return
         if node.late or (configured := self._configured.get(node)) is None:
             configured = self._configured[node] = calls.configure(node, operands, self.dims)
         with opreg.computing(run.threads):
-            results = (calls.check if call.why == CHECK else calls.run)(node, configured, operands)
+            results = calls.run(node, configured, operands)
         for array, result in zip(map(self._sized, call.results), results):
             if result.shape != array.shape:
                 raise opreg.ShapeError(f"{node.op.name} gave another shape than its type says")
@@ -137,40 +129,3 @@ class Plan:
         if buffer in run.arrays:
             return run.arrays[buffer].reshape(array.shape)
         return np.ndarray(array.shape, array.dtype, run.arena.memory, self.offsets[self.linked.temporaries[buffer]])
-
-
-def _jobs(stage: Sequence[Entry], counts: Iterator[list[int]], table: int) -> list[_Timed]:
-    """List a stage's jobs, round by round. A long one is cut into several."""
-    kernels, jobs = list(zip(stage, counts)), []
-    for turn in range(kernels[0][1][0]):
-        for entry, (_, tasks, steps) in kernels:
-            cycles, end = entry.cycles * steps, (turn + 1) * tasks
-            most = tasks if cycles < _BURST else max(int(tasks * _BURST / cycles), HELPERS)
-            for first in range(end - tasks, end, most):
-                job = Job(
-                    entry.function,
-                    table + 8 * entry.table,
-                    first,
-                    min(first + most, end),
-                    tasks > 1 and cycles > _SHARED,
-                )
-                jobs.append(_Timed(job, cycles * most / tasks))
-    return jobs
-
-
-def _in_bursts(steps: Iterable[Call | list[_Timed]]) -> Iterator[Burst | Call]:
-    for is_call, group in itertools.groupby(steps, lambda step: isinstance(step, Call)):
-        jobs: list[Job] = []
-        cycles = 0.0
-        for step in group:
-            if isinstance(step, Call):
-                yield step
-                continue
-            for job, cost in step:
-                if cycles > _BURST:
-                    yield Burst(jobs)
-                    jobs, cycles = [], 0
-                jobs.append(job)
-                cycles += cost
-        if not is_call:
-            yield Burst(jobs)

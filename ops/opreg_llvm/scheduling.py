@@ -1,12 +1,13 @@
 """Turns an arranged kernel into a nest, and the table of the numbers that the nest leaves out."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opreg_llvm.arithmetic import INT32
-from opreg_llvm.arranging import Arrangement
+from opreg_llvm.arranging import Arrangement, Grid
 from opreg_llvm.ir import Buffer, Expr, Kernel
 from opreg_llvm.loops import Stream
 from opreg_llvm.machines import Machine
@@ -61,34 +62,42 @@ class _Scheduler:
         for store in self.kernel.stores:
             self._instruction(store, False)
         tile, loops = choices.tile, choices.loops
-        grid, blocks, streams_weights = choices.grid()
+        grid = choices.grid()
+        ahead, by_part = self._ahead(grid) if grid.streams else (None, 0)
         nest = Nest(
             code=tuple(self.code),
             tile=tile,
-            grid=tuple((loop, self._given(count)) for loop, count in grid if not same(count, 1)),
-            rows=self._span(choices.height, tile.rows, blocks[0]),
-            lanes=self._span(choices.length, tile.lanes, blocks[1]),
+            grid=self._counts(grid.counts),
+            parted=self._counts(grid.parted),
+            deep=self._given(choices.deep) if choices.deep > 1 else 1,
+            rows=self._span(choices.height, tile.rows, grid.high),
+            lanes=self._span(choices.length, tile.lanes, grid.wide),
             last_vector=choices.last_vector if choices.length >= tile.lanes else self._given(choices.last_vector),
             inner=self._inner(),
             across=choices.across,
             ragged=choices.across > 1 and (varies(loops.inner[-1]) or loops.inner[-1] % choices.across > 0),
             turned=tuple(self._done[stream.expr, False] for stream in choices.turned),
-            ahead=self._ahead() if streams_weights else None,
+            ahead=ahead,
+            ahead_by_part=by_part,
         )
-        tasks = math.prod(count for _, count in grid[len(choices.rounds) :])
+        tasks = math.prod([*grid.counts.values()][len(choices.rounds) :])
         steps = math.prod(loops.sizes) * math.prod(loops.inner)
         return Schedule(nest, self.numbers, self.pointers, math.prod(choices.rounds), tasks, steps, choices.cycles)
 
-    def _ahead(self) -> Place:
-        """Spread the fetching of a panel evenly over all the tiles that use the one before it."""
+    def _counts(self, counts: Mapping[int | str, int]) -> tuple[tuple[int | str, Number], ...]:
+        return tuple((loop, self._given(count)) for loop, count in counts.items() if not same(count, 1))
+
+    def _ahead(self, grid: Grid) -> tuple[Place, Number]:
+        """Spread the fetching of a panel evenly over a part's tiles that use the one before it."""
         choices = self.choices
         stream, loops = choices.packed[0], choices.loops
         packed, steps = self._pack(stream)
-        inner = [*loops.inner[:-1], loops.inner[-1] // choices.group]
+        inner = choices.steps_of(stream)
+        inner[-1] //= choices.group
         sharing = [hint(loops.sizes[loop]) if not stream.strides[loop] else 1 for loop in choices.outer]
         tiles = -(-hint(choices.height) // choices.tile.rows)
         step = choices.tile.lanes * choices.group * packed.itemsize
-        share = min(-(-step // (math.prod(sharing) * tiles)), LINE)
+        share = min(-(-step * grid.counts.get("part", 1) // (math.prod(sharing) * tiles)), LINE)
         tile = share * math.prod(inner)
         outer = [
             own if stream.strides[loop] else self._given(tile * tiles * math.prod(sharing[at + 1 :]))
@@ -99,7 +108,8 @@ class _Scheduler:
             row=self._given(tile // choices.tile.rows),
             inner=tuple(self._given(share * math.prod(inner[at + 1 :])) for at in range(len(inner))),
         )
-        return Place(self._pointer(packed, step * math.prod(inner)), steps)
+        by_part = self._given(-tile * tiles * math.prod(sharing) // grid.counts["part"]) if grid.parted else 0
+        return Place(self._pointer(packed, step * math.prod(inner)), steps), by_part
 
     def _inner(self) -> tuple[Number, ...]:
         choices = self.choices
@@ -191,10 +201,11 @@ class _Scheduler:
         assert choices.lane is not None
         access, sizes, tile = stream.expr.detail, choices.loops.sizes, choices.tile
         moving = [loop for loop in (*choices.outer, choices.row) if loop is not None and stream.strides[loop]]
+        unjoined = [size if stride else 1 for size, stride in zip(choices.unjoined, stream.source)]
         packing = Packing(
             access.offset,
-            (*(sizes[loop] for loop in moving), choices.length, *choices.unjoined),
-            (*(stream.strides[loop] for loop in moving), stream.strides[choices.lane], *stream.inner),
+            (*(sizes[loop] for loop in moving), choices.length, *unjoined),
+            (*(stream.strides[loop] for loop in moving), stream.strides[choices.lane], *stream.source),
             len(moving),
             (*range(0, tile.lanes - tile.width, tile.width), choices.last_vector),
             tile.width,
@@ -204,12 +215,11 @@ class _Scheduler:
         packed = packing.of(access.buffer.constant)
         strides: dict[int | None, int] = dict(zip(moving, packed.strides))
         step = tile.lanes * choices.group * packed.itemsize
-        inner = choices.loops.inner
-        outer_steps = [step * math.prod(inner[at + 1 :]) // choices.group for at in range(len(inner) - 1)]
+        outer_steps = [step * count // choices.group for count in stream.inner[:-1]]
         return packed, Steps(
             (*stream.rounds, *(self._stride(strides.get(loop, 0)) for loop in choices.outer)),
             self._stride(strides.get(choices.row, 0)),
-            self._given(math.prod(inner) * packed.itemsize),
-            (*map(self._given, outer_steps), step),
+            self._given(math.prod(unjoined) * packed.itemsize),
+            (*map(self._stride, outer_steps), step * stream.inner[-1]),
             packed=True,
         )

@@ -26,7 +26,8 @@ def best_tile(
             1, min(range(min(length, most), 0, -1), key=lambda count: -(-length // count) * (count + 0.3)), width
         )
     registers = machine.registers * 4 // max(loops.reduction.dtype.itemsize, 4)
-    if loops.work[0] > 3:
+    # What is done to weights serves all the rows.
+    if loops.work[0] > 3 and not packed:
         registers = min(registers, 12)
     # The term's loads that are repeated for each row, for each vector, and for both.
     moves = [(row is not None and loops.moves(s, row), loops.moves(s, lane)) for s in loops.term]

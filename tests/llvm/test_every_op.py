@@ -1,22 +1,24 @@
 """The target is held to the reference on every op."""
 
+import itertools
 import re
 
 import numpy as np
 import pytest
 
 import opreg
+from opreg.cases.case import Case
+from opreg.cases.generating import Generator
 from support.drawn_calls import describe, graph_of_call, varied_calls
 from support.draws import cases, draws
 from support.library import LIBRARY
 
+DEFINED = [name for name in LIBRARY if not opreg.get_op(name).is_primitive]
 COMPILED = re.compile(
     r"add|divide|mod|right_shift|astype|where|take|gather_nd|concat|strided_slice|sum|max|einsum|matmul|tile"
     r"|nn\.(conv2d|conv2d_transpose|(avg|max)_pool2d|softmax|layer_norm|gelu|pad|attention)|image\.resize2d"
-    r"|onnx\.(conv|qlinear_conv|dynamic_quantize_linear|if_else)|tflite\.(conv_2d|add)|qnn\.requantize|vision\.roi_align"
+    r"|onnx\.(conv|qlinear_conv|dynamic_quantize_linear|if_else|gru)|tflite\.(conv_2d|add)|qnn\.requantize|vision\.roi_align"
 )
-# Its decomposition takes targets that are no class.
-CHECKED_BY_THE_COMPUTE = {"grad.nll_loss_backward"}
 
 
 @pytest.mark.parametrize("name", cases(sorted(LIBRARY, key=lambda name: not COMPILED.fullmatch(name)), 12))
@@ -43,11 +45,28 @@ def test_a_program_for_any_size_agrees_with_the_reference(name, monkeypatch):
         for feeds in [first, *(at_other_sizes(graph, first, rng) for _ in range(3))]:
             expected, actual = outcome(graph, feeds, None), outcome(graph, feeds, "llvm")
             if isinstance(expected, str) or isinstance(actual, str):
-                assert str(actual) == str(expected) or name in CHECKED_BY_THE_COMPUTE, describe(call)
+                assert str(actual) == str(expected), describe(call)
             elif not agree(actual, expected):
                 # Only a verdict can tell a tie or a sum that cancels from a fault.
                 found = opreg.compare(graph, feeds, dict(zip(graph.outputs, actual)))
                 assert not found.faults, f"{describe(call)}\n{found}"
+
+
+@pytest.mark.parametrize("name", cases(sorted(DEFINED, key=lambda name: not opreg.get_op(name).check_data), 12))
+def test_data_that_the_reference_refuses_is_refused(name):
+    refused = {}
+
+    def watch(error, given):
+        if isinstance(given, Case) and str(error).startswith(name) and not isinstance(error, opreg.LimitError):
+            refused.setdefault(re.sub(r"[-\d.]+|\[.*\]", "", str(error)), given)
+
+    list(itertools.islice(Generator(opreg.get_op(name), watcher=watch, non_finite=True), 12))
+    for case in refused.values():
+        try:
+            graph = case.graph
+        except opreg.OpregError:
+            continue
+        assert outcome(graph, case.feeds, "llvm") == outcome(graph, case.feeds, None), case
 
 
 def at_other_sizes(graph, feeds, rng):

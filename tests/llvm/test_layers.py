@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import special
 
+import opreg
 import opreg_ops as ops
 from opreg_llvm import Engine
 from opreg_llvm.codegen.kernels import kernel_text
@@ -18,9 +19,12 @@ CONVOLUTIONS = {
     "tiles of 4": ((2, 32, 12, 16), (24, 32, 3, 3), {"pads": [1] * 4}),
     "tiles of 2": ((1, 40, 14, 10), (17, 40, 3, 3), {"pads": [1] * 4}),
     "several rounds": ((1, 48, 96, 96), (32, 48, 3, 3), {"pads": [1] * 4}),
+    "a rest below and beside": ((2, 32, 27, 30), (24, 32, 3, 3), {"pads": [1] * 4}),
     "odd sizes": ((1, 32, 13, 11), (50, 32, 3, 3), {}),
     "large weights": ((1, 200, 7, 7), (130, 200, 3, 3), {"pads": [1] * 4}),
     "depthwise": ((2, 40, 9, 21), (40, 1, 5, 5), {"pads": [2] * 4, "group": 40}),
+    "wide depthwise": ((2, 48, 12, 30), (48, 1, 5, 3), {"pads": [2, 1, 2, 1], "group": 48}),
+    "many rows and weights": ((1, 300, 17, 17), (250, 300, 1, 1), {}),
     "strided depthwise": ((1, 20, 19, 22), (20, 1, 3, 3), {"strides": [2, 2], "group": 20}),
     "groups": ((1, 24, 9, 9), (36, 8, 3, 2), {"group": 3, "dilations": [2, 3]}),
     "one output": ((1, 24, 20, 20), (1, 24, 1, 1), {}),
@@ -73,6 +77,61 @@ def test_a_product_of_two_large_inputs(turned, machine):
     given = b.T.copy() if turned else b
     result = compiled(lambda a, b: a @ (b.T if turned else b), a, given, machine=machine)
     np.testing.assert_allclose(result, a.astype(float) @ b, atol=3e-4)
+
+
+@machines
+@pytest.mark.parametrize("rows", [1, 21])
+@pytest.mark.parametrize(("bits", "has_zero_points"), [(4, False), (4, True), (8, True), (2, False)])
+def test_weights_in_blocks_stay_narrow(bits, has_zero_points, rows, machine):
+    rng, (n, blocks, size) = np.random.default_rng(0), (530, 8, 32)
+    codes, scales, x = rng.integers(0, 2**bits, (n, blocks, size)), normal(n, blocks) / 2**bits, normal(rows, 256)
+    zeros = rng.integers(0, 2**bits, (n, blocks)) if has_zero_points else np.full((n, blocks), 2 ** (bits - 1))
+    packed = (codes.reshape(n, blocks, -1, 8 // bits) << np.arange(0, 8, bits)).sum(-1).astype("uint8")
+    given = packed, scales, zeros.astype("float32") if has_zero_points else None
+    graph = graph_of(lambda x: ops.ort.matmul_nbits(x, *given, k=256, n=n, block_size=size, bits=bits), x)
+    engine = Engine(graph, MACHINES[machine])
+    weights = ((codes - zeros[..., None]) * scales[..., None]).reshape(n, -1)
+    np.testing.assert_allclose(run_engine(engine, x)[0], x @ weights.T, atol=1e-4)
+    assert held_bytes(engine) < weights.size * (bits / 8 + 0.4)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint4", "float16"])
+def test_dequantised_weights_stay_narrow_and_serve_a_lookup_too(dtype):
+    codes = np.random.default_rng(0).integers(0, 16, (600, 256)).astype(opreg.as_dtype(dtype))
+    scales, x, picks = normal(600) / 8, normal(3, 256), np.array([5, 599])
+
+    def tied(x, picks):
+        table = ops.onnx.dequantize_linear.node(codes, scales, axis=0) if "int" in dtype else None
+        table = opreg.constant(codes).astype("float32") * scales[:, None] if table is None else table
+        return x @ table.T, ops.take(table, picks, axis=0)
+
+    engine, table = Engine(graph_of(tied, x, picks)), codes.astype("float32") * scales[:, None]
+    product, rows = run_engine(engine, x, picks)
+    np.testing.assert_allclose(product, x.astype(float) @ table.T, atol=1e-4)
+    np.testing.assert_array_equal(rows, table[picks])
+    assert held_bytes(engine) < table.nbytes * 0.6
+
+
+def held_bytes(engine):
+    [(_, variant)] = engine._parts[0].variants
+    return sum({id(array): array.nbytes for array in variant.linked.packed}.values())
+
+
+@pytest.mark.parametrize(("heads", "queries", "keys"), [(3, 240, 300), (5, 101, 130), (1, 720, 256)])
+@pytest.mark.parametrize("keeps_weights", [False, True])
+def test_attention_goes_block_by_block(heads, queries, keys, keeps_weights, monkeypatch):
+    monkeypatch.setattr("opreg_llvm.blocking._BLOCK", 1 << 16)
+    monkeypatch.setattr("opreg_llvm.blocking._LARGE", 1 << 18)
+    q, k, v = normal(queries, heads, 16), normal(heads, 16, keys, seed=1), normal(heads, keys, 24, seed=2)
+
+    def attend(q, k, v):
+        weights = ops.nn.softmax(q.transpose(1, 0, 2) @ k)
+        return [weights @ v, weights][: 1 + keeps_weights]
+
+    engine, weights = Engine(graph_of(attend, q, k, v)), special.softmax(q.transpose(1, 0, 2).astype(float) @ k, -1)
+    for result, expected in zip(run_engine(engine, q, k, v), [weights @ v, weights]):
+        np.testing.assert_allclose(result, expected, atol=2e-5)
+    assert engine._parts[0]._plan([q, k, v])[0].size < weights.size * 4 * 0.7
 
 
 @pytest.mark.parametrize("count", [3_000_000, 2_999_999])

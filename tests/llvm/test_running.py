@@ -87,6 +87,29 @@ def test_bad_data_gets_the_references_error(function, bad, good):
     np.testing.assert_array_equal(compiled(function, np.array(good)), *graph.run({"x0": good}).values())
 
 
+def test_a_check_of_data_runs_once_for_all_that_share_what_it_reads():
+    seen = []
+
+    def check(attrs, x, count):
+        seen.append(x.shape)
+        if count > len(x):
+            raise ValueError("too many")
+
+    scaled = opreg.register_op("acme.scaled", infer=lambda attrs, x, count: x, check_data=check)(
+        lambda attrs, x, count: x * count
+    )
+    scaled.register_decomposition(lambda attrs, x, count: x * count)
+    scaled.set_attr("checked_inputs", ("count",))
+    x, two = normal(3, 20), np.array(2, "float32")
+    graph = graph_of(lambda x, count: scaled(scaled(scaled(x, count), count), two), x, two)
+    for _ in range(2):
+        np.testing.assert_array_equal(*graph.run({"x0": x, "x1": two}, target="llvm").values(), x * 8)
+    assert seen == [(3, 20)] * 3
+    assert len(graph.profile({"x0": x, "x1": two}, target="llvm").steps) == 2
+    with pytest.raises(ValueError, match="acme.scaled.*too many"):
+        graph.run({"x0": x, "x1": two * 2}, target="llvm")
+
+
 def test_sizes_that_do_not_agree_are_refused_by_a_program_for_any_size():
     graph = graph_of(lambda a, b: ops.concat([a, b], axis=0) @ b.T, X, X, shapes=[("a", "m"), ("b", "n")])
     for size in range(20, 26):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from opreg_llvm.codegen.builder import Function, Value, filled, like, mangled
+from opreg_llvm.codegen.builder import Function, Value, filled, like, mangled, width_of
 from opreg_ops.helpers.polynomials import ERF
 
 # Adding this rounds a float32 to a whole number, which its low bits then hold.
@@ -88,12 +88,16 @@ def _split_exponential(x: Floats) -> tuple[Value, Floats]:
 def exp(x: Floats) -> Floats:
     # Some processors take a hundred times as long over a product that underflows, as masked scores would.
     exponent, small = _split_exponential(x.choose("olt", -104, 0, x.at_most(89)))
+    return x.choose("olt", -104, 0, _times_power_of_two(small + 1, exponent))
+
+
+def _times_power_of_two(x: Floats, exponent: Value) -> Floats:
+    if width_of(exponent.type) == 16:
+        # Only AVX-512 has such vectors, and it has an instruction for this.
+        return x.of(x.f.intrinsic(x.value.type, "ldexp.v16f32.v16i32", x.value, exponent))
     # Two factors reach both the subnormal numbers and infinity.
     half = _integers(x.f, "ashr", exponent, 1)
-    first = _power_of_two(x, half)
-    return x.choose(
-        "olt", -104, 0, small.times_plus(first, first) * _power_of_two(x, x.f.binary("sub", exponent, half))
-    )
+    return x * _power_of_two(x, half) * _power_of_two(x, x.f.binary("sub", exponent, half))
 
 
 def tanh(x: Floats) -> Floats:

@@ -27,6 +27,7 @@ class _At(NamedTuple):
     """Where in the loops a vector is."""
 
     outer: Sequence[Index]
+    part: Index
     top: Index
     """The tile's first row."""
     left: Index
@@ -62,23 +63,36 @@ class _Writer:
         return f.moved(f.load("ptr", f.moved(self.slots, f.multiply(slot, 8))), offset)
 
     def write(self) -> str:
-        f, nest, tile = self.f, self.nest, self.tile
+        f, nest = self.f, self.nest
         with f.loop(f.parameters[2], f.parameters[3]) as task:
-            places = self._places_in_grid(task.index)
-            outer = [places.get(at, 0) for at in range(len(self.code[-1].detail.steps.outer))]
-            rows, lanes = self._block(nest.rows, places.get("rows", 0)), self._block(nest.lanes, places.get("lanes", 0))
-            with f.loop(*rows, tile.rows) as row, f.loop(*lanes, tile.lanes) as panel:
-                top = f.least(row.index, f.subtract(self.number(nest.rows.size), tile.rows))
-                left = f.least(panel.index, f.subtract(self.number(nest.lanes.size), tile.lanes))
-                self._tile(_At(outer, top, left, panel.index, tile.width))
+            places = self._places_in(nest.grid, task.index)
+            if not nest.parted:
+                self._task(places)
+            else:
+                each = self.number(dict(nest.grid).get("task", 1))
+                inner = self._places_in(nest.parted, f.add(f.multiply(places["part"], each), places.get("task", 0)))
+                # The last part may be short.
+                with f.when(f.less(inner[nest.parted[0][0]], self.number(nest.parted[0][1]))):
+                    self._task(places | inner)
         return f.text()
 
-    def _places_in_grid(self, task: Index) -> dict[int | str, Index]:
+    def _places_in(self, grid: Sequence[tuple[int | str, Number]], task: Index) -> dict[int | str, Index]:
         places: dict[int | str, Index] = {}
-        for loop, count in reversed(self.nest.grid[1:]):
+        for loop, count in reversed(grid[1:]):
             places[loop] = self.f.binary("urem", index(task), index(self.number(count)))
             task = self.f.binary("udiv", index(task), index(self.number(count)))
-        return places | {loop: task for loop, _ in self.nest.grid[:1]}
+        return places | {loop: task for loop, _ in grid[:1]}
+
+    def _task(self, places: dict[int | str, Index]) -> None:
+        f, nest, tile = self.f, self.nest, self.tile
+        outer = [places.get(at, 0) for at in range(len(self.code[-1].detail.steps.outer))]
+        rows, lanes = self._block(nest.rows, places.get("rows", 0)), self._block(nest.lanes, places.get("lanes", 0))
+        with f.loop(*rows, tile.rows) as row, f.loop(*lanes, tile.lanes) as panel:
+            top = f.least(row.index, f.subtract(self.number(nest.rows.size), tile.rows))
+            left = f.least(panel.index, f.subtract(self.number(nest.lanes.size), tile.lanes))
+            with f.loop(0, self.number(nest.deep)) as deep:
+                outer = outer if nest.deep == 1 else [*outer[:-1], deep.index]
+                self._tile(_At(outer, places.get("part", 0), top, left, panel.index, tile.width))
 
     def _block(self, span: Span, place: Index) -> tuple[Index, Index]:
         start = self.f.multiply(place, self.number(span.block))
@@ -163,8 +177,9 @@ class _Writer:
     def _fetch_ahead(self, at: _At) -> None:
         """Ask for a line of weights. This is a hint, which reads nothing and may point past their end."""
         if self.nest.ahead is not None:
-            hints = [Value("i32", str(hint)) for hint in (0, 2, 1)]
-            self.f.do(self.f.declared("void", "llvm.prefetch.p0", [self._address(self.nest.ahead, at, 0), *hints]))
+            f, hints = self.f, [Value("i32", str(hint)) for hint in (0, 2, 1)]
+            back = f.multiply(at.part, self.number(self.nest.ahead_by_part))
+            f.do(f.declared("void", "llvm.prefetch.p0", [self._address(self.nest.ahead, at, 0, back), *hints]))
 
     def _value(self, number: int, at: _At, known: dict[tuple[int, int], Value]) -> Value:
         if (value := known.get((number, at.width))) is None:
@@ -194,7 +209,7 @@ class _Writer:
                 return vectors.cast(f, args[0], self.code[step.args[0]].dtype, step.dtype)
         return vectors.apply(f, step.op, self.code[step.args[0]].dtype, *args)
 
-    def _address(self, place: Place, at: _At, item: int) -> Value:
+    def _address(self, place: Place, at: _At, item: int, moved: Index = 0) -> Value:
         """Return the address of a vector's first lane."""
         f, steps, number = self.f, place.steps, self.number
         corner: Index = f.multiply(at.panel if steps.packed else at.left, number(steps.lane))
@@ -210,7 +225,7 @@ class _Writer:
         if at.vector == self.tile.vectors - 1 and not steps.packed:
             first_lane = number(self.nest.last_vector)
         across = f.multiply(first_lane, item if steps.packed else number(steps.lane))
-        return f.moved(self.start_of(place), corner, *inner, *within, across)
+        return f.moved(self.start_of(place), moved, corner, *inner, *within, across)
 
     def _lane_stride(self, step: Instruction, at: _At) -> Index:
         steps = step.detail.steps

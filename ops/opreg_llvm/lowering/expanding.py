@@ -1,7 +1,7 @@
 """Decomposes a graph into the calls that have lowerings, and those that are left to NumPy."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Node, Value
-from opreg_llvm.calls import TARGET, are_settled, compute, contents, has_contents
+from opreg_llvm.calls import TARGET, are_settled, check, checked_places, compute, contents, has_contents
 from opreg_llvm.constants import Constant, Constants, Shaped, recipe_of
 from opreg_llvm.ir import CHECK
 from opreg_llvm.lowering.table import LOWERINGS
@@ -31,6 +31,16 @@ class Use(NamedTuple):
     """That of the graph's node that it comes from."""
     left: str | None
     """Why it is left to NumPy, if it is."""
+    body: "Body | None" = None
+
+
+class Body(NamedTuple):
+    """One step of a scan."""
+
+    inputs: list[Value]
+    """The states, and then a slice of each sequence."""
+    uses: list[Use]
+    outputs: list[Value]
 
 
 class Expansion:
@@ -42,6 +52,9 @@ class Expansion:
         self.known: dict[Value, Constant | Shaped] = {value: constants.of_array(fixed[value]) for value in fixed}
         self.unchecked: dict[Hashable, Node] = {}
         """A node of each kind whose shape rule has seen only symbols."""
+        self.checks: list[Shaped] = []
+        """The checks of data that no input's elements reach."""
+        self._checked: set[Hashable] = set()
         self._shaped: dict[Hashable, Shaped] = {}
         self._stands_for: dict[Value, Value] = {}
 
@@ -70,7 +83,7 @@ class Expansion:
             return
         why = self._obstacle(node)
         if why is None and not self._has_lowering(node):
-            why = self._decompose(node, name)
+            why = self._add_scan(node, operands, name) if node.op is ops.onnx.scan else self._decompose(node, name)
             if why is None:
                 return
         self.uses.append(Use(node, operands, name, why))
@@ -99,10 +112,13 @@ class Expansion:
             return "a fast transform takes fewer steps than its definition"
         if node.subgraphs or node.op.definition is not None:
             return None
-        for value in (*node.operands, *node.outputs):
+        return self._unfit([*node.operands[: len(node.operands) - len(node.late)], *node.outputs])
+
+    def _unfit(self, values: Iterable[Value]) -> str | None:
+        for value in values:
             if value.dtype not in DTYPES:
                 return f"{value.dtype.name} is not compiled"
-            if not math.prod(shape_of(value, self.tape)) and value not in node.late.values():
+            if not math.prod(shape_of(value, self.tape)):
                 return "a tensor is empty"
         return None
 
@@ -122,8 +138,6 @@ class Expansion:
         for old, new in zip(node.outputs, values):
             require(shape_of(old, self.tape) == shape_of(new, self.tape), "a decomposition gives another shape")
         count = len(self.uses)
-        if node.op.check_data is not None:
-            self.uses.append(Use(node, tuple(map(self.resolve, node.operands)), name, CHECK))
         for part in parts:
             self.add(part, name, is_part=not node.subgraphs)
         # An op's own compute is tuned, and so better than a mixture.
@@ -131,8 +145,63 @@ class Expansion:
         if is_tuned and (why := next((use.left for use in self.uses[count:] if use.left not in (None, CHECK)), None)):
             del self.uses[count:]
             return why
+        if node.op.check_data is not None:
+            self.uses[count:count] = self._check_of(node, name)
         self._stands_for |= {old: self.resolve(new) for old, new in zip(node.outputs, values)}
         return None
+
+    def _check_of(self, node: Node, name: str) -> list[Use]:
+        """Return the use that checks a node's data, unless one like it does, or the plan can."""
+        operands = tuple(self.resolve(node.operands[at]) for at in checked_places(node))
+        known = [self.known.get(value, value) for value in operands]
+        key = recipe_of(node), *known, *(value.type for value in node.operands)
+        if key in self._checked:
+            return []
+        self._checked.add(key)
+        if any(isinstance(each, Value) for each in known):
+            return [Use(node, operands, name, CHECK)]
+
+        def run(dims: Dims, *arrays: np.ndarray) -> np.ndarray:
+            check(node, arrays, dims)
+            return np.empty(0)
+
+        self.checks.append(Shaped(run, tuple(self.known[value] for value in operands)))
+        return []
+
+    def _add_scan(self, node: Node[ops.onnx.ScanAttrs], operands: tuple[Value, ...], name: str) -> str | None:
+        """Add a scan whose whole body is compiled, or say why it is not."""
+        states, sequences, captured = node.inputs
+        if why := self._unfit([*states, *sequences, *node.outputs]):
+            return why
+        shapes = [list(x.shape) for x in (*states, *sequences)]
+        for shape, (axis, _) in zip(shapes[len(states) :], node.attrs.placements("input", len(sequences))):
+            del shape[axis]
+        inputs = [opreg.input(f"x{at}", shape, x.dtype) for at, (shape, x) in enumerate(zip(shapes, node.operands))]
+        outputs = self._applied(node.attrs.body, [*inputs, *captured])
+        parts = opreg.passes.nodes_between(outputs, [*inputs, *captured])
+        if not all(is_sized(part, self.tape.dims) for part in parts):
+            return "sizes inside it depend on data"
+        if any(old.shape != new.shape for old, new in zip(states, outputs)):
+            return "a state changes its shape"
+        count = len(self.uses)
+        for part in parts:
+            self.add(part, name)
+        body = Body(inputs, self.uses[count:], list(map(self.resolve, outputs)))
+        del self.uses[count:]
+        if any(use.left or use.body for use in body.uses):
+            return "its body is not all compiled"
+        self.uses.append(Use(node, operands, name, None, body))
+        return None
+
+    def recipe(self, value: Value) -> Use | None:
+        """Return the call with a lowering that a constant was folded from, if there is one."""
+        while (node := value.producer) is not None and not self._has_lowering(node):
+            if (values := opreg.passes.decompose_node(node)) is None:
+                return None
+            for part in opreg.passes.nodes_between(values, node.operands):
+                self.add(part, "", is_part=True)
+            value = self.resolve(values[node.outputs.index(value)])
+        return None if node is None else Use(node, tuple(map(self.resolve, node.operands)), "", None)
 
     def _taken_branch(self, node: Node) -> Sequence[Value] | None:
         condition, then_inputs, else_inputs = node.inputs
@@ -146,7 +215,16 @@ class Expansion:
         inputs = then_inputs if taken else else_inputs
         if branch is None or not inputs:
             return None
-        return opreg.passes.with_input_types(branch, {name: x.type for name, x in zip(branch.inputs, inputs)})(*inputs)
+        return self._applied(branch, inputs)
+
+    def _applied(self, graph: opreg.Graph, inputs: Sequence[Value]) -> Sequence[Value]:
+        """Return a subgraph's results for inputs that fit what it declares."""
+        sizes: dict[opreg.DimLike, int] = {}
+        for declared, given in zip(graph.inputs.values(), inputs):
+            for dim, size in zip(declared.type.shape or (), shape_of(given, self.tape)):
+                wanted = dim if isinstance(dim, int) else sizes.setdefault(dim, size)
+                require(size == wanted, "an input of a subgraph has other sizes than it declares")
+        return opreg.passes.with_input_types(graph, {name: x.type for name, x in zip(graph.inputs, inputs)})(*inputs)
 
 
 def shape_of(value: Value, tape: Tape) -> tuple[int, ...]:

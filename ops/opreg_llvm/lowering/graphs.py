@@ -7,15 +7,19 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 import opreg
+import opreg_ops as ops
 from opreg import Graph, Node, Value
+from opreg_llvm.blocking import in_blocks
 from opreg_llvm.calls import arranged
 from opreg_llvm.constants import Constant, Constants, Shaped
 from opreg_llvm.ir import CHECK, Array, Buffer, Call, Program, Stage
 from opreg_llvm.lowering import elementwise, moves, reductions  # noqa: F401
-from opreg_llvm.lowering.expanding import DTYPES, Expansion, Use, shape_of
+from opreg_llvm.lowering.expanding import DTYPES, Body, Expansion, Use, shape_of
+from opreg_llvm.lowering.scans import scanned
 from opreg_llvm.lowering.storing import Memory, blank, placed
-from opreg_llvm.lowering.table import LOWERINGS
+from opreg_llvm.lowering.table import LOWERINGS, lowered
 from opreg_llvm.lowering.tensors import Tensor
+from opreg_llvm.lowering.unfolding import unfolded
 from opreg_llvm.machines import Machine
 from opreg_llvm.sizes import Tape, hint, require
 
@@ -42,20 +46,18 @@ def lower(
     lowering = _Lowering(expansion, Memory(machine, constants, tape))
     program = lowering.memory.program
     program.inputs = [lowering.new_array(value).buffer for value in graph.inputs.values()]
-    program.unchecked = list(expansion.unchecked.values())
-    uses = _needed(expansion.uses, outputs)
-    shared = _shared(uses, outputs)
-    for use in uses:
-        lowering.add(use, shared)
+    program.unchecked, program.checks = list(expansion.unchecked.values()), expansion.checks
+    lowering.add_all(expansion.uses, outputs)
     lowering.memory.node = ""
     program.outputs = [lowering.array(value) for value in outputs]
     program.steps = _without_dead_steps(program)
+    program.steps = in_blocks(program)
     return program
 
 
 class _Lowering:
     def __init__(self, expansion: Expansion, memory: Memory) -> None:
-        self.known, self.memory = expansion.known, memory
+        self.expansion, self.known, self.memory = expansion, expansion.known, memory
         self.tensors: dict[Value, Tensor] = {}
         self.arrays: dict[Value, Array] = {}
         self._shaped: dict[Shaped, Buffer] = {}
@@ -87,16 +89,40 @@ class _Lowering:
             self.arrays[value] = self.memory.as_array(self.tensors[value])
         return self.arrays[value]
 
-    def add(self, use: Use, shared: set[Value]) -> None:
+    def add_all(self, uses: Sequence[Use], outputs: Sequence[Value]) -> None:
+        needed = _needed(uses, outputs)
+        shared = _shared(needed, outputs)
+        for use in needed:
+            self.memory.node = use.name
+            if use.left is not None:
+                self._call(use, use.left)
+            elif use.body is not None:
+                self._scan(use, use.body)
+            else:
+                self._add(use, shared)
+
+    def _call(self, use: Use, why: str) -> None:
+        operands = tuple(map(self.array, use.operands))
+        results = () if why == CHECK else tuple(map(self.new_array, use.node.outputs))
+        self.memory.program.steps.append(Call(use.node, operands, results, (use.name,), why))
+
+    def _scan(self, use: Use, body: Body) -> None:
+        def step(inputs: Sequence[Tensor]) -> list[Tensor]:
+            self.tensors.update(zip(body.inputs, inputs))
+            self.add_all(body.uses, body.outputs)
+            return list(map(self.tensor, body.outputs))
+
+        states, sequences, captured = arranged(use.node, use.operands)[0]
+        self.tensors |= {x: self.memory.store(self.tensors[x]) for x in captured if x in self.tensors}
+        initial, read = [*map(self.tensor, states)], [*map(self.tensor, sequences)]
+        self.tensors.update(zip(use.node.outputs, scanned(self.memory, use.node.attrs, initial, read, step)))
+
+    def _factor(self, value: Value) -> Tensor:
+        return unfolded(self.memory, self.expansion, value) or self.tensor(value)
+
+    def _add(self, use: Use, shared: set[Value]) -> None:
         node, memory = use.node, self.memory
-        memory.node = use.name
-        if use.left is not None:
-            operands = tuple(map(self.array, use.operands))
-            results = () if use.left == CHECK else tuple(map(self.new_array, node.outputs))
-            memory.program.steps.append(Call(node, operands, results, (use.name,), use.left))
-            return
-        inputs = use.operands[: len(use.operands) - len(node.late)]
-        tensor = LOWERINGS[node.op].function(memory, node, *arranged(node, map(self.tensor, inputs))[0])
+        tensor = lowered(memory, node, use.operands, self._factor if node.op is ops.einsum else self.tensor)
         if use.name not in tensor.nodes and tensor.expr.op != "load":
             tensor = tensor._replace(nodes=(*tensor.nodes, use.name))
         [value] = node.outputs
@@ -119,7 +145,7 @@ def _shared(uses: Sequence[Use], outputs: Iterable[Value]) -> set[Value]:
     ends: dict[Value, set[object]] = defaultdict(set, {value: {"output"} for value in outputs})
     for use in reversed(uses):
         result = use.node.outputs[0]
-        fuses = use.left is None and LOWERINGS[use.node.op].fuses
+        fuses = use.left is None and use.body is None and LOWERINGS[use.node.op].fuses
         own = ends[result] if len(ends[result]) == 1 else {result}
         for at, value in enumerate(use.operands):
             ends[value] |= own if fuses and value.type.size == result.type.size else {(use.node, at)}
@@ -129,7 +155,7 @@ def _shared(uses: Sequence[Use], outputs: Iterable[Value]) -> set[Value]:
 def _without_dead_steps(program: Program) -> list[Stage | Call]:
     wanted, steps = {array.buffer for array in program.outputs}, []
     for step in reversed(program.steps):
-        if isinstance(step, Call) or any(store.detail.buffer in wanted for store in step.kernels[-1].stores):
+        if isinstance(step, Call) or any(store.detail.buffer in wanted for k in step.kernels for store in k.stores):
             wanted.update(step.buffers())
             steps.append(step)
     return steps[::-1]

@@ -13,7 +13,7 @@ from opreg_llvm.arithmetic import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, UINT8,
 from opreg_llvm.constants import strided
 from opreg_llvm.ir import Access, Expr, accessors, moved, reduce_in
 from opreg_llvm.lowering.elementwise import combined
-from opreg_llvm.lowering.storing import Memory, byte_offset, placed
+from opreg_llvm.lowering.storing import Memory, byte_offset, is_weights, placed
 from opreg_llvm.lowering.table import lowers
 from opreg_llvm.lowering.tensors import Tensor, Walk
 from opreg_llvm.sizes import hint, same, sure_factor, varies
@@ -114,7 +114,7 @@ def _along(tensor: Tensor, term: str, letters: str) -> Tensor:
 def _loadable(memory: Memory, factor: Tensor) -> Tensor:
     """Store a factor, unless it is stored, since each of its elements is read many times."""
     expr = factor.expr
-    if expr.op == "const" or (expr.op == "load" and not expr.args):
+    if expr.op == "const" or (expr.op == "load" and not expr.args) or is_weights(expr):
         return factor
     return memory.store(factor) if _repeats(factor) or expr.dtype.kind != "f" else memory.copy(factor)
 

@@ -1,7 +1,8 @@
 """Stores tensors, where they can no longer stay expressions."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from opreg import Node
 from opreg_llvm import arithmetic
 from opreg_llvm.arithmetic import INT32, UINT8, apply, cast
 from opreg_llvm.constants import Constant, Constants
-from opreg_llvm.ir import Access, Array, Bounds, Buffer, Expr, Kernel, Program, Stage, make, moved, reduce_in
+from opreg_llvm.ir import Access, Array, Bounds, Buffer, Expr, Kernel, Program, Stage, accessors, make, moved, reduce_in
 from opreg_llvm.loops import Loops, memory_order
 from opreg_llvm.lowering import winograd
 from opreg_llvm.lowering.tensors import Tensor, cuts_of
@@ -47,6 +48,11 @@ def is_plain(expr: Expr) -> bool:
     return expr.op in ("const", "load") and not expr.args
 
 
+def is_weights(expr: Expr) -> bool:
+    """Say whether an expression reads only constants, as `unfolding` leaves a product's factor."""
+    return expr.loads > 0 and all(load.detail.buffer.constant and not load.args for load in accessors([expr]))
+
+
 def byte_offset(dtype: np.dtype[Any], bounds: Bounds) -> int | None:
     """Return what to take from signed integers so that they fit a byte, if anything does."""
     if dtype.kind != "i" or bounds is None or any(map(varies, bounds)):
@@ -77,6 +83,7 @@ class Memory:
         self.machine, self.constants, self.tape, self.program = machine, constants, tape, Program()
         self.node = ""
         """The name of the node that is being lowered."""
+        self._in_loop = False
         self._copies: dict[Hashable, Tensor] = {}
         self._buffers: dict[Constant, Buffer] = {}
 
@@ -101,7 +108,17 @@ class Memory:
         assert target is not None and target.sizes == tensor.sizes
         nodes = tensor.nodes or ((self.node,) if self.node else ())
         for kernel in self._kernels(_storing(tensor, target)):
-            self.program.steps.append(winograd.staged(kernel, nodes, self) or Stage((kernel,), nodes))
+            stages = [] if self._in_loop else winograd.staged(kernel, nodes, self)
+            self.program.steps += stages or [Stage((kernel,), nodes)]
+
+    @contextmanager
+    def looping(self) -> Iterator[list[Kernel]]:
+        """Keep the kernels of the block out of the program, and put them in a list."""
+        steps, copies, kernels = self.program.steps, self._copies, list[Kernel]()
+        self.program.steps, self._copies, self._in_loop = [], dict(copies), True
+        yield kernels
+        kernels += [kernel for step in self.program.steps if isinstance(step, Stage) for kernel in step.kernels]
+        self.program.steps, self._copies, self._in_loop = steps, copies, False
 
     def _kernels(self, kernel: Kernel) -> list[Kernel]:
         """Give a reduction a kernel of its own where what follows it would get the wrong vectors, or it would."""
@@ -133,7 +150,7 @@ class Memory:
 
     def store(self, tensor: Tensor) -> Tensor:
         """Store a tensor unless it is plain. Integers of a small range take a byte each, as products like them."""
-        return tensor if is_plain(tensor.expr) else self.copy_narrow(tensor)
+        return tensor if is_plain(tensor.expr) or is_weights(tensor.expr) else self.copy_narrow(tensor)
 
     def copy_narrow(self, tensor: Tensor, order: Sequence[int] | None = None) -> Tensor:
         offset = byte_offset(tensor.expr.dtype, tensor.expr.bounds)

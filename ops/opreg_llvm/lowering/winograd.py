@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 _CHANNELS, _PLACES = 32, 100
 # The transformed tiles of one round stay within this many bytes, and so in the cache, if the weights do.
 _ROUND = 1 << 20
+# The share of the time that tiles of each side save.
+_SAVINGS = {4: 0.6, 2: 0.48}
 
 
 class _Convolution(NamedTuple):
@@ -38,18 +40,52 @@ class _Convolution(NamedTuple):
     taps: tuple[int, int]
 
 
-def staged(kernel: Kernel, nodes: tuple[str, ...], memory: "Memory") -> Stage | None:
-    """Return the three kernels that do a convolution's work, if this kernel is one that gains by it."""
+def staged(kernel: Kernel, nodes: tuple[str, ...], memory: "Memory") -> list[Stage]:
+    """Return the stages that do a convolution's work, if this kernel is one that gains by it."""
     reduction = kernel.reduction
     if reduction is None or (found := _convolution(kernel.sizes, reduction)) is None:
-        return None
+        return []
     height, width, outputs = (kernel.sizes[loop] for loop in (found.y, found.x, found.output))
     channels = reduction.detail.sizes[found.channel]
+    if channels < _CHANNELS or outputs < 16 or not (tile := _tile(height, width, channels * outputs)):
+        return []
+    # The last rows and columns, which fill no tile, are summed directly.
+    below, beside = (0, 0) if varies(height * width) else (height % tile, width % tile)
+    down, across = height - below, width - beside
+    rests = [(down, 0, below, width), (0, across, down, beside)]
+    whole = _in_tiles(_part(kernel, found, 0, 0, down, across), found, tile, memory)
+    direct = [Stage((_part(kernel, found, *rest),), nodes) for rest in rests if 0 not in map(hint, rest[2:])]
+    return [whole._replace(nodes=nodes), *direct]
+
+
+def _tile(height: int, width: int, pairs: int) -> int | None:
+    """Return the side of the best tile, given how many pairs of channels the weights have."""
+    places = height * width
     # Where sizes vary, each remainder takes a variant of the program, which only a large image is worth.
-    places = _PLACES * (10 if varies(height * width) else 1)
-    if hint(height * width) < places or channels < _CHANNELS or outputs < 16 or height % 2 or width % 2:
+    if hint(places) < _PLACES * (10 if varies(places) else 1):
         return None
-    tile = 4 if height % 4 == width % 4 == 0 else 2
+    # What is left over reads the weights again.
+    if varies(places) or pairs > 128 * places:
+        return next((tile for tile in _SAVINGS if not (height % tile or width % tile)), None)
+    saved = {tile: share * (height - height % tile) * (width - width % tile) for tile, share in _SAVINGS.items()}
+    best = max(saved, key=saved.__getitem__)
+    return best if saved[best] else None
+
+
+def _part(kernel: Kernel, found: _Convolution, top: int, left: int, height: int, width: int) -> Kernel:
+    def move(access: Access) -> Access:
+        return access._replace(offset=access.offset + top * access.strides[found.y] + left * access.strides[found.x])
+
+    sizes = tuple({found.y: height, found.x: width}.get(loop, size) for loop, size in enumerate(kernel.sizes))
+    return Kernel(sizes, (moved(kernel.stores[0], move),))
+
+
+def _in_tiles(kernel: Kernel, found: _Convolution, tile: int, memory: "Memory") -> Stage:
+    """Return the three kernels that transform the tiles, multiply them by the weights, and transform them back."""
+    reduction = kernel.reduction
+    assert reduction is not None
+    height, width, outputs = (kernel.sizes[loop] for loop in (found.y, found.x, found.output))
+    channels = reduction.detail.sizes[found.channel]
     side, matrices = tile + 2, transform(tile, 3)
     columns, rows = width // tile, height // tile
     most = max(_ROUND // (side * side * hint(columns) * (channels + outputs) * 4), 1)
@@ -93,7 +129,7 @@ def staged(kernel: Kernel, nodes: tuple[str, ...], memory: "Memory") -> Stage | 
         Kernel((*rounds, side * side, rows * columns, outputs), (product,)),
         Kernel((*rounds, rows, columns, outputs), tuple(finished)),
     )
-    return Stage(kernels, nodes, rounds)
+    return Stage(kernels, (), rounds)
 
 
 class _Planes:

@@ -16,8 +16,8 @@ from opreg_ops.acl.common import ROIParams, box_count, check_quantization, quant
 from opreg_ops.helpers.dtypes import as_float
 from opreg_ops.helpers.op_types import Conversion
 from opreg_ops.helpers.traits import set_pattern, set_trait
-from opreg_ops.kernels.axes import channels_first, channels_last
-from opreg_ops.kernels.roi_inputs import ROIS, boxes_per_window, prepare_rois
+from opreg_ops.kernels.axes import channels_first, channels_last, stored_channels_last
+from opreg_ops.kernels.roi_inputs import ROIS, boxes_per_window, check_rois
 
 __all__ = ["ROIAlignLayerInfo", "roi_align"]
 
@@ -48,8 +48,7 @@ def infer_roi_align(attrs: ROIAlignLayerInfo, data: TensorType, rois: TensorType
 
 
 def _prepare(attrs: ROIAlignLayerInfo, data: np.ndarray, rois: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    data, rois = prepare_rois(attrs, _layout(attrs).unpack(data), rois.reshape(-1, 5))
-    return _layout(attrs).pack(data), rois
+    return _layout(attrs).pack(stored_channels_last(_layout(attrs).unpack(data))), rois.reshape(-1, 5)
 
 
 def _window_size(attrs: ROIAlignLayerInfo, data: TensorType, rois: TensorType) -> int:
@@ -139,6 +138,7 @@ def _examples() -> list[Example]:
     "acl.roi_align",
     attrs=ROIAlignLayerInfo,
     infer=infer_roi_align,
+    check_data=lambda attrs, data, rois: check_rois(rois.reshape(-1, 5), len(data)),
     split=opreg.Split(axis=0, inputs={"rois": 0}, size=_window_size, prepare=_prepare),
     arguments={
         "data": "The feature maps: float32, float16, uint8 (QASYMM8) or int8 (QASYMM8_SIGNED).",

@@ -10,7 +10,8 @@ from opreg import Attrs, Example, Sibling, TensorType, field, rules
 from opreg_ops.acl.common import ROIParams, box_count, check_quantization, quantized
 from opreg_ops.helpers.traits import set_pattern
 from opreg_ops.kernels import roi
-from opreg_ops.kernels.roi_inputs import ROIS, boxes_per_window, prepare_rois
+from opreg_ops.kernels.axes import stored_channels_last
+from opreg_ops.kernels.roi_inputs import ROIS, boxes_per_window, check_rois
 
 __all__ = ["ROIPoolingLayerInfo", "roi_pool"]
 
@@ -53,11 +54,12 @@ def _requantized(attrs: ROIPoolingLayerInfo, stored: np.ndarray) -> np.ndarray:
     "acl.roi_pool",
     attrs=ROIPoolingLayerInfo,
     infer=infer_roi_pool,
+    check_data=lambda attrs, data, rois: check_rois(rois.reshape(-1, 5), len(data)),
     split=opreg.Split(
         axis=0,
         inputs={"rois": 0},
         size=lambda attrs, data, rois: boxes_per_window(data.shape[1], (attrs.pooled_height, attrs.pooled_width)),
-        prepare=lambda attrs, data, rois: prepare_rois(attrs, data, rois.reshape(-1, 5)),
+        prepare=lambda attrs, data, rois: (stored_channels_last(data), rois.reshape(-1, 5)),
     ),
     arguments={"data": "The feature maps, NCHW, of float32 or uint8 (QASYMM8).", "rois": f"{ROIS} They are uint16."},
     mirrors=["NEROIPoolingLayerKernel", "ROIPoolingLayerInfo"],

@@ -7,8 +7,16 @@ import opreg_ops as ops
 from opreg import TensorType, Value, rules
 from opreg_ops.helpers.dtypes import widened
 from opreg_ops.helpers.formulas import rounded_once
-from opreg_ops.helpers.losses import ARGUMENTS, chosen_classes, class_axis, counted_targets, loss_examples, loss_shape
-from opreg_ops.helpers.traits import set_pattern
+from opreg_ops.helpers.losses import (
+    ARGUMENTS,
+    check_targets,
+    chosen_classes,
+    class_axis,
+    counted_targets,
+    loss_examples,
+    loss_shape,
+)
+from opreg_ops.helpers.traits import set_pattern, set_trait
 
 __all__ = ["nll_loss_backward"]
 
@@ -29,6 +37,7 @@ def infer_nll_loss_backward(
     "grad.nll_loss_backward",
     attrs=ops.nn.NLLLossAttrs,
     infer=infer_nll_loss_backward,
+    check_data=lambda attrs, output_grad, *others: check_targets(attrs.ignore_index, *others[:2]),
     arguments={"output_grad": "The gradient at the loss. It broadcasts to the targets.", **ARGUMENTS},
     mirrors=["relax.grad.nll_loss_backward", "relax.attrs.NLLLossAttrs"],
     examples=lambda: loss_examples(TensorType((), "float32")),
@@ -62,3 +71,4 @@ def _(
 
 
 set_pattern("opaque", nll_loss_backward)
+set_trait("checked_inputs", ("targets",), nll_loss_backward)

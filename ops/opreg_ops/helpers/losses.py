@@ -34,18 +34,21 @@ def loss_shape(predictions: TensorType, targets: TensorType, weights: TensorType
     return shape
 
 
+def check_targets(ignore_index: int, predictions: np.ndarray, targets: np.ndarray) -> None:
+    """Refuse a target that is neither a class nor ignored."""
+    wide, classes = widened(targets), predictions.shape[class_axis(predictions.ndim)]
+    if (outside := ((wide < 0) | (wide >= classes)) & (wide != ignore_index)).any():
+        place = np.argwhere(outside)[0].tolist()
+        raise opreg.DataIndexError(f"targets{place} is {wide[tuple(place)]}, but there are {classes} classes")
+
+
 def counted_targets(
     ignore_index: int, predictions: np.ndarray, targets: np.ndarray, weights: np.ndarray | None
 ) -> tuple[np.ndarray, tuple[np.ndarray, ...], np.ndarray]:
     """Return a mask of the targets that are not ignored, their index in the predictions, and their weights."""
-    axis = class_axis(predictions.ndim)
     counted = np.asarray(widened(targets) != ignore_index)
-    chosen, classes = widened(targets)[counted], predictions.shape[axis]
-    if (outside := (chosen < 0) | (chosen >= classes)).any():
-        place = np.argwhere(counted)[outside.argmax()].tolist()
-        raise opreg.DataIndexError(f"targets{place} is {chosen[outside][0]}, but there are {classes} classes")
     places = np.nonzero(counted) if targets.ndim else ()
-    chosen = chosen.astype(np.intp)
+    chosen = widened(targets)[counted].astype(np.intp)
     factors = np.ones(len(chosen), predictions.dtype) if weights is None else weights[chosen]
     return counted, (*places[:1], chosen, *places[1:]), widened(factors)
 

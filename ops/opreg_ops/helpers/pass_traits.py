@@ -157,3 +157,8 @@ declare_trait(
     "For each field that holds a subgraph, the op's input that lists the tensors for its last inputs. "
     "`opreg.grad` hands a subgraph's constants in that way.",
 )
+declare_trait(
+    "checked_inputs",
+    tuple[str, ...],
+    "The only inputs whose elements the op's `check_data` reads. A compiler need not store the others for it.",
+)

@@ -178,3 +178,4 @@ def crop_and_resize(attrs: CropAndResizeAttrs, data: Value, boxes: Value, box_in
 set_interpolating(affine_grid, grid_sample, crop_and_resize)
 set_trait("layouts", {"data": "layout", "grid": None, "return": "layout"}, grid_sample)
 set_trait("layouts", {"data": "layout", "boxes": None, "return": "layout"}, crop_and_resize)
+set_trait("checked_inputs", ("boxes", "box_indices"), crop_and_resize)

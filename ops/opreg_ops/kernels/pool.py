@@ -138,13 +138,17 @@ def _pool(combine: np.ufunc, data: np.ndarray, window: Window, initial: Any, dty
 
 def _suits_shifts(data: np.ndarray, window: Window) -> bool:
     """Tell whether pooling at every cell of the padded data wastes less than restarting NumPy's loop at each row."""
-    counts = window.output_shape(data.shape[2:])
-    return bool(math.prod(window.transposed_shape(counts)) <= 2 * math.prod(counts)) and data.size > 0
+    cells, counts = math.prod(_padded_sizes(data, window)), window.output_shape(data.shape[2:])
+    return bool(data.size and max(window.strides, default=1) <= cells <= 2 * math.prod(counts))
+
+
+def _padded_sizes(data: np.ndarray, window: Window) -> list[int]:
+    return [slide.begin + size + slide.end for slide, size in zip(window.slides, data.shape[2:])]
 
 
 def _pool_by_shifts(combine: np.ufunc, data: np.ndarray, window: Window, initial: Any, dtype: np.dtype) -> np.ndarray:
     """Pad the data with `initial`, and combine all of its memory with itself, shifted by each tap's distance."""
-    sizes = [slide.begin + size + slide.end for slide, size in zip(window.slides, data.shape[2:])]
+    sizes = _padded_sizes(data, window)
     padded = np.full_like(data, initial, dtype, shape=(*data.shape[:2], *sizes), subok=False)
     padded[:, :, *(slice(slide.begin, size - slide.end) for slide, size in zip(window.slides, sizes))] = data
     flat = padded.ravel("K")

@@ -1,6 +1,6 @@
 """ROI align and ROI max pooling for one thread's part of the boxes.
 
-Both take NCHW data and are fastest when its memory is channels-last (see `roi_inputs`), because a pixel's
+Both take NCHW data and are fastest when its memory is channels-last, because a pixel's
 channels are then one contiguous row. Bins that read equally many pixels are pooled together.
 """
 

@@ -1,11 +1,10 @@
-"""What the ROI ops do before they share the boxes among threads: check the rows, and lay the data out for gathering."""
+"""What the ROI ops do before they share the boxes among threads."""
 
 import numpy as np
 
 import opreg
 from opreg import DimLike
 from opreg_ops.helpers.dtypes import as_float
-from opreg_ops.kernels.axes import stored_channels_last
 
 ROIS = "A row for each box: batch index, x1, y1, x2, y2."
 
@@ -25,11 +24,10 @@ def check_batch_indices(name: str, indices: np.ndarray, batch: int) -> None:
         raise opreg.DataIndexError(f"{name} row {bad[0]} needs a batch index in [0, {batch}), got {wide[bad[0]]:g}")
 
 
-def prepare_rois(attrs: opreg.Attrs, data: np.ndarray, rois: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Prepare NCHW data and rows of a batch index and a box."""
+def check_rois(rois: np.ndarray, batch: int) -> None:
+    """Refuse bad rows of a batch index and a box."""
     check_boxes("rois", rois)
-    check_batch_indices("rois", rois[:, 0], len(data))
-    return stored_channels_last(data), rois
+    check_batch_indices("rois", rois[:, 0], batch)
 
 
 def scaled(boxes: np.ndarray, spatial_scale: float) -> np.ndarray:

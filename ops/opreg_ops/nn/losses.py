@@ -9,8 +9,16 @@ import opreg_ops as ops
 from opreg import Attrs, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import widened
 from opreg_ops.helpers.formulas import rounded_once, widen
-from opreg_ops.helpers.losses import ARGUMENTS, chosen_classes, class_axis, counted_targets, loss_examples, loss_shape
-from opreg_ops.helpers.traits import set_pattern
+from opreg_ops.helpers.losses import (
+    ARGUMENTS,
+    check_targets,
+    chosen_classes,
+    class_axis,
+    counted_targets,
+    loss_examples,
+    loss_shape,
+)
+from opreg_ops.helpers.traits import set_pattern, set_trait
 
 __all__ = ["NLLLossAttrs", "cross_entropy_with_logits", "nll_loss"]
 
@@ -48,6 +56,7 @@ def infer_nll_loss(
     "nn.nll_loss",
     attrs=NLLLossAttrs,
     infer=infer_nll_loss,
+    check_data=lambda attrs, predictions, targets, weights: check_targets(attrs.ignore_index, predictions, targets),
     arguments=ARGUMENTS,
     mirrors=["relax.nn.nll_loss", "relax.attrs.NLLLossAttrs", "relay.attrs.NLLLossAttrs"],
     examples=loss_examples,
@@ -76,3 +85,4 @@ def _(attrs: NLLLossAttrs, predictions: Value, targets: Value, weights: Value | 
 
 set_pattern("opaque", cross_entropy_with_logits)
 set_pattern("out_elementwise_fusable", nll_loss)
+set_trait("checked_inputs", ("targets",), nll_loss)

@@ -1,7 +1,7 @@
 """Multi-head attention on tensors laid out as (batch, sequence, heads, features)."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -179,19 +179,29 @@ def infer_attention_var_len(
     return infer_attention(attrs, queries, keys, values)
 
 
-def _sequences(side: str, starts: np.ndarray, longest: np.ndarray | None, length: int) -> list[slice]:
+def _check_starts(side: str, starts: np.ndarray, longest: np.ndarray | None, length: int) -> None:
     bounds = starts.tolist()
     if bounds[:1] != [0] or bounds[-1] != length or bounds != sorted(bounds):
         raise opreg.DataIndexError(f"seqstart_{side} needs to rise from 0 to {length}, got {opreg.brief(bounds)}")
     if longest is not None and longest.item() < (most := np.diff(starts).max(initial=0)):
         raise opreg.InvalidValueError(f"max_seqlen_{side} is {longest.item()}, but a sequence has length {most}")
-    return list(map(slice, bounds, bounds[1:]))
+
+
+def _check_sequences(attrs: AttentionAttrs, queries: np.ndarray, keys: np.ndarray, *others: Any) -> None:
+    _values, seqstart_q, max_seqlen_q, seqstart_k, max_seqlen_k = others
+    _check_starts("q", seqstart_q, max_seqlen_q, queries.shape[1])
+    _check_starts("k", seqstart_q if seqstart_k is None else seqstart_k, max_seqlen_k, keys.shape[1])
+
+
+def _sequences(starts: np.ndarray) -> list[slice]:
+    return list(map(slice, starts.tolist(), starts[1:].tolist()))
 
 
 @opreg.register_op(
     "nn.attention_var_len",
     attrs=AttentionAttrs,
     infer=infer_attention_var_len,
+    check_data=_check_sequences,
     arguments={
         "queries": "(1, the queries of all sequences, heads, features).",
         "seqstart_q": "Where each sequence's queries start, and then their total.",
@@ -213,8 +223,7 @@ def attention_var_len(
     max_seqlen_k: np.ndarray | None = None,
 ) -> np.ndarray:
     """Compute nn.attention within each of several sequences that are laid end to end."""
-    asking = _sequences("q", seqstart_q, max_seqlen_q, queries.shape[1])
-    asked = _sequences("k", seqstart_q if seqstart_k is None else seqstart_k, max_seqlen_k, keys.shape[1])
+    asking, asked = _sequences(seqstart_q), _sequences(seqstart_q if seqstart_k is None else seqstart_k)
     out = np.empty((*queries.shape[:3], values.shape[3]), queries.dtype)
     for rows, columns in zip(asking, asked):
         out[:, rows] = _attend(attrs, queries[:, rows], keys[:, columns], values[:, columns])
@@ -256,3 +265,4 @@ def _(
 
 set_pattern("opaque", attention, attention_bias, attention_var_len)
 set_trait("shorthand", True, attention_bias)
+set_trait("checked_inputs", ("seqstart_q", "max_seqlen_q", "seqstart_k", "max_seqlen_k"), attention_var_len)

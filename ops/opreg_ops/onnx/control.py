@@ -202,23 +202,23 @@ class ScanAttrs(Attrs):
     )
     declared_shapes: DeclaredShapes = _declared_shapes_field()
 
-
-def _placements(attrs: ScanAttrs, side: str, count: int) -> list[tuple[int, int]]:
-    """Return the axis and the step of each sequence on one side, "input" or "output"."""
-    given = {name: getattr(attrs, name) or (0,) * count for name in (f"scan_{side}_axes", f"scan_{side}_directions")}
-    for name, entries in given.items():
-        if len(entries) != count:
-            raise opreg.InvalidValueError(f"{name} needs {count} entries, got {len(entries)}")
-    return [(axis, -1 if backwards else 1) for axis, backwards in zip(*given.values())]
+    def placements(self, side: str, count: int) -> list[tuple[int, int]]:
+        """Return the axis and the step of each of the `count` sequences on one side, "input" or "output"."""
+        names = f"scan_{side}_axes", f"scan_{side}_directions"
+        given = {name: getattr(self, name) or (0,) * count for name in names}
+        for name, entries in given.items():
+            if len(entries) != count:
+                raise opreg.InvalidValueError(f"{name} needs {count} entries, got {len(entries)}")
+        return [(axis, -1 if backwards else 1) for axis, backwards in zip(*given.values())]
 
 
 def infer_scan(attrs: ScanAttrs, states: Types, sequences: Types, captured: Types) -> tuple[TensorType, ...]:
     rules.require(len(sequences) > 0, "sequences needs at least one tensor")
-    axes = [axis for axis, _ in _placements(attrs, "input", len(sequences))]
+    axes = [axis for axis, _ in attrs.placements("input", len(sequences))]
     length, slices = slice_types(sequences, axes)
     final, results = subgraphs.repeated_types(attrs.body, [], states, [*slices, *captured], skip=0)
     entries = subgraphs.as_declared(results[len(states) :], attrs.declared_shapes, length)
-    stacked = zip(entries, _placements(attrs, "output", len(entries)))
+    stacked = zip(entries, attrs.placements("output", len(entries)))
     return (*final, *(subgraphs.stacked_type(tensor, length, axis) for tensor, (axis, _) in stacked))
 
 
@@ -243,7 +243,7 @@ def _scan_examples() -> list[Example]:
 )
 def scan(attrs: ScanAttrs, states: Arrays, sequences: Arrays, captured: Arrays) -> tuple[np.ndarray, ...]:
     """Run a graph on each slice of some sequences. Return the last states, and then its other outputs stacked."""
-    placements = _placements(attrs, "input", len(sequences))
+    placements = attrs.placements("input", len(sequences))
     ordered = [np.moveaxis(sequence, axis, 0)[::step] for sequence, (axis, step) in zip(sequences, placements)]
     opreg.check_limit("loop_count", len(ordered[0]), "the number of iterations")
     stacks = subgraphs.Stacks(attrs.body, len(states), attrs.declared_shapes)
@@ -253,7 +253,7 @@ def scan(attrs: ScanAttrs, states: Arrays, sequences: Arrays, captured: Arrays) 
         stacks.add(results)
     slices = [TensorType(sequence.shape[1:], sequence.dtype) for sequence in ordered]
     stacked = stacks.arrays([*map(TensorType.of, states), *slices, *map(TensorType.of, captured)])
-    placed = zip(stacked, _placements(attrs, "output", len(stacked)))
+    placed = zip(stacked, attrs.placements("output", len(stacked)))
     return (*states, *(np.moveaxis(array[::step], 0, axis) for array, (axis, step) in placed))
 
 
@@ -267,7 +267,7 @@ def _(attrs: ScanAttrs, states: Values, sequences: Values, captured: Values) -> 
         opreg.input(f"x{at}", [size if isinstance(size, int) else None for size in x.shape], x.dtype)
         for at, x in enumerate((*states, *sequences, *captured))
     ]
-    arguments, placements = list(inputs), _placements(attrs, "input", len(sequences))
+    arguments, placements = list(inputs), attrs.placements("input", len(sequences))
     for at, (axis, step) in enumerate(placements, len(states)):
         arguments[at] = ops.take(inputs[at], number if step > 0 else -1 - number, axis=axis)
     try:
@@ -281,7 +281,7 @@ def _(attrs: ScanAttrs, states: Values, sequences: Values, captured: Values) -> 
     outputs = list(loop.node(states, [*sequences, *captured], length, body=body, declared_shapes=attrs.declared_shapes))
     if not all(stack.type.has_rank for stack in outputs[len(states) :]):
         return None
-    for at, (axis, step) in enumerate(_placements(attrs, "output", len(outputs) - len(states)), len(states)):
+    for at, (axis, step) in enumerate(attrs.placements("output", len(outputs) - len(states)), len(states)):
         order = list(range(1, outputs[at].ndim))
         order.insert(rules.axis(axis, outputs[at].ndim), 0)
         outputs[at] = (outputs[at] if step > 0 else outputs[at][::-1]).transpose(order)
@@ -290,7 +290,7 @@ def _(attrs: ScanAttrs, states: Values, sequences: Values, captured: Values) -> 
 
 @trait_of("flops", scan)
 def _(attrs: ScanAttrs, states: Types, sequences: Types, captured: Types) -> DimLike | None:
-    length, slices = slice_types(sequences, [axis for axis, _ in _placements(attrs, "input", len(sequences))])
+    length, slices = slice_types(sequences, [axis for axis, _ in attrs.placements("input", len(sequences))])
     final = infer_scan(attrs, states, sequences, captured)[: len(states)]
     if rules.is_unknown(length) or any(old.shape != new.shape for old, new in zip(states, final)):
         return None
@@ -325,7 +325,7 @@ class _Sequence(NamedTuple):
 
 
 def _placed(attrs: ScanAttrs, side: str, values: Values) -> list[_Sequence]:
-    return [_Sequence(value, *placement) for value, placement in zip(values, _placements(attrs, side, len(values)))]
+    return [_Sequence(value, *placement) for value, placement in zip(values, attrs.placements(side, len(values)))]
 
 
 def _slices_of(sequences: Sequence[_Sequence]) -> Types:

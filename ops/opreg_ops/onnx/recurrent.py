@@ -10,7 +10,7 @@ import opreg_ops as ops
 from opreg import DimLike, Example, TensorType, Value, rules
 from opreg_ops.helpers.dtypes import widened, working_dtype
 from opreg_ops.helpers.formulas import indices, widen
-from opreg_ops.helpers.traits import set_pattern
+from opreg_ops.helpers.traits import set_pattern, set_trait
 from opreg_ops.kernels.matmul import matmul
 from opreg_ops.onnx.recurrent_attrs import GRUAttrs, LSTMAttrs, RNNAttrs
 from opreg_ops.onnx.recurrent_cells import Cell, split_bias
@@ -53,6 +53,13 @@ def infer_recurrent(
     return TensorType(every, x.dtype), *[TensorType(state, x.dtype)] * (2 if isinstance(attrs, LSTMAttrs) else 1)
 
 
+def _check_lengths(attrs: RNNAttrs, x: np.ndarray, *others: np.ndarray | None) -> None:
+    _w, _r, _bias, lengths, *_ = others
+    steps = x.shape[attrs.layout]
+    if lengths is not None and (stray := lengths[(lengths < 0) | (lengths > steps)]).size:
+        raise opreg.InvalidValueError(f"sequence_lens holds {stray[0]}, but x has {steps} steps")
+
+
 def _matrices(weights: np.ndarray, dtype: np.dtype) -> list[np.ndarray]:
     return [opreg.freeze(matrix.T.astype(dtype, copy=False)) for matrix in weights]
 
@@ -71,8 +78,6 @@ def _unroll(
     wide, hidden = working_dtype(x.dtype), r.shape[2]
     inputs = np.ascontiguousarray(x.swapaxes(0, attrs.layout), wide)
     steps, batch, _ = inputs.shape
-    if lengths is not None and (stray := lengths[(lengths < 0) | (lengths > steps)]).size:
-        raise opreg.InvalidValueError(f"sequence_lens holds {stray[0]}, but x has {steps} steps")
     shortest = steps if lengths is None else lengths.min(initial=steps)
     y = np.zeros((steps, attrs.directions, batch, hidden), x.dtype)
     final = np.zeros((len(initial), *y.shape[1:]), wide)
@@ -198,6 +203,7 @@ _ARGUMENTS = {
     "onnx.rnn",
     attrs=RNNAttrs,
     infer=infer_recurrent,
+    check_data=_check_lengths,
     mirrors=["onnx.RNN"],
     arguments=_ARGUMENTS,
     examples=partial(_examples, 1),
@@ -219,6 +225,7 @@ def rnn(
     "onnx.gru",
     attrs=GRUAttrs,
     infer=infer_recurrent,
+    check_data=_check_lengths,
     mirrors=["onnx.GRU"],
     arguments=_ARGUMENTS,
     examples=partial(_examples, 3),
@@ -240,6 +247,7 @@ def gru(
     "onnx.lstm",
     attrs=LSTMAttrs,
     infer=infer_recurrent,
+    check_data=_check_lengths,
     mirrors=["onnx.LSTM"],
     arguments=_ARGUMENTS | {"peepholes": "(directions, 3 * hidden): the cell's weights in the three gates."},
     examples=partial(_examples, 4),
@@ -266,3 +274,4 @@ rnn.register_decomposition(_as_scans)
 gru.register_decomposition(_as_scans)
 lstm.register_decomposition(_as_scans)
 set_pattern("opaque", rnn, gru, lstm)
+set_trait("checked_inputs", ("sequence_lens",), rnn, gru, lstm)

@@ -13,7 +13,7 @@ from opreg_ops.helpers.fixed_point import round_ties_away
 from opreg_ops.helpers.traits import set_pattern, set_trait
 from opreg_ops.kernels import roi
 from opreg_ops.kernels.axes import stored_channels_last
-from opreg_ops.kernels.roi_inputs import ROIS, boxes_per_window, check_batch_indices, check_boxes, prepare_rois, scaled
+from opreg_ops.kernels.roi_inputs import ROIS, boxes_per_window, check_batch_indices, check_boxes, check_rois, scaled
 
 __all__ = ["MaxRoiPoolAttrs", "RoiAlignAttrs", "max_roi_pool", "roi_align"]
 
@@ -48,16 +48,20 @@ def infer_roi_align(attrs: RoiAlignAttrs, data: TensorType, rois: TensorType, ba
     return TensorType((count, data.shape[1], attrs.output_height, attrs.output_width), data.dtype)
 
 
-def _prepare(attrs: Attrs, data: np.ndarray, rois: np.ndarray, batch_indices: np.ndarray) -> tuple[np.ndarray, ...]:
+def _check(attrs: Attrs, data: np.ndarray, rois: np.ndarray, batch_indices: np.ndarray) -> None:
     check_boxes("rois", rois)
     check_batch_indices("batch_indices", batch_indices, len(data))
-    return stored_channels_last(data), rois, batch_indices
+
+
+def _prepare(attrs: Attrs, data: np.ndarray, *others: np.ndarray) -> tuple[np.ndarray, ...]:
+    return stored_channels_last(data), *others
 
 
 @opreg.register_op(
     "onnx.roi_align",
     attrs=RoiAlignAttrs,
     infer=infer_roi_align,
+    check_data=_check,
     split=opreg.Split(
         axis=0,
         inputs={"rois": 0, "batch_indices": 0},
@@ -124,11 +128,12 @@ class MaxRoiPoolAttrs(Attrs):
 @opreg.composite(
     "onnx.max_roi_pool",
     attrs=MaxRoiPoolAttrs,
+    check_data=lambda attrs, data, rois: check_rois(rois, len(data)),
     split=opreg.Split(
         axis=0,
         inputs={"rois": 0},
         size=lambda attrs, data, rois: boxes_per_window(data.shape[1], attrs.pooled_shape),
-        prepare=prepare_rois,
+        prepare=_prepare,
     ),
     arguments={"data": "The feature maps, NCHW.", "rois": ROIS},
     mirrors=["onnx.MaxRoiPool"],
@@ -171,3 +176,5 @@ opreg.register_siblings(
 )
 set_pattern("out_elementwise_fusable", roi_align, max_roi_pool)
 set_trait("spelling", True, roi_align, max_roi_pool)
+set_trait("checked_inputs", ("rois", "batch_indices"), roi_align)
+set_trait("checked_inputs", ("rois",), max_roi_pool)

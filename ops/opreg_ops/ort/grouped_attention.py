@@ -11,7 +11,7 @@ from opreg import Attrs, DimLike, Example, Late, Value, field, rules
 from opreg_ops.helpers.attention import out_of_reach
 from opreg_ops.helpers.examples import in_three_forms
 from opreg_ops.helpers.formulas import Size, indices, scalar, widen
-from opreg_ops.helpers.traits import set_pattern, trait_of
+from opreg_ops.helpers.traits import set_pattern, set_trait, trait_of
 from opreg_ops.kernels.index import check_range
 from opreg_ops.onnx.convolutions import floats
 from opreg_ops.onnx.transformers import merge_heads
@@ -268,3 +268,4 @@ def _freed_rows(attrs: GroupQueryAttentionAttrs, number: int, result: np.ndarray
 
 
 set_pattern("opaque", group_query_attention)
+set_trait("checked_inputs", ("seqlens_k", "position_ids", "query_lengths"), group_query_attention)

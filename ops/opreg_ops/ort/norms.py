@@ -219,3 +219,5 @@ def qembed_layer_normalization(
 _FUSIONS = skip_layer_normalization, skip_simplified_layer_normalization, embed_layer_normalization
 set_pattern("opaque", *_FUSIONS, qembed_layer_normalization)
 set_trait("spelling", True, *_FUSIONS)
+set_trait("checked_inputs", ("input_ids", "segment_ids", "position_ids"), embed_layer_normalization)
+set_trait("checked_inputs", ("input_ids", "segment_ids"), qembed_layer_normalization)

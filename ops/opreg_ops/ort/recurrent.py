@@ -7,7 +7,7 @@ import opreg_ops as ops
 from opreg import DimLike, Example, TensorType, Value, rules
 from opreg_ops.helpers.examples import in_three_forms
 from opreg_ops.helpers.formulas import indices
-from opreg_ops.helpers.traits import set_pattern
+from opreg_ops.helpers.traits import set_pattern, set_trait
 from opreg_ops.kernels.index import check_range
 from opreg_ops.onnx.convolutions import floats
 from opreg_ops.onnx.recurrent import infer_recurrent
@@ -125,3 +125,4 @@ def dynamic_quantize_lstm(
 
 
 set_pattern("opaque", dynamic_quantize_lstm)
+set_trait("checked_inputs", ("sequence_lens",), dynamic_quantize_lstm)

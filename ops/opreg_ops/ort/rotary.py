@@ -7,7 +7,7 @@ import opreg_ops as ops
 from opreg import Attrs, Example, Value, field, rules
 from opreg_ops.helpers.examples import in_three_forms
 from opreg_ops.helpers.formulas import indices
-from opreg_ops.helpers.traits import set_pattern
+from opreg_ops.helpers.traits import set_pattern, set_trait
 from opreg_ops.kernels.index import check_range
 from opreg_ops.onnx.convolutions import floats
 from opreg_ops.onnx.transformers import RotaryEmbeddingAttrs, merge_heads
@@ -116,3 +116,4 @@ def mrotary_embedding(attrs: MRotaryEmbeddingAttrs, x: Value, positions: Value, 
 
 
 set_pattern("opaque", rotary_embedding, mrotary_embedding)
+set_trait("checked_inputs", ("positions",), rotary_embedding, mrotary_embedding)

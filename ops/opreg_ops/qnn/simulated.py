@@ -8,7 +8,7 @@ from opreg import Attrs, Example, Sibling, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import integer_range
 from opreg_ops.helpers.fixed_point import round_ties_away
 from opreg_ops.helpers.quantized import check_channels, check_single, on_channels
-from opreg_ops.helpers.traits import set_pattern
+from opreg_ops.helpers.traits import set_pattern, set_trait
 
 __all__ = ["SimulatedDequantizeAttrs", "SimulatedQuantizeAttrs", "simulated_dequantize", "simulated_quantize"]
 
@@ -96,3 +96,4 @@ opreg.register_siblings(
     Sibling("qnn.simulated_quantize", "rounds ties away from zero, and returns floats"),
     Sibling("quantize", "rounds ties to even, and returns the stored dtype"),
 )
+set_trait("checked_inputs", ("dtype_code",), simulated_quantize, simulated_dequantize)

@@ -234,3 +234,4 @@ def _(attrs: StridedSliceAttrs, incoming: Value, result: Value, x: Value) -> tup
 set_pattern("injective", strided_slice, dynamic_strided_slice, slice_like, sequence_mask)
 set_pattern("opaque", slice_scatter)
 set_trait("any_axis_order", True, strided_slice)
+set_trait("checked_inputs", ("strides",), dynamic_strided_slice)

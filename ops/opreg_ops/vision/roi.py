@@ -13,7 +13,8 @@ from opreg_ops.helpers.formulas import along, from_layout, indices, merge_axes_l
 from opreg_ops.helpers.padding import pad_axis
 from opreg_ops.helpers.traits import set_pattern, set_trait
 from opreg_ops.kernels import roi
-from opreg_ops.kernels.roi_inputs import ROIS, boxes_per_window, prepare_rois, scaled
+from opreg_ops.kernels.axes import stored_channels_last
+from opreg_ops.kernels.roi_inputs import ROIS, boxes_per_window, check_rois, scaled
 
 __all__ = ["ROIAlignAttrs", "ROIPoolAttrs", "roi_align", "roi_pool"]
 
@@ -52,8 +53,11 @@ def infer_roi(attrs: ROIAlignAttrs | ROIPoolAttrs, data: TensorType, rois: Tenso
 
 
 def _prepare(attrs: ROIAlignAttrs | ROIPoolAttrs, data: np.ndarray, rois: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    data, rois = prepare_rois(attrs, _layout(attrs).unpack(data), rois)
-    return _layout(attrs).pack(data), rois
+    return _layout(attrs).pack(stored_channels_last(_layout(attrs).unpack(data))), rois
+
+
+def _check(attrs: ROIAlignAttrs | ROIPoolAttrs, data: np.ndarray, rois: np.ndarray) -> None:
+    check_rois(rois, len(data))
 
 
 def _window_size(attrs: ROIAlignAttrs | ROIPoolAttrs, data: TensorType, rois: TensorType) -> int:
@@ -68,6 +72,7 @@ _ARGUMENTS = {"data": "The feature maps.", "rois": ROIS}
     "vision.roi_align",
     attrs=ROIAlignAttrs,
     infer=infer_roi,
+    check_data=_check,
     split=_BY_BOXES,
     arguments=_ARGUMENTS,
     mirrors=["relax.vision.roi_align", "relax.attrs.ROIAlignAttrs", "relay.attrs.ROIAlignAttrs"],
@@ -107,6 +112,7 @@ def _(attrs: ROIAlignAttrs, data: Value, rois: Value) -> Value:
     "vision.roi_pool",
     attrs=ROIPoolAttrs,
     infer=infer_roi,
+    check_data=_check,
     split=_BY_BOXES,
     arguments=_ARGUMENTS,
     mirrors=["relax.vision.roi_pool", "relax.attrs.ROIPoolAttrs", "relay.attrs.ROIPoolAttrs"],
@@ -158,3 +164,4 @@ def _(attrs: ROIPoolAttrs, incoming: Value, result: Value, data: Value, rois: Va
 set_pattern("out_elementwise_fusable", roi_align, roi_pool)
 set_trait("rounding", "exact", roi_pool)
 set_trait("layouts", {"data": "layout", "rois": None, "return": "layout"}, roi_align, roi_pool)
+set_trait("checked_inputs", ("rois",), roi_align, roi_pool)
