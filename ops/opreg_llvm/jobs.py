@@ -33,7 +33,7 @@ class Jobs:
         end = np.minimum(first + most[kernel], (turn + 1) * tasks[kernel])
         shared = (tasks > 1) & (cycles > _SHARED)
         columns = kernels["function"][kernel], table + 8 * kernels["table"][kernel], first, end, shared[kernel]
-        self._rows = np.stack(columns, axis=1)
+        self.rows = np.stack(columns, axis=1)
         self._elapsed = np.cumsum((cycles / cuts)[kernel])
         self._starts = np.searchsorted(kernels["step"][kernel], np.arange(len(self._steps) + 1))
         self._calls = linked.calls
@@ -51,5 +51,5 @@ class Jobs:
         first, end = self._starts[first_step], self._starts[end_step]
         while first < end:
             stop = min(int(np.searchsorted(self._elapsed, self._elapsed[first] + _BURST, "right")), end)
-            yield Burst(self._rows[first:stop])
+            yield Burst(self.rows[first:stop])
             first = stop

@@ -20,8 +20,8 @@ from opreg_llvm.printing import program_lines
 from opreg_llvm.sizes import Dims
 from opreg_llvm.variants import Variant
 
-# A graph keeps so many plans, with so many bytes of tensors that follow from shapes, and so many variants.
-_PLANS, _HELD, _VARIANTS = 64, 1 << 24, 32
+# A graph keeps so many plans, which hold so many bytes, and so many variants.
+_PLANS, _HELD, _VARIANTS = 512, 1 << 24, 32
 # A dim is compiled as a symbol once it has had so many values.
 _VARYING = 3
 _compiling = threading.RLock()

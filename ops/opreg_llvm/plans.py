@@ -59,12 +59,12 @@ class Plan:
         for buffer, array in self.shaped.items():
             if array.nbytes != self._number(buffer.size):
                 raise opreg.ShapeError("a tensor that follows from shapes has another size than its type says")
-        self.held = sum(array.nbytes for array in self.shaped.values())
         self.table = linked.table.given(numbers)
         entries, temporaries = linked.in_arena
         self.table[entries] += self.offsets[temporaries]
         self._jobs = Jobs(linked, numbers, self.table.ctypes.data)
         self._parts = list(self._jobs.parts(0, len(self.program.steps)))
+        self.held = sum(array.nbytes for array in (self.table, self._jobs.rows, *self.shaped.values()))
         self._configured: dict[opreg.Node, opreg.Configured] = {}
         self._slots = ctypes.c_int64 * (ARENA + 1 + len(linked.slots))
 
@@ -105,7 +105,7 @@ class Plan:
             part.run(ctypes.addressof(run.slots), run.threads)
             if run.slots[FAILED]:
                 raise opreg.InvalidValueError(
-                    "it met an index out of range, a zero divisor or a number that is not finite"
+                    "it met an index out of range, a zero divisor, a huge angle or a number that is not finite"
                 )
 
     def _call(self, call: Call, run: _Run) -> None:

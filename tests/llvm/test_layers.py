@@ -134,10 +134,19 @@ def test_attention_goes_block_by_block(heads, queries, keys, keeps_weights, monk
     assert engine._parts[0]._plan([q, k, v])[0].size < weights.size * 4 * 0.7
 
 
+@machines
 @pytest.mark.parametrize("count", [3_000_000, 2_999_999])
-def test_a_long_sum_does_not_drift(count):
+def test_a_long_sum_does_not_drift(count, machine):
     x = np.full(count, 0.1, "float32")
-    assert compiled(ops.sum, x) == pytest.approx(count * float(x[0]), rel=5e-6)
+    assert compiled(ops.sum, x, machine=machine) == pytest.approx(count * float(x[0]), rel=5e-6)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
+def test_a_border_that_copies_cells_is_a_few_slices(mode):
+    x = normal(3, 20, 37)
+    engine = Engine(graph_of(lambda x: ops.onnx.pad(x, pads=(0, 1, 3, 0, 4, 2), mode=mode), x))
+    np.testing.assert_array_equal(run_engine(engine, x)[0], np.pad(x, [(0, 0), (1, 4), (3, 2)], mode))
+    assert "const" not in engine.text([x])
 
 
 @machines
@@ -158,6 +167,17 @@ def test_a_function_is_within_a_few_units(op, exact, machine):
     with np.errstate(all="ignore"):
         expected = exact(x.astype(float)).astype("float32")
     np.testing.assert_allclose(compiled(op, x, machine=machine), expected, rtol=5e-7, atol=3e-45)
+
+
+@machines
+@pytest.mark.parametrize(("op", "exact"), [(ops.sin, np.sin), (ops.cos, np.cos)])
+def test_an_angle_of_any_size(op, exact, machine):
+    sizes = np.arange(0, np.float32(2**40).view("uint32"), 4099, dtype="uint32").view("float32")
+    x = np.concatenate([sizes, -sizes, np.float32(np.arange(4000) * np.pi / 2), np.float32([np.nan])])
+    np.testing.assert_allclose(compiled(op, x, machine=machine), exact(x.astype(float)), rtol=5e-7)
+    huge = np.float32([1e30, 1, np.inf])
+    [result] = Engine(graph_of(op, huge), MACHINES[machine]).run([huge], 1)
+    np.testing.assert_allclose(result, [*exact(huge[:2].astype(float)), np.nan], rtol=5e-7)
 
 
 @pytest.mark.parametrize("machine", [NEON, AVX512], ids=["neon", "avx512"])

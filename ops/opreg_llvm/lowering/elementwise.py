@@ -1,11 +1,12 @@
 """Lowers the elementwise primitives."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
 import opreg_ops as ops
 from opreg import AnyOp, Node
-from opreg_llvm.arithmetic import FLOAT16, FLOAT32, FLOAT64, apply, cast, check, clamp, where
+from opreg_llvm.arithmetic import FLOAT16, FLOAT32, FLOAT64, apply, cast, check, clamp, const, where
 from opreg_llvm.ir import Expr, reduce_in
 from opreg_llvm.lowering.storing import Memory
 from opreg_llvm.lowering.table import lowers
@@ -46,6 +47,22 @@ def _shifting(op: str, x: Expr, count: Expr) -> Expr:
     return check(apply("less_equal", 0, count), result)
 
 
+def _sine(x: Expr, offset: float) -> Expr:
+    """Return the sine of `x + offset * pi`. In float64, whole turns are taken from any likely angle with no loss."""
+    wide = cast(x, FLOAT64)
+    whole = apply("round", apply("multiply_add", wide, 1 / math.pi, offset))
+    rest = wide
+    for part in (math.pi, math.sin(math.pi)):
+        rest = apply("multiply_add", apply("subtract", whole, offset), -part, rest)
+    half = apply("multiply", whole, 0.5)
+    rest = cast(where(apply("equal", apply("floor", half), half), rest, apply("multiply", rest, -1)), FLOAT32)
+    square, series = apply("multiply", rest, rest), const(0, FLOAT32)
+    for power in range(13, 0, -2):
+        series = apply("multiply_add", series, square, (-1) ** (power // 2) / math.factorial(power))
+    is_huge = apply("less", 2.0**40, apply("abs", wide))
+    return check(apply("bitwise_not", is_huge), cast(apply("multiply", series, rest), x.dtype))
+
+
 def _small_exponent(node: Node) -> int | None:
     exponent = node.operands[1].data
     return int(exponent.item()) if exponent is not None and exponent.size == 1 and exponent.item() in (2, 3) else None
@@ -76,6 +93,8 @@ for _op in (
     _elementwise(_op, partial(apply, _op.name))
 for _op in (ops.exp, ops.log, ops.tanh, ops.erf):
     _elementwise(_op, partial(apply, _op.name), lambda node: node.outputs[0].dtype != FLOAT64)
+for _op, _offset in ((ops.sin, 0), (ops.cos, 0.5)):
+    _elementwise(_op, partial(_sine, offset=_offset), lambda node: node.outputs[0].dtype != FLOAT64)
 for _op in (ops.left_shift, ops.right_shift):
     _elementwise(_op, partial(_shifting, _op.name))
 _elementwise(ops.divide, partial(_dividing, "divide"))

@@ -18,6 +18,8 @@ from opreg_llvm.lowering.tensors import Tensor, Walk
 from opreg_llvm.sizes import hint, require, same, varies
 from opreg_ops.helpers.dtypes import typed_scalar
 
+_MOST_SLICES = 4
+
 
 @lowers(ops.reshape, fuses=True)
 def _(memory: Memory, node: Node, x: Tensor) -> Tensor:
@@ -95,7 +97,11 @@ def _(memory: Memory, node: Node[ops.ConcatAttrs], tensors: Sequence[Tensor]) ->
     shape = memory.shape_of(node)
     if node.attrs.axis is None:
         tensors = [memory.reshape(tensor, (tensor.size,)) for tensor in tensors]
-    axis, starts, pieces = rules.axis(node.attrs.axis or 0, len(shape)), [0] * len(shape), []
+    return _joined(memory, shape, rules.axis(node.attrs.axis or 0, len(shape)), tensors)
+
+
+def _joined(memory: Memory, shape: tuple[int, ...], axis: int, tensors: Sequence[Tensor]) -> Tensor:
+    starts, pieces = [0] * len(shape), []
     for tensor in tensors:
         require(all(tensor.shape[at] == shape[at] for at in range(len(shape)) if at != axis), "sizes differ")
         pieces.append((tuple(starts), tensor))
@@ -132,10 +138,14 @@ def _(memory: Memory, node: Node[ops.TakeAttrs], x: Tensor, indices: Tensor) -> 
         x = memory.reshape(x, (x.size,))
     axis = rules.axis(node.attrs.axis or 0, len(x.shape))
     size = x.shape[axis]
-    if (even := _even_runs(indices, size, node.attrs.mode == "wrap")) is not None:
-        repeats = any(step == 0 for _, step in even[1]) or indices.size > size
+    shape, known = memory.shape_of(node), _known_indices(indices, size, node.attrs.mode)
+    if known is not None and (runs := _even_runs(known)) is not None:
+        repeats = any(step == 0 for _, step in runs) or indices.size > size
         x = memory.with_single_loops(memory.store(x) if repeats else x, [axis])
-        return memory.reshape(x.stepped(axis, even[0], *even[1]), memory.shape_of(node))
+        return memory.reshape(x.stepped(axis, int(known[0]), *runs), shape)
+    if known is not None and len(indices.shape) == 1 and (slices := _few_slices(known)) is not None:
+        x = memory.with_single_loops(memory.store(x), [axis])
+        return _joined(memory, shape, axis, [x.stepped(axis, start, run) for start, run in slices])
     index = cast(indices.expr, INT64)
     if node.attrs.mode == "wrap":
         index = apply("mod", index, size)
@@ -204,26 +214,44 @@ def _in_rows(memory: Memory, x: Tensor, indexed: range) -> Tensor:
     return memory.copy(x, sorted(range(len(x.sizes)), key=lambda loop: loop == longest.loop))
 
 
-def _even_runs(indices: Tensor, size: int, wraps: bool) -> tuple[int, list[tuple[int, int]]] | None:
-    """Write constant indices as a start and nested runs, each of a size and a step, if they are that and in range."""
+def _known_indices(indices: Tensor, size: int, mode: str) -> np.ndarray | None:
+    """Return indices as a vector, if they are a small constant and in range."""
     expr = indices.expr
-    if varies(indices.size) or varies(size):
+    if varies(indices.size) or varies(size) or indices.size > SMALL:
         return None
-    if expr.op == "const":
-        return (expr.detail, [(indices.size, 0)]) if 0 <= expr.detail < size else None
-    constant = expr.detail.buffer.constant if expr.op == "load" and not expr.args else None
-    if constant is None or indices.size > SMALL:
+    if expr.op == "const" and not varies(expr.detail):
+        flat = np.full(indices.size, expr.detail, np.int64)
+    elif expr.op == "load" and not expr.args and (constant := expr.detail.buffer.constant) is not None:
+        flat = strided(constant.data(), expr.detail.offset, indices.sizes, expr.detail.strides).ravel().astype(np.int64)
+    else:
         return None
-    flat = strided(constant.data(), expr.detail.offset, indices.sizes, expr.detail.strides).ravel().astype(np.int64)
-    flat = flat % size if wraps else flat
-    if not 0 <= flat.min() <= flat.max() < size:
-        return None
+    flat = flat % size if mode == "wrap" else flat
+    return flat if 0 <= flat.min() <= flat.max() < size else None
+
+
+def _few_slices(flat: np.ndarray) -> list[tuple[int, tuple[int, int]]] | None:
+    """Write indices as a start, a size and a step for each of a few slices, as those of a reflected border are."""
+    slices: list[tuple[int, tuple[int, int]]] = []
+    while flat.size and len(slices) < _MOST_SLICES:
+        length = _even_length(flat)
+        slices.append((int(flat[0]), (length, int(flat[1] - flat[0]) if length > 1 else 0)))
+        flat = flat[length:]
+    return None if flat.size or max(length for _, (length, _) in slices) < 8 else slices
+
+
+def _even_length(flat: np.ndarray) -> int:
+    """Return how many of the first indices are evenly spaced."""
+    uneven = np.flatnonzero(np.diff(flat, 2))
+    return int(uneven[0]) + 2 if uneven.size else flat.size
+
+
+def _even_runs(flat: np.ndarray) -> list[tuple[int, int]] | None:
+    """Write indices as nested runs from the first, each of a size and a step, if they are that."""
     runs: list[tuple[int, int]] = []
     while flat.size > 1:
-        steps = np.diff(flat)
-        length = int(np.argmax(steps != steps[0])) + 1 if (steps != steps[0]).any() else flat.size
-        if flat.size % length or (np.diff(flat.reshape(-1, length)) != steps[0]).any():
+        length, step = _even_length(flat), int(flat[1] - flat[0])
+        if flat.size % length or (np.diff(flat.reshape(-1, length)) != step).any():
             return None
-        runs.insert(0, (length, int(steps[0])))
+        runs.insert(0, (length, step))
         flat = flat[::length]
-    return int(flat[0]), runs
+    return runs

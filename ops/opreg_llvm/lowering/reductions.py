@@ -20,8 +20,8 @@ from opreg_llvm.sizes import hint, same, sure_factor, varies
 from opreg_ops.helpers.subscripts import spelled_out
 
 _COMBINED_BY = {ops.sum: "add", ops.prod: "multiply", ops.max: "maximum", ops.min: "minimum"}
-# Past so many terms, or so many products, a float32 sum would drift, and is kept in float64.
-_LONG_SUM, _LONG_PRODUCT = 1 << 12, 1 << 15
+# Past so many terms in each lane, or so many products, a float32 sum would drift, and is kept in float64.
+_LONG_SUM, _LONG_PRODUCT = 1 << 8, 1 << 15
 # A matrix of so many elements does not stay in a core's cache.
 _LARGE = 1 << 18
 
@@ -32,15 +32,16 @@ def _(memory: Memory, node: Node[ops.StatisticalAttrs], x: Tensor) -> Tensor:
     axes = node.attrs.axes_of(len(x.shape))
     if dtype == BOOL:
         op = "maximum" if op in ("add", "maximum") else "minimum"
-    long = _is_long(math.prod(x.shape[axis] for axis in axes), _LONG_SUM)
+    most = _LONG_SUM * memory.machine.lanes
+    long = _is_long(math.prod(x.shape[axis] for axis in axes), most)
     x = x._replace(nodes=(memory.node, *x.nodes))
-    if long and (parts := _in_parts(x, axes)) is not None:
+    if long and (parts := _in_parts(x, axes, most)) is not None:
         x = memory.copy(_reduced(parts._replace(expr=cast(parts.expr, _working(dtype, False))), op, [len(x.shape)]))
     result = _reduced(x._replace(expr=cast(x.expr, _working(dtype, long and op == "add"))), op, axes)
     return result._replace(shape=memory.shape_of(node), expr=cast(result.expr, dtype))
 
 
-def _in_parts(x: Tensor, axes: Sequence[int]) -> Tensor | None:
+def _in_parts(x: Tensor, axes: Sequence[int], most: int) -> Tensor | None:
     """Move the innermost steps of a long reduction to a new last axis. Threads can then share the parts."""
     x = x.joined()
     walks, strides = x.axes(), next((load.detail.strides for load in accessors([x.expr])), x.sizes)
@@ -49,7 +50,7 @@ def _in_parts(x: Tensor, axes: Sequence[int]) -> Tensor | None:
     )
     part: list[Walk] = []
     for axis, walk in loops:
-        room = _LONG_SUM // math.prod(inner.size for inner in part)
+        room = most // math.prod(inner.size for inner in part)
         whole = sure_factor(walk.size)
         size = next(size for size in range(min(room, whole), 0, -1) if whole % size == 0)
         part.insert(0, Walk(size, walk.loop))
