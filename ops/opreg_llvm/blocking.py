@@ -30,8 +30,8 @@ def in_blocks(program: Program) -> list[Stage | Call]:
         for step in program.steps[at:] if chain.rounds else ():
             if not chain.add(step):
                 break
-        steps.append(chain.stage(users) if len(chain.kernels) > 2 else program.steps[at])
-        at += len(chain.kernels) if len(chain.kernels) > 2 else 1
+        steps.append(chain.stage(users) if len(chain.kernels) > 1 else program.steps[at])
+        at += len(chain.kernels) if len(chain.kernels) > 1 else 1
     return steps
 
 

@@ -60,6 +60,14 @@ def run(node: opreg.Node, configured: opreg.Configured, arrays: Sequence[np.ndar
     return configured.execute(_inputs(node, arrays), TARGET)
 
 
+def apart(node: opreg.Node) -> opreg.Graph:
+    """Return the graph of a node's decomposition. Its inputs are the node's operands."""
+    inputs = [opreg.input(f"x{at}", value.shape, value.dtype) for at, value in enumerate(node.operands)]
+    results = node.op.node(*arranged(node, inputs)[0], **node.keywords)
+    graph = opreg.Graph(inputs, results)
+    return opreg.passes.decompose(graph, keep=lambda part: part.op is not node.op)
+
+
 def checked_places(node: opreg.Node) -> list[int]:
     """Return the places of the operands whose elements an op's `check_data` reads."""
     inputs, late = arranged(node, range(len(node.operands)))

@@ -1,21 +1,54 @@
 """Cuts a graph where shapes depend on data."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
 
 import opreg
 from opreg import Graph, Node, Value
 
+_MANY = 1024
+
 
 def in_parts(graph: Graph) -> list[Graph]:
-    """Cut a graph after the last node whose shapes depend on data, if a product or a convolution follows."""
+    """Cut a graph after the last node whose shapes depend on data, if much work follows.
+
+    Each part takes some of the graph's inputs and of the results of the part before it, by their names.
+    """
     last = _after_unknown_shapes(graph)
-    if not any(node.op.get_attr("op_pattern") == "out_elementwise_fusable" for node in last):
+    if not any(map(_is_much_work, last)):
         return [graph]
     names = crossing(graph, last)
     try:
-        return [graph.extract(list(graph.inputs), names), graph.extract(names)]
+        return [graph.extract(list(graph.inputs), [x for x in names if x not in graph.inputs]), graph.extract(names)]
     except opreg.GraphError:
         return [graph]
+
+
+def _is_much_work(node: Node) -> bool:
+    pattern, shape = node.op.get_attr("op_pattern"), node.outputs[0].type.shape or ()
+    is_large = math.prod(size for size in shape if isinstance(size, int)) >= _MANY
+    return bool(pattern == "out_elementwise_fusable" or (pattern == "reduce" and is_large))
+
+
+class Rest:
+    """The last nodes of a graph, which run in NumPy on its inputs and on what the others have made."""
+
+    def __init__(self, graph: Graph, last: Collection[Node]) -> None:
+        names = crossing(graph, last)
+        self.made = [name for name in names if name not in graph.inputs]
+        self.graph = graph.extract(names, [name for name in graph.outputs if name not in self.made])
+        self._given, self._outputs = [*graph.inputs, *self.made], list(graph.outputs)
+
+    def feeds(self, arrays: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        return dict(zip(self._given, arrays))
+
+    def run(self, arrays: Sequence[np.ndarray], threads: int) -> list[np.ndarray]:
+        """Return the whole graph's outputs, given its inputs and then the tensors of `made`."""
+        known = self.feeds(arrays)
+        known |= self.graph.run(known, threads=threads)
+        return [known[name] for name in self._outputs]
 
 
 def crossing(graph: Graph, last: Collection[Node]) -> list[str]:

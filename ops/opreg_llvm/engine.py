@@ -20,9 +20,7 @@ class Engine:
     def run(self, arrays: Sequence[np.ndarray], threads: int) -> Sequence[np.ndarray]:
         """Return the outputs in order."""
         self._check(arrays)
-        for part in self._parts:
-            arrays = part.run(arrays, threads)
-        return arrays
+        return self._parts[-1].run(self._last_inputs(arrays, threads), threads)
 
     def profile(self, arrays: Sequence[np.ndarray], threads: int) -> Sequence[Timing]:
         """Return the time of each step of a run that is not the first."""
@@ -34,10 +32,14 @@ class Engine:
 
     def _fed(self, arrays: Sequence[np.ndarray], threads: int) -> Iterator[tuple[Planner, Sequence[np.ndarray]]]:
         self._check(arrays)
-        for part in self._parts[:-1]:
-            yield part, arrays
-            arrays = part.run(arrays, threads)
-        yield self._parts[-1], arrays
+        return zip(self._parts, [arrays, self._last_inputs(arrays, threads)])
+
+    def _last_inputs(self, arrays: Sequence[np.ndarray], threads: int) -> Sequence[np.ndarray]:
+        first, last = self._parts[0], self._parts[-1]
+        if first is last:
+            return arrays
+        known = dict(zip([*first.graph.inputs, *first.graph.outputs], [*arrays, *first.run(arrays, threads)]))
+        return [known[name] for name in last.graph.inputs]
 
     def _check(self, arrays: Sequence[np.ndarray]) -> None:
         """Compiled code relies on this, which `Graph.run` sees to."""

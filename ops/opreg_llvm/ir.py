@@ -175,10 +175,15 @@ class Array(NamedTuple):
 
 
 CHECK = "only its check of the data is"
+APART = "only the sizes that it reads from data are"
 
 
 class Call(NamedTuple):
-    """A node that is left to its NumPy compute. Where `why` is CHECK, only its op's `check_data` is called."""
+    """A node that is left to its NumPy compute.
+
+    Where `why` is CHECK, only its op's `check_data` is called. Where it is APART, its decomposition is compiled as a
+    graph of its own.
+    """
 
     node: opreg.Node
     operands: tuple[Array, ...]

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from opreg_llvm.arena import Layouts, lifetimes
+from opreg_llvm.calls import apart
 from opreg_llvm.codegen.kernels import FAILED
 from opreg_llvm.compiler import kernel_address
 from opreg_llvm.constants import Constant
-from opreg_llvm.ir import Buffer, Call, Program, Stage
+from opreg_llvm.ir import APART, Buffer, Call, Program, Stage
 from opreg_llvm.machines import Machine
 from opreg_llvm.scheduling import Schedule, schedule
 from opreg_llvm.sizes import Numbers
@@ -37,6 +38,7 @@ class Linked:
         self._in_arena: list[tuple[int, int]] = []
         self._counts: list[int] = []
         self.calls = {at: step for at, step in enumerate(program.steps) if isinstance(step, Call)}
+        self.apart = {call.node: apart(call.node) for call in self.calls.values() if call.why == APART}
         stages = {at: step for at, step in enumerate(program.steps) if isinstance(step, Stage)}
         self.kernels = np.array([row for at, step in stages.items() for row in self._link(at, step, machine)], _KERNEL)
         self.table = Numbers(self._numbers)

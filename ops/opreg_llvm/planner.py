@@ -13,6 +13,7 @@ import opreg
 import opreg_ops as ops
 from opreg import Dim, DimLike, Graph, TensorType, Timing, Value
 from opreg_llvm.constants import Constants
+from opreg_llvm.cutting import Rest
 from opreg_llvm.ir import Call
 from opreg_llvm.machines import Machine
 from opreg_llvm.plans import Arena, Plan
@@ -35,7 +36,7 @@ class Planner:
         self.graph, self.machine = graph, machine
         self.variants: deque[tuple[Hashable, Variant]] = deque(maxlen=_VARIANTS)
         self._constants, self._switches = Constants(), _switches(graph)
-        self._plans: dict[Hashable, tuple[Plan, Graph | None]] = {}
+        self._plans: dict[Hashable, tuple[Plan, Rest | None]] = {}
         self._seen: dict[str, set[int]] = defaultdict(set)
         self._arenas: list[Arena] = []
 
@@ -45,10 +46,8 @@ class Planner:
             results = self._run(plan, arrays, threads)
         except opreg.OpregError:
             # The reference has the result for such inputs, or the error that names its node.
-            results, rest = list(arrays), self.graph
-        if rest is None:
-            return results
-        return list(rest.run(dict(zip(rest.inputs, results)), threads=threads).values())
+            return list(self.graph.run(dict(zip(self.graph.inputs, arrays)), threads=threads).values())
+        return results if rest is None else rest.run([*arrays, *results], threads)
 
     def profile(self, arrays: Sequence[np.ndarray], threads: int) -> Sequence[Timing]:
         self.run(arrays, threads)
@@ -57,10 +56,14 @@ class Planner:
             plan, rest = self._plan(arrays)
             results = self._run(plan, arrays, threads, seconds)
         except opreg.OpregError as error:
-            return _left(self.graph, arrays, threads, f"the compiled program gave up: {error}")
+            return _left(
+                self.graph, dict(zip(self.graph.inputs, arrays)), threads, f"the compiled program gave up: {error}"
+            )
         steps = zip(plan.program.steps, seconds)
         timings = [Timing(step.nodes, took, step.why if isinstance(step, Call) else None) for step, took in steps]
-        return timings + (_left(rest, results, threads, "its shapes depend on data") if rest else [])
+        if rest is not None:
+            timings += _left(rest.graph, rest.feeds([*arrays, *results]), threads, "its shapes depend on data")
+        return timings
 
     def text(self, arrays: Sequence[np.ndarray]) -> str:
         """Return the IR of the program for some inputs."""
@@ -78,7 +81,7 @@ class Planner:
         finally:
             self._arenas.append(arena)
 
-    def _plan(self, arrays: Sequence[np.ndarray]) -> tuple[Plan, Graph | None]:
+    def _plan(self, arrays: Sequence[np.ndarray]) -> tuple[Plan, Rest | None]:
         key = *[array.shape for array in arrays], *[arrays[at].tobytes() for at in self._switches]
         if (found := self._plans.get(key)) is None:
             with _compiling:
@@ -93,7 +96,7 @@ class Planner:
             if count and (count >= _PLANS or held > _HELD):
                 del self._plans[key]
 
-    def _new_plan(self, arrays: Sequence[np.ndarray]) -> tuple[Plan, Graph | None]:
+    def _new_plan(self, arrays: Sequence[np.ndarray]) -> tuple[Plan, Rest | None]:
         sizes = {
             dim.name: size
             for value, array in zip(self.graph.inputs.values(), arrays)
@@ -113,7 +116,7 @@ class Planner:
                 return self._plan_with(arrays, sizes, dims)
         return self._plan_with(arrays, sizes, {})
 
-    def _plan_with(self, arrays: Sequence[np.ndarray], sizes: Dims, dims: Dims) -> tuple[Plan, Graph | None]:
+    def _plan_with(self, arrays: Sequence[np.ndarray], sizes: Dims, dims: Dims) -> tuple[Plan, Rest | None]:
         """Return a plan of a variant in which `dims` are symbols."""
         inputs = self.graph.inputs
         given: dict[str, DimLike] = {**sizes, **{name: Dim(name, min=2) for name in dims}}
@@ -140,8 +143,8 @@ def _type_of(declared: TensorType, shape: tuple[int, ...], sizes: Dims, given: M
     return TensorType(dims, declared.dtype)
 
 
-def _left(graph: Graph, arrays: Sequence[np.ndarray], threads: int, why: str) -> list[Timing]:
-    return [step._replace(left=why) for step in graph.profile(dict(zip(graph.inputs, arrays)), threads=threads).steps]
+def _left(graph: Graph, feeds: Mapping[str, np.ndarray], threads: int, why: str) -> list[Timing]:
+    return [step._replace(left=why) for step in graph.profile(feeds, threads=threads).steps]
 
 
 def _switches(graph: Graph) -> list[int]:

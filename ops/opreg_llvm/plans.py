@@ -13,7 +13,7 @@ from opreg_llvm import calls
 from opreg_llvm.codegen.kernels import FAILED
 from opreg_llvm.constants import shaped_arrays
 from opreg_llvm.crew import Burst
-from opreg_llvm.ir import CHECK, Array, Buffer, Call
+from opreg_llvm.ir import APART, CHECK, Array, Buffer, Call
 from opreg_llvm.jobs import Jobs
 from opreg_llvm.linking import ARENA, Linked
 from opreg_llvm.packing import aligned
@@ -95,7 +95,7 @@ class Plan:
                 self._run_parts(parts, run)
                 seconds.append(time.perf_counter() - start)
         is_own = self.results.get
-        return [results[a.buffer] if is_own(a.buffer) is a else self._view(a, run).copy() for a in self.outputs]
+        return [arrays[a.buffer] if is_own(a.buffer) is a else self._view(a, run).copy() for a in self.outputs]
 
     def _run_parts(self, parts: Sequence[Burst | Call], run: _Run) -> None:
         for part in parts:
@@ -113,14 +113,27 @@ class Plan:
         if call.why == CHECK:
             calls.check(node, operands, self.dims)
             return
-        if node.late or (configured := self._configured.get(node)) is None:
-            configured = self._configured[node] = calls.configure(node, operands, self.dims)
-        with opreg.computing(run.threads):
-            results = calls.run(node, configured, operands)
+        results = self._compute_apart(node, operands, run) if call.why == APART else self._compute(node, operands, run)
         for array, result in zip(map(self._sized, call.results), results):
             if result.shape != array.shape:
                 raise opreg.ShapeError(f"{node.op.name} gave another shape than its type says")
-            self._view(array, run)[...] = result
+            if array.buffer in self.results and call.why == APART:
+                # An output that nothing else holds need not be copied.
+                run.arrays[array.buffer], run.slots[self.linked.slots[array.buffer]] = result, result.ctypes.data
+            else:
+                self._view(array, run)[...] = result
+
+    def _compute(self, node: opreg.Node, operands: Sequence[np.ndarray], run: _Run) -> Sequence[np.ndarray]:
+        if node.late or (configured := self._configured.get(node)) is None:
+            configured = self._configured[node] = calls.configure(node, operands, self.dims)
+        with opreg.computing(run.threads):
+            return calls.run(node, configured, operands)
+
+    def _compute_apart(self, node: opreg.Node, operands: Sequence[np.ndarray], run: _Run) -> Sequence[np.ndarray]:
+        if node.op.check_data is not None:
+            calls.check(node, [operands[at] for at in calls.checked_places(node)], self.dims)
+        graph = self.linked.apart[node]
+        return list(graph.run(dict(zip(graph.inputs, operands)), threads=run.threads, target=calls.TARGET).values())
 
     def _view(self, array: Array, run: _Run) -> np.ndarray:
         buffer = array.buffer

@@ -44,7 +44,7 @@ def _vectors(height: int, length: int, loads: tuple[int, int, int], registers: i
     def cost(vectors: int) -> float:
         return -(-length // vectors) * _cycles(height, _rows(height, vectors, loads, registers), vectors, loads)
 
-    return min(range(min(length, 5, registers // 4), 0, -1), key=cost)
+    return min(range(min(length, 5, max(registers // 4, 4)), 0, -1), key=cost)
 
 
 @lru_cache(1024)

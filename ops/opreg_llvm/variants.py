@@ -7,7 +7,7 @@ import numpy as np
 import opreg
 from opreg import Graph, Node, TensorType
 from opreg_llvm.constants import Constants
-from opreg_llvm.cutting import crossing
+from opreg_llvm.cutting import Rest
 from opreg_llvm.linking import Linked
 from opreg_llvm.lowering.expanding import is_sized
 from opreg_llvm.lowering.graphs import lower
@@ -30,12 +30,9 @@ class Variant:
         if dims or types != {name: value.type for name, value in graph.inputs.items()}:
             graph = opreg.passes.with_input_types(graph, types)
         nodes, later = _divided(graph, dims)
-        results = list(graph.outputs.values())
-        self.rest: Graph | None = None
-        """What takes the program's outputs, where shapes depend on data."""
-        if later:
-            names = crossing(graph, later)
-            results, self.rest = [graph[name] for name in names], graph.extract(names)
+        self.rest = Rest(graph, later) if later else None
+        """What follows the program, where shapes depend on data."""
+        results = [graph[name] for name in self.rest.made] if self.rest else list(graph.outputs.values())
         self.tape = Tape(dims)
         given = {graph.inputs[name]: array.copy() for name, array in fixed.items()}
         try:

@@ -1,5 +1,6 @@
 """What surrounds the compiled code: errors, callers, interrupts, the cache on disk, and reports."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from opreg_llvm.ir import Access, Buffer, Kernel, make
 from support.commands import printed
 from support.compiled import compiled, graph_of
 from support.devices import normal
+from support.onnx_models import one_node, run_onnxruntime
 
 X = normal(6, 40)
 
@@ -58,6 +60,28 @@ def test_a_product_after_shapes_that_depend_on_data_is_compiled():
         np.testing.assert_allclose(run(graph, x)[0], x[x[:, 0] > 0] @ X.T, atol=1e-4)
     steps = graph.profile({"x0": abs(X)}, target="llvm").steps
     assert any(step.left for step in steps) and steps[-1].left is None
+
+
+def test_outputs_before_and_after_shapes_that_depend_on_data():
+    def both(x):
+        doubled = x * 2
+        return doubled, ops.nonzero(doubled[0] > 0), doubled, x
+
+    results = run(graph_of(both, X), X)
+    for result, expected in zip(results, [X * 2, np.nonzero(X[0] > 0), X * 2, X], strict=True):
+        np.testing.assert_array_equal(result, expected)
+    assert not any(np.shares_memory(a, b) for a, b in itertools.combinations([*results, X], 2))
+
+
+def test_roi_pooling_is_compiled_for_the_bins_that_the_boxes_have():
+    data, rng = normal(2, 40, 20, 30), np.random.default_rng(0)
+    graph = graph_of(lambda x, rois: ops.onnx.max_roi_pool(x, rois, pooled_shape=(7, 7)), data, normal(9, 5))
+    for reach in (3, 8, 15, 25, 40, 8):
+        corners = rng.uniform(0, 15, (9, 2))
+        rois = np.column_stack([np.arange(9) % 2, corners, corners + rng.uniform(0, reach, (9, 2))]).astype("float32")
+        expected = run_onnxruntime(*one_node("MaxRoiPool", [data, rois], 18, pooled_shape=(7, 7)))
+        np.testing.assert_array_equal(run(graph, data, rois)[0], expected[0])
+    assert graph.profile({"x0": data, "x1": rois}, target="llvm").steps[-1].left.startswith("only the sizes")
 
 
 def test_outputs_share_no_memory():

@@ -12,7 +12,7 @@ import opreg_ops as ops
 from opreg import Node, Value
 from opreg_llvm.calls import TARGET, are_settled, check, checked_places, compute, contents, has_contents
 from opreg_llvm.constants import Constant, Constants, Shaped, recipe_of
-from opreg_llvm.ir import CHECK
+from opreg_llvm.ir import APART, CHECK
 from opreg_llvm.lowering.table import LOWERINGS
 from opreg_llvm.sizes import Dims, Tape, follows_from, require
 
@@ -134,7 +134,7 @@ class Expansion:
             return "it is control flow" if node.subgraphs else f"{node.op.name} is not compiled for this call"
         parts = opreg.passes.nodes_between(values, node.operands)
         if not all(is_sized(part, self.tape.dims) for part in parts):
-            return "sizes inside it depend on data"
+            return APART if _selects_in_windows(node) else "sizes inside it depend on data"
         for old, new in zip(node.outputs, values):
             require(shape_of(old, self.tape) == shape_of(new, self.tape), "a decomposition gives another shape")
         count = len(self.uses)
@@ -237,6 +237,12 @@ def is_sized(node: Node, dims: Dims) -> bool:
     """Say whether some dims decide the shapes of a node's results, and its attributes."""
     shaped = all(value.type.has_rank and follows_from(value.shape, dims) for value in node.outputs)
     return shaped and dims.keys() >= {*node.attr_dims}
+
+
+def _selects_in_windows(node: Node) -> bool:
+    """A formula pads windows that data decides to the largest, which pays only where a cell costs little."""
+    traits = node.op.get_attr("rounding"), node.op.get_attr("op_pattern")
+    return traits == ("exact", "out_elementwise_fusable") and not node.late and not node.attr_dims
 
 
 def _may_refuse_sizes(node: Node) -> bool:

@@ -12,14 +12,14 @@ from opreg_llvm import arithmetic
 from opreg_llvm.arithmetic import INT32, UINT8, apply, cast
 from opreg_llvm.constants import Constant, Constants
 from opreg_llvm.ir import Access, Array, Bounds, Buffer, Expr, Kernel, Program, Stage, accessors, make, moved, reduce_in
-from opreg_llvm.loops import Loops, memory_order
+from opreg_llvm.loops import Loops, count_of, memory_order
 from opreg_llvm.lowering import winograd
 from opreg_llvm.lowering.tensors import Tensor, cuts_of
 from opreg_llvm.machines import Machine
 from opreg_llvm.sizes import Tape, same, varies
 
-# The rough cycles that it costs to have one more kernel.
-_KERNEL = 500
+# The rough cycles that it costs to have one more kernel, and to pass a vector on to it.
+_KERNEL, _PASS = 500, 4
 
 
 def placed(buffer: Buffer, like: Tensor, order: Sequence[int] | None = None) -> Tensor:
@@ -134,7 +134,8 @@ class Memory:
         rest = moved(kernel.stores[0], lambda access: access, {reduction: place.expr})
         apart = [_storing(totals, place), Kernel(kernel.sizes, (rest,))]
         cost = sum(Loops(each.sizes, each.stores).lanes(self.machine).cost for each in apart)
-        return apart if cost * 1.2 + _KERNEL < lanes.cost else [kernel]
+        cost += _KERNEL + _PASS * count_of(kernel.sizes) / self.machine.lanes
+        return apart if cost < lanes.cost else [kernel]
 
     def order_for(self, tensor: Tensor) -> list[int]:
         """Return a tensor's loops in the order in which they are best stored."""

@@ -141,18 +141,37 @@ def _bin_cells(first: Value, last: Value, bins: int, size: DimLike) -> tuple[Val
     return ops.minimum(starts[..., None] + indices(longest), stops[..., None] - 1), starts < stops
 
 
+def _pooled_cells(attrs: ROIPoolAttrs, images: Value, rois: Value) -> tuple[Value, Value]:
+    """Return as (boxes, bins down, bins across, cells) the pixels of channels-last images, and which bins hold any."""
+    (_, height, width, _), (down, across) = images.shape, attrs.pooled_size
+    corners = ops.floor(rois[:, 1:].astype(float_dtype(rois.dtype)) * attrs.spatial_scale + 0.5)
+    y, has_rows = _bin_cells(corners[:, 1], corners[:, 3], down, height)
+    x, has_columns = _bin_cells(corners[:, 0], corners[:, 2], across, width)
+    rows = (along(rois[:, 0].astype("int64"), 0, 3) * height + y) * width
+    cells = merge_axes_last(rows[:, :, None, :, None] + x[:, None, :, None, :], (3, 4))
+    return cells, (has_rows[:, :, None] & has_columns[:, None, :])[..., None]
+
+
+@roi_pool.register_decomposition
+def _(attrs: ROIPoolAttrs, data: Value, rois: Value) -> Value:
+    images = from_layout(data, _layout(attrs)).transpose(0, 2, 3, 1)
+    cells, is_filled = _pooled_cells(attrs, images, rois)
+    pixels = images.reshape(opreg.dim_product(images.shape[:3]), images.shape[3])
+    # A gather needs a pixel to point at, even for an empty bin.
+    if (missing := opreg.dim_max(1 - pixels.shape[0], 0)) != 0:
+        pixels = pad_axis(pixels, 0, 0, missing)
+    largest = ops.max(ops.take(pixels, cells, axis=0, mode="clip"), axis=3)
+    return to_layout(ops.where(is_filled, largest, 0).transpose(0, 3, 1, 2), _layout(attrs))
+
+
 @roi_pool.register_gradient
 def _(attrs: ROIPoolAttrs, incoming: Value, result: Value, data: Value, rois: Value) -> tuple[Value, int]:
     incoming, images = (from_layout(x, _layout(attrs)).transpose(0, 2, 3, 1) for x in (incoming, data))
     (batch, height, width, channels), (down, across) = images.shape, attrs.pooled_size
-    corners = ops.floor(rois[:, 1:].astype(float_dtype(rois.dtype)) * attrs.spatial_scale + 0.5)
-    y, has_rows = _bin_cells(corners[:, 1], corners[:, 3], down, height)
-    x, has_columns = _bin_cells(corners[:, 0], corners[:, 2], across, width)
-    # The axes are boxes, bins down and across, and cells down and across. An empty bin reads one more pixel.
-    count, image = batch * height * width, along(rois[:, 0].astype("int64"), 0, 5)
-    cells = (image * height + y[:, :, None, :, None]) * width + x[:, None, :, None, :]
-    cells = ops.where((has_rows[:, :, None] & has_columns[:, None, :])[..., None, None], cells, count)
-    cells = merge_axes_last(cells, (3, 4))
+    cells, is_filled = _pooled_cells(attrs, images, rois)
+    # An empty bin reads one more pixel.
+    count = batch * height * width
+    cells = ops.where(is_filled, cells, count)
     pixels = pad_axis(images.reshape(count, channels), 0, 0, 1)
     largest = ops.gather_elements(cells, ops.argmax(ops.take(pixels, cells, axis=0), axis=3), axis=3)
     shape = (rois.shape[0] * down * across, channels)
