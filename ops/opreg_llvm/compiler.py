@@ -35,17 +35,17 @@ def kernel_address(nest: Nest, machine: Machine) -> int:
 def function_address(name: str, about: str, write: Callable[[], str], machine: Machine) -> int:
     """Return where a function is, for as long as the process lasts. `about` has all that its IR is written from."""
     key = hashlib.sha256(f"{llvmlite.__version__} {_GENERATOR} {machine} {name} {about}".encode()).digest()
-    path = cache_folder() / f"{key.hex()}{_SUFFIX}"
-    code = _read(path, key)
-    if code is None:
-        code = machine_code(write(), machine)
-        _write(path, hashlib.sha256(key + code).digest() + code)
-    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(name)
-    _libraries.append(builder.link(_linker(), key.hex()))
-    return int(_libraries[-1][name])
+    if key not in _libraries:
+        path = cache_folder() / f"{key.hex()}{_SUFFIX}"
+        if (code := _read(path, key)) is None:
+            code = machine_code(write(), machine)
+            _write(path, hashlib.sha256(key + code).digest() + code)
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(name)
+        _libraries[key] = builder.link(_linker(), key.hex())
+    return int(_libraries[key][name])
 
 
-_libraries: list[Any] = []
+_libraries: dict[bytes, Any] = {}
 
 
 def machine_code(text: str, machine: Machine) -> bytes:

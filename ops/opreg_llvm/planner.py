@@ -56,9 +56,8 @@ class Planner:
             plan, rest = self._plan(arrays)
             results = self._run(plan, arrays, threads, seconds)
         except opreg.OpregError as error:
-            return _left(
-                self.graph, dict(zip(self.graph.inputs, arrays)), threads, f"the compiled program gave up: {error}"
-            )
+            feeds = dict(zip(self.graph.inputs, arrays))
+            return _left(self.graph, feeds, threads, f"the compiled program gave up: {error}")
         steps = zip(plan.program.steps, seconds)
         timings = [Timing(step.nodes, took, step.why if isinstance(step, Call) else None) for step, took in steps]
         if rest is not None:

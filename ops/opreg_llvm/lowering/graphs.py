@@ -16,7 +16,7 @@ from opreg_llvm.ir import CHECK, Array, Buffer, Call, Program, Stage
 from opreg_llvm.lowering import elementwise, moves, reductions  # noqa: F401
 from opreg_llvm.lowering.expanding import DTYPES, Body, Expansion, Use, shape_of
 from opreg_llvm.lowering.scans import scanned
-from opreg_llvm.lowering.storing import Memory, blank, placed
+from opreg_llvm.lowering.storing import Memory, blank, is_cheap, placed
 from opreg_llvm.lowering.table import LOWERINGS, lowered
 from opreg_llvm.lowering.tensors import Tensor
 from opreg_llvm.lowering.unfolding import unfolded
@@ -127,7 +127,8 @@ class _Lowering:
             tensor = tensor._replace(nodes=(*tensor.nodes, use.name))
         [value] = node.outputs
         require(tensor.shape == memory.shape_of(node), "a result has another shape than its type says")
-        self.tensors[value] = memory.store(tensor) if value in shared or tensor.expr.depth > _DEEPEST else tensor
+        is_stored = (value in shared and not is_cheap(tensor)) or tensor.expr.depth > _DEEPEST
+        self.tensors[value] = memory.store(tensor) if is_stored else tensor
 
 
 def _needed(uses: Sequence[Use], outputs: Iterable[Value]) -> list[Use]:

@@ -16,7 +16,7 @@ from opreg_llvm.loops import Loops, count_of, memory_order
 from opreg_llvm.lowering import winograd
 from opreg_llvm.lowering.tensors import Tensor, cuts_of
 from opreg_llvm.machines import Machine
-from opreg_llvm.sizes import Tape, same, varies
+from opreg_llvm.sizes import Tape, hint, same, varies
 
 # The rough cycles that it costs to have one more kernel, and to pass a vector on to it.
 _KERNEL, _PASS = 500, 4
@@ -46,6 +46,14 @@ def is_plain(expr: Expr) -> bool:
     while expr.op == "cast" or (expr.op == "add" and expr.args[1].op == "const" and expr.dtype.kind != "f"):
         expr = expr.args[0]
     return expr.op in ("const", "load") and not expr.args
+
+
+def is_cheap(tensor: Tensor) -> bool:
+    """Say whether a tensor is quicker to compute again than to store, as data less its mean is."""
+    expr = tensor.expr
+    if expr.op not in ("add", "subtract", "multiply") or not all(map(is_plain, expr.args)):
+        return False
+    return sum(all(map(hint, load.detail.strides)) for load in accessors([expr])) == 1
 
 
 def is_weights(expr: Expr) -> bool:
