@@ -10,9 +10,10 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Node, Value
-from opreg_llvm.calls import TARGET, are_settled, check, checked_places, compute, contents, has_contents
+from opreg_llvm.calls import TARGET, are_settled, checked_places, compute, contents, has_contents
 from opreg_llvm.constants import Constant, Constants, Shaped, recipe_of
 from opreg_llvm.ir import APART, CHECK
+from opreg_llvm.lowering.checks import Checks
 from opreg_llvm.lowering.table import LOWERINGS
 from opreg_llvm.sizes import Dims, Tape, follows_from, require
 
@@ -50,11 +51,7 @@ class Expansion:
         self.pool, self.tape = constants, tape
         self.uses: list[Use] = []
         self.known: dict[Value, Constant | Shaped] = {value: constants.of_array(fixed[value]) for value in fixed}
-        self.unchecked: dict[Hashable, Node] = {}
-        """A node of each kind whose shape rule has seen only symbols."""
-        self.checks: list[Shaped] = []
-        """The checks of data that no input's elements reach."""
-        self._checked: set[Hashable] = set()
+        self.checks = Checks()
         self._shaped: dict[Hashable, Shaped] = {}
         self._stands_for: dict[Value, Value] = {}
 
@@ -74,8 +71,8 @@ class Expansion:
 
     def add(self, node: Node, name: str, is_part: bool = False) -> None:
         """Add a node of the graph or of a branch, or else a part of a decomposition."""
-        if not is_part and _may_refuse_sizes(node):
-            self.unchecked.setdefault((node.op, node.attrs, *(value.type for value in node.operands)), node)
+        if not is_part:
+            self.checks.add_sizes(node)
         if are_settled(node.outputs, self.tape.dims):
             return
         operands = tuple(map(self.resolve, node.operands))
@@ -146,27 +143,11 @@ class Expansion:
             del self.uses[count:]
             return why
         if node.op.check_data is not None:
-            self.uses[count:count] = self._check_of(node, name)
+            read = tuple(self.resolve(node.operands[at]) for at in checked_places(node))
+            if self.checks.is_for_each_run(node, [self.known.get(value, value) for value in read]):
+                self.uses.insert(count, Use(node, read, name, CHECK))
         self._stands_for |= {old: self.resolve(new) for old, new in zip(node.outputs, values)}
         return None
-
-    def _check_of(self, node: Node, name: str) -> list[Use]:
-        """Return the use that checks a node's data, unless one like it does, or the plan can."""
-        operands = tuple(self.resolve(node.operands[at]) for at in checked_places(node))
-        known = [self.known.get(value, value) for value in operands]
-        key = recipe_of(node), *known, *(value.type for value in node.operands)
-        if key in self._checked:
-            return []
-        self._checked.add(key)
-        if any(isinstance(each, Value) for each in known):
-            return [Use(node, operands, name, CHECK)]
-
-        def run(dims: Dims, *arrays: np.ndarray) -> np.ndarray:
-            check(node, arrays, dims)
-            return np.empty(0)
-
-        self.checks.append(Shaped(run, tuple(self.known[value] for value in operands)))
-        return []
 
     def _add_scan(self, node: Node[ops.onnx.ScanAttrs], operands: tuple[Value, ...], name: str) -> str | None:
         """Add a scan whose whole body is compiled, or say why it is not."""
@@ -196,9 +177,11 @@ class Expansion:
     def recipe(self, value: Value) -> Use | None:
         """Return the call with a lowering that a constant was folded from, if there is one."""
         while (node := value.producer) is not None and not self._has_lowering(node):
-            if (values := opreg.passes.decompose_node(node)) is None:
+            values = opreg.passes.decompose_node(node) or ()
+            parts = opreg.passes.nodes_between(values, node.operands)
+            if not values or any(part.op.stateful or part.subgraphs or not is_sized(part, {}) for part in parts):
                 return None
-            for part in opreg.passes.nodes_between(values, node.operands):
+            for part in parts:
                 self.add(part, "", is_part=True)
             value = self.resolve(values[node.outputs.index(value)])
         return None if node is None else Use(node, tuple(map(self.resolve, node.operands)), "", None)
@@ -243,11 +226,3 @@ def _selects_in_windows(node: Node) -> bool:
     """A formula pads windows that data decides to the largest, which pays only where a cell costs little."""
     traits = node.op.get_attr("rounding"), node.op.get_attr("op_pattern")
     return traits == ("exact", "out_elementwise_fusable") and not node.late and not node.attr_dims
-
-
-def _may_refuse_sizes(node: Node) -> bool:
-    """Say whether a node's rule may ask more of symbolic sizes than the lowerings check."""
-    is_map = node.op.get_attr("op_pattern") in ("elementwise", "broadcast")
-    if node.subgraphs or (is_map and (node.op in LOWERINGS or len(node.operands) == 1) and not node.attr_dims):
-        return False
-    return bool(node.attr_dims) or any(value.type.static_shape is None for value in node.operands)

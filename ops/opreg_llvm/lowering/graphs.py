@@ -46,7 +46,7 @@ def lower(
     lowering = _Lowering(expansion, Memory(machine, constants, tape))
     program = lowering.memory.program
     program.inputs = [lowering.new_array(value).buffer for value in graph.inputs.values()]
-    program.unchecked, program.checks = list(expansion.unchecked.values()), expansion.checks
+    program.unchecked, program.checks = list(expansion.checks.of_sizes.values()), expansion.checks.of_plans
     lowering.add_all(expansion.uses, outputs)
     lowering.memory.node = ""
     program.outputs = [lowering.array(value) for value in outputs]

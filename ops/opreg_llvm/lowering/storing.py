@@ -122,11 +122,11 @@ class Memory:
     @contextmanager
     def looping(self) -> Iterator[list[Kernel]]:
         """Keep the kernels of the block out of the program, and put them in a list."""
-        steps, copies, kernels = self.program.steps, self._copies, list[Kernel]()
-        self.program.steps, self._copies, self._in_loop = [], dict(copies), True
+        before, kernels = (self.program.steps, self._copies, self._in_loop), list[Kernel]()
+        self.program.steps, self._copies, self._in_loop = [], dict(self._copies), True
         yield kernels
         kernels += [kernel for step in self.program.steps if isinstance(step, Stage) for kernel in step.kernels]
-        self.program.steps, self._copies, self._in_loop = steps, copies, False
+        self.program.steps, self._copies, self._in_loop = before
 
     def _kernels(self, kernel: Kernel) -> list[Kernel]:
         """Give a reduction a kernel of its own where what follows it would get the wrong vectors, or it would."""

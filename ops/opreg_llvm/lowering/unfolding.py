@@ -1,7 +1,5 @@
 """Keeps narrow weights narrow. A product then turns each into a float as it reads it, and reads far fewer bytes."""
 
-from contextlib import suppress
-
 import numpy as np
 
 import opreg
@@ -20,11 +18,7 @@ _CHEAP = {
     *(ops.astype, ops.add, ops.subtract, ops.multiply, ops.right_shift, ops.bitwise_and),
     *(ops.reshape, ops.permute_dims, ops.broadcast_to, ops.strided_slice, ops.take),
 }
-_DEEPEST = 24
-
-
-class _NotWorthItError(Exception):
-    pass
+_MOST_NODES = 24
 
 
 def unfolded(memory: Memory, expansion: Expansion, value: Value) -> Tensor | None:
@@ -33,30 +27,33 @@ def unfolded(memory: Memory, expansion: Expansion, value: Value) -> Tensor | Non
     if not isinstance(whole, Constant) or whole.dtype.kind != "f" or whole.size < _MANY or value.producer is None:
         return None
 
-    def tensor_of(value: Value, depth: int = 0) -> Tensor:
+    opened: list[Value] = []
+
+    def tensor_of(value: Value) -> Tensor:
         constant = expansion.known[value]
         assert isinstance(constant, Constant)
+        if constant.dtype not in DTYPES:
+            constant = _as_bytes(memory, constant)
         # Scales and zero points are few, and stay folded.
-        is_open = 8 * constant.size >= whole.size and constant.dtype in DTYPES and depth < _DEEPEST
-        use = expansion.recipe(value) if is_open else None
-        if use is None or use.node.op not in _CHEAP:
-            return memory.of_constant(_loadable(memory, constant))
-        return lowered(memory, use.node, use.operands, lambda operand: tensor_of(operand, depth + 1))
+        elif 8 * constant.size >= whole.size and len(opened) < _MOST_NODES:
+            opened.append(value)
+            if (use := expansion.recipe(value)) and use.node.op in _CHEAP and all(map(_is_loadable, use.operands)):
+                return lowered(memory, use.node, use.operands, tensor_of)
+        return memory.of_constant(constant)
 
     with memory.looping() as kernels:
-        tensor = None
-        with suppress(_NotWorthItError):
-            tensor = tensor_of(value)
-    if tensor is None or kernels or not is_weights(tensor.expr):
+        tensor = tensor_of(value)
+    if kernels or not is_weights(tensor.expr):
         return None
     read = sum(load.detail.buffer.size for load in accessors([tensor.expr]))
     return tensor if read <= whole.size * whole.dtype.itemsize * 0.6 else None
 
 
-def _loadable(memory: Memory, constant: Constant) -> Constant:
-    if constant.dtype in DTYPES:
-        return constant
-    if "int" not in constant.dtype.name:
-        raise _NotWorthItError
+def _is_loadable(value: Value) -> bool:
+    return value.dtype in DTYPES or opreg.dtype_kind(value.dtype) in ("int", "uint")
+
+
+def _as_bytes(memory: Memory, constant: Constant) -> Constant:
+    """Give each of some integers of 2 or 4 bits a byte."""
     wider = opreg.TensorType(constant.shape, "int8")
     return memory.constants.derived("int8", constant, wider, lambda data: data.astype(np.int8))
