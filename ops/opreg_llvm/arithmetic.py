@@ -167,6 +167,8 @@ def _exact_bounds(op: str, args: tuple[Expr, ...]) -> Bounds:
         return None
     if op == "bitwise_and" and min(known[0][0], known[1][0]) >= 0:
         return 0, min(known[0][1], known[1][1])
+    if op == "divide" and args[0].dtype.kind == "f" and (known[1][0] > 0 or known[1][1] < 0):
+        return _hull(*itertools.starmap(operator.truediv, itertools.product(*known)))
     if op not in _AT_CORNERS or (op.endswith("shift") and any(map(varies, known[1]))):
         return None
     return _hull(*itertools.starmap(_AT_CORNERS[op], itertools.product(*known)))
@@ -197,7 +199,7 @@ def _simplified(op: str, x: Expr, y: Expr | None = None, *_: Expr) -> Expr | Non
     if same(y.detail, 1) and op in ("multiply", "divide"):
         return x
     if is_float:
-        return None
+        return _of_small_integers(op, x, y.detail)
     if op == "bitwise_and" and same(y.detail, 0):
         return y
     if same(y.detail, 0) and op in ("add", "left_shift", "right_shift"):
@@ -207,6 +209,16 @@ def _simplified(op: str, x: Expr, y: Expr | None = None, *_: Expr) -> Expr | Non
     if op == "add" and x.op == "add" and x.args[1].op == "const":
         return apply("add", x.args[0], x.args[1].detail + y.detail)
     return None
+
+
+def _of_small_integers(op: str, x: Expr, number: float) -> Expr | None:
+    """Take a zero point from integers before they become floats."""
+    small = np.dtype("int16")
+    if op != "subtract" or x.op != "cast" or x.args[0].dtype.kind not in "iu" or not fits(x.args[0].bounds, small):
+        return None
+    if not (number.is_integer() and fits((number, number), small)):
+        return None
+    return cast(apply("subtract", cast(x.args[0], INT32), int(number)), x.dtype)
 
 
 def _decided(op: str, x: Expr, y: Expr) -> Expr | None:

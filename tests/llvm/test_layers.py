@@ -112,6 +112,39 @@ def test_dequantised_weights_stay_narrow_and_serve_a_lookup_too(dtype):
     assert held_bytes(engine) < table.nbytes * 0.6
 
 
+@machines
+@pytest.mark.parametrize(("dtype", "zero", "weight_zero"), [("uint8", 0, 0), ("int8", -5, 0), ("uint8", 250, 7)])
+@pytest.mark.parametrize("group", [1, 24])
+def test_a_convolution_between_dequantisers_sums_integers(dtype, zero, weight_zero, group, machine):
+    rng = np.random.default_rng(0)
+    x, weight = (rng.integers(0, 256, shape).astype(dtype) for shape in [(1, 24, 9, 20), (24, 24 // group, 3, 3)])
+    scales = abs(normal(24)) / 100
+
+    def conv(x):
+        data = ops.onnx.dequantize_linear(x, np.float32(0.03), np.array(zero, dtype))
+        weights = ops.onnx.dequantize_linear.node(weight, scales, np.full(24, weight_zero, dtype), axis=0)
+        return ops.onnx.conv(data, weights, pads=[1] * 4, group=group)
+
+    engine = Engine(graph_of(conv, x), MACHINES[machine])
+    steps = x.astype("float32") - zero, weight.astype("float32") - weight_zero
+    expected = peer("Conv", *steps, pads=[1] * 4, group=group) * 0.03 * scales[:, None, None]
+    np.testing.assert_allclose(run_engine(engine, x)[0], expected, rtol=1e-6)
+    assert "of multiply(int32(" in engine.text([x])
+
+
+def test_dequantised_pieces_keep_their_own_scales():
+    x = np.arange(-60, 60, dtype="int8").reshape(3, 40)
+
+    def joined(x):
+        a, b = (ops.onnx.dequantize_linear(x, np.float32(scale), np.int8(100)) for scale in (0.5, -0.25))
+        return ops.concat([a, b, a]), ops.nn.pad(a, pad_width=(1, 1, 0, 0)), ops.nn.pad(b, pad_width=(1, 1, 0, 0))
+
+    a, b = ((x - np.float32(100)) * np.float32(scale) for scale in (0.5, -0.25))
+    expected = np.concatenate([a, b, a]), np.pad(a, [(1, 1), (0, 0)]), np.pad(b, [(1, 1), (0, 0)])
+    for result, wanted in zip(run_engine(Engine(graph_of(joined, x)), x), expected, strict=True):
+        assert result.tobytes() == wanted.tobytes()
+
+
 def held_bytes(engine):
     [(_, variant)] = engine._parts[0].variants
     return sum({id(array): array.nbytes for array in variant.linked.packed}.values())

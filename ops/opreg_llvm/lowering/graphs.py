@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from opreg_llvm.calls import arranged
 from opreg_llvm.constants import Constant, Constants, Shaped
 from opreg_llvm.ir import CHECK, Array, Buffer, Call, Program, Stage
 from opreg_llvm.lowering import elementwise, moves, reductions  # noqa: F401
+from opreg_llvm.lowering.codings import scaled_integers
 from opreg_llvm.lowering.expanding import DTYPES, Body, Expansion, Use, shape_of
 from opreg_llvm.lowering.scans import scanned
 from opreg_llvm.lowering.storing import Memory, blank, is_cheap, placed
@@ -117,12 +119,14 @@ class _Lowering:
         initial, read = [*map(self.tensor, states)], [*map(self.tensor, sequences)]
         self.tensors.update(zip(use.node.outputs, scanned(self.memory, use.node.attrs, initial, read, step)))
 
-    def _factor(self, value: Value) -> Tensor:
-        return unfolded(self.memory, self.expansion, value) or self.tensor(value)
+    def _factor(self, factors: Sequence[Value], value: Value) -> Tensor:
+        meets_integers = any(scaled_integers(self.tensors[other].expr) for other in factors if other in self.tensors)
+        return unfolded(self.memory, self.expansion, value, meets_integers) or self.tensor(value)
 
     def _add(self, use: Use, shared: set[Value]) -> None:
         node, memory = use.node, self.memory
-        tensor = lowered(memory, node, use.operands, self._factor if node.op is ops.einsum else self.tensor)
+        tensor_of = partial(self._factor, use.operands) if node.op is ops.einsum else self.tensor
+        tensor = lowered(memory, node, use.operands, tensor_of)
         if use.name not in tensor.nodes and tensor.expr.op != "load":
             tensor = tensor._replace(nodes=(*tensor.nodes, use.name))
         [value] = node.outputs

@@ -12,7 +12,8 @@ from opreg_llvm import arithmetic
 from opreg_llvm.arithmetic import INT32, INT64, apply, cast, check, clamp, where
 from opreg_llvm.constants import SMALL, strided
 from opreg_llvm.ir import Expr
-from opreg_llvm.lowering.storing import Memory, allocated, as_bytes, blank, byte_offset, from_bytes
+from opreg_llvm.lowering.codings import coding_of
+from opreg_llvm.lowering.storing import Memory, allocated, blank
 from opreg_llvm.lowering.table import lowers
 from opreg_llvm.lowering.tensors import Tensor, Walk
 from opreg_llvm.sizes import hint, require, same, varies
@@ -116,15 +117,15 @@ def _assembled(memory: Memory, shape: tuple[int, ...], pieces: Sequence[tuple[tu
     lead = max((piece for _, piece in pieces), key=lambda piece: (piece.expr.loads > 0, hint(piece.size)))
     dtype, known = lead.expr.dtype, [piece.expr.bounds for _, piece in pieces if piece.expr.bounds is not None]
     bounds = (min(low for low, _ in known), max(high for _, high in known)) if len(known) == len(pieces) else None
-    offset = byte_offset(dtype, bounds)
-    like = blank(shape, dtype, bounds) if offset is None else blank(shape, arithmetic.UINT8)
+    coding = coding_of([piece.expr for _, piece in pieces])
+    like = blank(shape, dtype, bounds) if coding is None else blank(shape, arithmetic.UINT8)
     walks = like.axes()
     whole = allocated(like, [walk.loop or 0 for axis in memory.axis_order(lead) for walk in walks[axis]])
     for starts, piece in pieces:
         axes = [[Walk(size, own[0].loop if own else None)] for size, own in zip(piece.shape, walks)]
         place = whole.view(axes, {own[0].loop or 0: start for own, start in zip(walks, starts) if own})
-        memory.write(as_bytes(piece, offset), place)
-    return from_bytes(whole, offset, dtype)
+        memory.write(piece._replace(expr=coding.encoded(piece.expr)) if coding else piece, place)
+    return whole._replace(expr=coding.decoded(whole.expr)) if coding else whole
 
 
 def _is_plain_take(node: Node) -> bool:

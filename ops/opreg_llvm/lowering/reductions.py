@@ -5,15 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-import opreg
 import opreg_ops as ops
 from opreg import Node
-from opreg_llvm import arithmetic
-from opreg_llvm.arithmetic import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, UINT8, apply, cast, fits
-from opreg_llvm.constants import strided
-from opreg_llvm.ir import Access, Expr, accessors, moved, reduce_in
-from opreg_llvm.lowering.elementwise import combined
-from opreg_llvm.lowering.storing import Memory, byte_offset, is_weights, placed
+from opreg_llvm.arithmetic import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, apply, cast
+from opreg_llvm.ir import accessors
+from opreg_llvm.lowering.integers import byte_product, dequantized_product
+from opreg_llvm.lowering.storing import Memory, is_weights
 from opreg_llvm.lowering.table import lowers
 from opreg_llvm.lowering.tensors import Tensor, Walk
 from opreg_llvm.sizes import hint, same, sure_factor, varies
@@ -36,8 +33,8 @@ def _(memory: Memory, node: Node[ops.StatisticalAttrs], x: Tensor) -> Tensor:
     long = _is_long(math.prod(x.shape[axis] for axis in axes), most)
     x = x._replace(nodes=(memory.node, *x.nodes))
     if long and (parts := _in_parts(x, axes, most)) is not None:
-        x = memory.copy(_reduced(parts._replace(expr=cast(parts.expr, _working(dtype, False))), op, [len(x.shape)]))
-    result = _reduced(x._replace(expr=cast(x.expr, _working(dtype, long and op == "add"))), op, axes)
+        x = memory.copy(parts._replace(expr=cast(parts.expr, _working(dtype, False))).reduced(op, [len(x.shape)]))
+    result = x._replace(expr=cast(x.expr, _working(dtype, long and op == "add"))).reduced(op, axes)
     return result._replace(shape=memory.shape_of(node), expr=cast(result.expr, dtype))
 
 
@@ -69,15 +66,6 @@ def _working(dtype: np.dtype, long: bool) -> np.dtype:
     return FLOAT64 if long and dtype.kind == "f" else FLOAT32 if dtype == FLOAT16 else dtype
 
 
-def _reduced(x: Tensor, op: str, axes: Sequence[int]) -> Tensor:
-    """Reduce a tensor that holds no reduction. The axes go."""
-    walks = x.axes()
-    inner = [walk for axis in axes for walk in walks[axis]]
-    terms = x.view([own for axis, own in enumerate(walks) if axis not in axes], inner=inner)
-    sizes = tuple(walk.size for walk in inner)
-    return terms._replace(expr=arithmetic.reduce(op, sizes, terms.expr)) if inner else terms
-
-
 def _is_one_product(node: Node) -> bool:
     terms, _ = spelled_out(node.fixed_attrs["subscripts"], [value.ndim for value in node.operands])
     return len(terms) <= 2 and node.outputs[0].dtype != BOOL and all(len({*term}) == len(term) for term in terms)
@@ -91,7 +79,8 @@ def _(memory: Memory, node: Node[ops.EinsumAttrs], operands: Sequence[Tensor]) -
     shape = tuple(map(max, zip(*(factor.shape for factor in factors))))
     summed = range(len(kept), len(letters))
     dtype = node.outputs[0].dtype
-    if dtype == INT32 and (result := _byte_product(memory, factors, shape, summed)) is not None:
+    of_integers = byte_product if dtype == INT32 else dequantized_product
+    if dtype in (INT32, FLOAT32) and len(factors) == 2 and (result := of_integers(memory, factors, shape, summed)):
         return result
     working = _working(dtype, _is_long(math.prod(shape[len(kept) :]), _LONG_PRODUCT))
     factors = [_loadable(memory, factor) for factor in factors]
@@ -102,7 +91,7 @@ def _(memory: Memory, node: Node[ops.EinsumAttrs], operands: Sequence[Tensor]) -
     product = cast(wide[0].expr, working)
     for factor in wide[1:]:
         product = apply("multiply", product, cast(factor.expr, working))
-    result = _reduced(Tensor(shape, wide[0].sizes, product, (memory.node,)), "add", summed)
+    result = Tensor(shape, wide[0].sizes, product, (memory.node,)).reduced("add", summed)
     return result._replace(expr=cast(result.expr, dtype))
 
 
@@ -117,13 +106,7 @@ def _loadable(memory: Memory, factor: Tensor) -> Tensor:
     expr = factor.expr
     if expr.op == "const" or (expr.op == "load" and not expr.args) or is_weights(expr):
         return factor
-    return memory.store(factor) if _repeats(factor) or expr.dtype.kind != "f" else memory.copy(factor)
-
-
-def _repeats(tensor: Tensor) -> bool:
-    """Say whether a tensor has more elements than it reads, as overlapping windows do."""
-    loads = accessors([tensor.expr])
-    return len(loads) == 1 and tensor.size * loads[0].dtype.itemsize > loads[0].detail.buffer.size
+    return memory.store(factor) if factor.repeats or expr.dtype.kind != "f" else memory.copy(factor)
 
 
 def _with_free_lanes(memory: Memory, factors: list[Tensor], kept: int) -> list[Tensor]:
@@ -146,7 +129,7 @@ def _in_panels(memory: Memory, factor: Tensor, other: Tensor, kept: int) -> Tens
     """Copy a large matrix that many rows meet into narrow panels, each of which lies together as packed weights do."""
     expr, width = factor.expr, 4 * memory.machine.lanes
     rows = math.prod(size for axis, size in enumerate(other.shape[:kept]) if same(factor.shape[axis], 1))
-    is_large = hint(factor.size) >= _LARGE and hint(rows) >= 64 and not _repeats(factor)
+    is_large = hint(factor.size) >= _LARGE and hint(rows) >= 64 and not factor.repeats
     if not is_large or expr.op != "load" or expr.detail.buffer.constant:
         return factor
     axes = factor.axes()
@@ -160,64 +143,3 @@ def _in_panels(memory: Memory, factor: Tensor, other: Tensor, kept: int) -> Tens
             cut = factor.view(axes)
             return memory.copy(cut, sorted(range(len(cut.sizes)), key=lambda at: at == last))
     return factor
-
-
-def _byte_product(memory: Memory, factors: list[Tensor], shape: tuple[int, ...], summed: range) -> Tensor | None:
-    """Write `sum((bytes + shift) * weights)` as `sum(bytes * weights) + shift * sum(weights)`."""
-    weights = next((factor for factor in factors if _is_constant(factor.expr)), None)
-    if weights is None or len(factors) != 2 or not fits(weights.expr.bounds, np.dtype("int16")):
-        return None
-    data = factors[factors[0] is weights]
-    if any(weights.shape[axis] != shape[axis] for axis in summed):
-        return None
-    data, shift = _unshifted(data)
-    if byte_offset(INT32, data.expr.bounds) is None:
-        return None
-    if not _is_byte(data.expr):
-        data, offset = _unshifted(memory.store(data) if _repeats(data) else memory.copy_narrow(data))
-        shift = apply("add", shift, offset)
-    data, wide = memory.together([data, weights], shape)
-    sums = _reduced(Tensor(shape, data.sizes, apply("multiply", data.expr, wide.expr), (memory.node,)), "add", summed)
-    if shift.bounds == (0, 0):
-        return sums
-    shifts = Tensor((), (), moved(shift, lambda access: access._replace(strides=())))
-    parts = memory.together([sums, shifts, _sums_of(memory, weights, summed)], sums.shape)
-    return combined(parts, apply("add", parts[0].expr, apply("multiply", parts[1].expr, parts[2].expr)))
-
-
-def _is_constant(expr: Expr) -> bool:
-    return expr.op == "load" and not expr.args and expr.detail.buffer.constant is not None
-
-
-def _is_byte(expr: Expr) -> bool:
-    return expr.op == "cast" and expr.args[0].op == "load" and not expr.args[0].args and expr.args[0].dtype == UINT8
-
-
-def _unshifted(tensor: Tensor) -> tuple[Tensor, Expr]:
-    """Split off what is added to all of a tensor's elements alike."""
-    expr, shift = tensor.expr, arithmetic.const(0, INT32)
-    while expr.op in ("add", "subtract") and _is_scalar(expr.args[1]):
-        if byte_offset(INT32, expr.args[0].bounds) is None:
-            break
-        expr, shift = expr.args[0], apply(expr.op, shift, expr.args[1])
-    return tensor._replace(expr=expr), shift
-
-
-def _is_scalar(expr: Expr) -> bool:
-    return reduce_in(expr) is None and not any(any(load.detail.strides) for load in accessors([expr]))
-
-
-def _sums_of(memory: Memory, weights: Tensor, summed: range) -> Tensor:
-    access: Access = weights.expr.detail
-    axes = weights.axes()
-    loops = tuple(walk.loop or 0 for axis in summed for walk in axes[axis])
-    kept = [[Walk(walk.size) for walk in walks] for walks in axes[: summed.start]]
-    like = weights.view(kept)
-
-    def add_up(data: np.ndarray) -> np.ndarray:
-        return np.asarray(strided(data, access.offset, weights.sizes, access.strides).sum(loops, dtype=INT32))
-
-    assert access.buffer.constant is not None
-    key = "sums", access.offset, access.strides, weights.sizes, loops
-    sums = memory.constants.derived(key, access.buffer.constant, opreg.TensorType(like.sizes, INT32), add_up)
-    return placed(memory.buffer_of(sums), like._replace(expr=arithmetic.load(access, INT32, sums.bounds)))

@@ -9,14 +9,14 @@ import numpy as np
 
 from opreg import Node
 from opreg_llvm import arithmetic
-from opreg_llvm.arithmetic import INT32, UINT8, apply, cast
 from opreg_llvm.constants import Constant, Constants
 from opreg_llvm.ir import Access, Array, Bounds, Buffer, Expr, Kernel, Program, Stage, accessors, make, moved, reduce_in
 from opreg_llvm.loops import Loops, count_of, memory_order
 from opreg_llvm.lowering import winograd
+from opreg_llvm.lowering.codings import coding_of, scaled_integers
 from opreg_llvm.lowering.tensors import Tensor, cuts_of
 from opreg_llvm.machines import Machine
-from opreg_llvm.sizes import Tape, hint, same, varies
+from opreg_llvm.sizes import Tape, hint, same
 
 # The rough cycles that it costs to have one more kernel, and to pass a vector on to it.
 _KERNEL, _PASS = 500, 4
@@ -43,6 +43,8 @@ def allocated(like: Tensor, order: Sequence[int] | None = None) -> Tensor:
 
 def is_plain(expr: Expr) -> bool:
     """Say whether an expression is no more work than reading a stored tensor."""
+    if (found := scaled_integers(expr)) is not None and found[1].op == "const":
+        expr = found[0]
     while expr.op == "cast" or (expr.op == "add" and expr.args[1].op == "const" and expr.dtype.kind != "f"):
         expr = expr.args[0]
     return expr.op in ("const", "load") and not expr.args
@@ -59,25 +61,6 @@ def is_cheap(tensor: Tensor) -> bool:
 def is_weights(expr: Expr) -> bool:
     """Say whether an expression reads only constants, as `unfolding` leaves a product's factor."""
     return expr.loads > 0 and all(load.detail.buffer.constant and not load.args for load in accessors([expr]))
-
-
-def byte_offset(dtype: np.dtype[Any], bounds: Bounds) -> int | None:
-    """Return what to take from signed integers so that they fit a byte, if anything does."""
-    if dtype.kind != "i" or bounds is None or any(map(varies, bounds)):
-        return None
-    return bounds[0] if bounds[1] - bounds[0] < 256 and arithmetic.fits(bounds, INT32) else None
-
-
-def as_bytes(tensor: Tensor, offset: int | None) -> Tensor:
-    if offset is None:
-        return tensor
-    return tensor._replace(expr=cast(apply("subtract", cast(tensor.expr, INT32), offset), UINT8))
-
-
-def from_bytes(tensor: Tensor, offset: int | None, dtype: np.dtype[Any]) -> Tensor:
-    if offset is None:
-        return tensor
-    return tensor._replace(expr=cast(apply("add", cast(tensor.expr, INT32), offset), dtype))
 
 
 def _storing(tensor: Tensor, place: Tensor) -> Kernel:
@@ -158,12 +141,14 @@ class Memory:
         return self._copies[key]._replace(shape=tensor.shape)
 
     def store(self, tensor: Tensor) -> Tensor:
-        """Store a tensor unless it is plain. Integers of a small range take a byte each, as products like them."""
+        """Store a tensor unless it is plain, in a byte for each element if a coding allows."""
         return tensor if is_plain(tensor.expr) or is_weights(tensor.expr) else self.copy_narrow(tensor)
 
     def copy_narrow(self, tensor: Tensor, order: Sequence[int] | None = None) -> Tensor:
-        offset = byte_offset(tensor.expr.dtype, tensor.expr.bounds)
-        return from_bytes(self.copy(as_bytes(tensor, offset), order), offset, tensor.expr.dtype)
+        if (coding := coding_of([tensor.expr])) is None:
+            return self.copy(tensor, order)
+        stored = self.copy(tensor._replace(expr=coding.encoded(tensor.expr)), order)
+        return stored._replace(expr=coding.decoded(stored.expr))
 
     def without_reduction(self, tensor: Tensor) -> Tensor:
         return self.store(tensor) if reduce_in(tensor.expr) else tensor

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from opreg_llvm.arithmetic import reduce
 from opreg_llvm.ir import Access, Expr, accessors, moved
 from opreg_llvm.sizes import require, same
 
@@ -30,6 +31,12 @@ class Tensor(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def repeats(self) -> bool:
+        """Whether it has more elements than it reads, as overlapping windows do."""
+        loads = accessors([self.expr])
+        return len(loads) == 1 and self.size * loads[0].dtype.itemsize > loads[0].detail.buffer.size
 
     def axes(self) -> list[list[Walk]]:
         """Return each axis's loops."""
@@ -108,6 +115,14 @@ class Tensor(NamedTuple):
         result = self.view([walks or [Walk(size)] for walks, size in zip(axes, shape)])
         require(result.shape == shape, "shapes do not broadcast")
         return result
+
+    def reduced(self, op: str, axes: Sequence[int]) -> "Tensor":
+        """Reduce a tensor that holds no reduction. The axes go."""
+        walks = self.axes()
+        inner = [walk for axis in axes for walk in walks[axis]]
+        terms = self.view([own for axis, own in enumerate(walks) if axis not in axes], inner=inner)
+        sizes = tuple(walk.size for walk in inner)
+        return terms._replace(expr=reduce(op, sizes, terms.expr)) if inner else terms
 
     def stepped(self, axis: int, start: int, *runs: tuple[int, int]) -> "Tensor":
         """Go through an axis of at most one loop from `start`, by nested runs that each have a size and a step."""

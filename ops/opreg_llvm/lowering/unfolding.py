@@ -21,10 +21,12 @@ _CHEAP = {
 _MOST_NODES = 24
 
 
-def unfolded(memory: Memory, expansion: Expansion, value: Value) -> Tensor | None:
-    """Return a large constant as the arithmetic that it was folded from, if that reads far fewer bytes."""
+def unfolded(memory: Memory, expansion: Expansion, value: Value, however_few: bool) -> Tensor | None:
+    """Return many weights as the arithmetic that they were folded from, if that reads far fewer bytes."""
     whole = expansion.known.get(value)
-    if not isinstance(whole, Constant) or whole.dtype.kind != "f" or whole.size < _MANY or value.producer is None:
+    if not isinstance(whole, Constant) or whole.dtype.kind != "f" or value.producer is None:
+        return None
+    if whole.size < _MANY and not however_few:
         return None
 
     opened: list[Value] = []
