@@ -8,10 +8,12 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
+from onnxruntime import quantization
 
 import opreg
 import opreg_ops as ops
@@ -20,6 +22,7 @@ from benchmarks.comparing import with_random_weights
 from benchmarks.models import feeds_for
 from benchmarks.timing import THREADS, duration, medians, row, session
 from support.models import model_path
+from support.onnx_models import one_node
 
 MODELS = [
     ("PP-OCRv4 det", "ocr-det", (1, 3, 320, 448), 0.4),
@@ -108,6 +111,45 @@ def rois():
         row(f"{op.name}, {len(boxes):,} boxes", *medians(mine, theirs), "onnxruntime", 0.15)
 
 
+def other_kinds(folder):
+    """Time what none of the models above has: recurrent layers, long attention and a QDQ model."""
+    rng = np.random.default_rng(0)
+
+    def normal(*shape):
+        return rng.standard_normal(shape, "float32") / 16
+
+    def layer(title, op_type, x, *weights, **options):
+        model, feeds = one_node(op_type, [x, *weights], 23, **options)
+        for name in list(feeds)[1:] if op_type != "Attention" else ():
+            model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(name), name))
+            del model.graph.input[1]
+        onnx.save(model, folder / "layer.onnx")
+        both(title, folder / "layer.onnx", feeds, 1e-3)
+
+    def both(title, path, feeds, tolerance):
+        mine, theirs = compiled(opreg.load(path), feeds), partial(session(path).run, None, feeds)
+        np.testing.assert_allclose(next(iter(mine().values())), theirs()[0], atol=tolerance)
+        row(title, *timed(mine, theirs), "onnxruntime", 1)
+
+    lstm = normal(64, 1, 128), normal(2, 1024, 128), normal(2, 1024, 256)
+    layer("LSTM of 256, both ways, 64 steps", "LSTM", *lstm, hidden_size=256, direction="bidirectional")
+    layer(
+        "GRU of 128, batch 8, 100 steps",
+        "GRU",
+        normal(100, 8, 64),
+        normal(1, 384, 64),
+        normal(1, 384, 128),
+        hidden_size=128,
+    )
+    layer("attention, 6 heads, 1,500 tokens", "Attention", *(normal(1, 6, 1500, 64) for _ in "qkv"))
+
+    source, image = path_of("resnet50", folder), rng.uniform(-1, 1, (1, 3, 224, 224)).astype("float32")
+    feeds = dict.fromkeys(opreg.load(source).inputs, image)
+    reader = SimpleNamespace(get_next=partial(next, iter([feeds]), None))
+    quantization.quantize_static(source, folder / "qdq.onnx", reader, activation_type=quantization.QuantType.QUInt8)
+    both("ResNet-50 in QDQ form", folder / "qdq.onnx", feeds, 0.1)
+
+
 def mobilenet(path):
     from ai_edge_litert.interpreter import Interpreter
 
@@ -126,6 +168,7 @@ def mobilenet(path):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         models(Path(folder))
+        other_kinds(Path(folder))
     new_widths()
     rois()
     if folder := os.environ.get("OPREG_TFLITE_MODELS"):

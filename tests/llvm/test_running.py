@@ -84,6 +84,14 @@ def test_roi_pooling_is_compiled_for_the_bins_that_the_boxes_have():
     assert graph.profile({"x0": data, "x1": rois}, target="llvm").steps[-1].left.startswith("only the sizes")
 
 
+def test_sums_that_simplifying_leaves_with_only_constants_are_stored():
+    def counts(x):
+        nothing = x.astype("int32") & 0
+        return ops.sum(nothing + np.arange(40, dtype="int32"), axis=1) + ops.sum(nothing + np.arange(40, 80, dtype="int32"), axis=1)
+
+    np.testing.assert_array_equal(compiled(counts, X), [sum(range(80))] * len(X))
+
+
 def test_outputs_share_no_memory():
     weights = opreg.constant(X)
     graph = graph_of(lambda x: (x, (y := x + 1), y.reshape(-1), weights, x.reshape(-1)), X)

@@ -60,7 +60,9 @@ def is_cheap(tensor: Tensor) -> bool:
 
 def is_weights(expr: Expr) -> bool:
     """Say whether an expression reads only constants, as `unfolding` leaves a product's factor."""
-    return expr.loads > 0 and all(load.detail.buffer.constant and not load.args for load in accessors([expr]))
+    if not expr.loads or expr.depth > 16 or reduce_in(expr):
+        return False
+    return all(load.detail.buffer.constant and not load.args for load in accessors([expr]))
 
 
 def _storing(tensor: Tensor, place: Tensor) -> Kernel:
