@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import onnx
+import onnxruntime
 from huggingface_hub import hf_hub_download
 from onnxruntime import quantization
 
@@ -119,10 +120,8 @@ def other_kinds(folder):
         return rng.standard_normal(shape, "float32") / 16
 
     def layer(title, op_type, x, *weights, **options):
-        model, feeds = one_node(op_type, [x, *weights], 23, **options)
-        for name in list(feeds)[1:] if op_type != "Attention" else ():
-            model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(name), name))
-            del model.graph.input[1]
+        constant = () if op_type == "Attention" else (1, 2)
+        model, feeds = one_node(op_type, [x, *weights], 23, constant=constant, **options)
         onnx.save(model, folder / "layer.onnx")
         both(title, folder / "layer.onnx", feeds, 1e-3)
 
@@ -143,6 +142,7 @@ def other_kinds(folder):
     )
     layer("attention, 6 heads, 1,500 tokens", "Attention", *(normal(1, 6, 1500, 64) for _ in "qkv"))
 
+    onnxruntime.set_default_logger_severity(3)
     source, image = path_of("resnet50", folder), rng.uniform(-1, 1, (1, 3, 224, 224)).astype("float32")
     feeds = dict.fromkeys(opreg.load(source).inputs, image)
     reader = SimpleNamespace(get_next=partial(next, iter([feeds]), None))

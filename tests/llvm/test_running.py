@@ -87,7 +87,9 @@ def test_roi_pooling_is_compiled_for_the_bins_that_the_boxes_have():
 def test_sums_that_simplifying_leaves_with_only_constants_are_stored():
     def counts(x):
         nothing = x.astype("int32") & 0
-        return ops.sum(nothing + np.arange(40, dtype="int32"), axis=1) + ops.sum(nothing + np.arange(40, 80, dtype="int32"), axis=1)
+        return ops.sum(nothing + np.arange(40, dtype="int32"), axis=1) + ops.sum(
+            nothing + np.arange(40, 80, dtype="int32"), axis=1
+        )
 
     np.testing.assert_array_equal(compiled(counts, X), [sum(range(80))] * len(X))
 

@@ -24,6 +24,18 @@ def test_litert_conforms(dtype, name):
     assert found, found
 
 
+@pytest.mark.parametrize(
+    ("name", "example"),
+    [
+        ("mod", opreg.Example(np.int8([-128, -128, 5, -7, 7]), np.int8([85, -1, -128, -128, -2]))),
+        ("mod", opreg.Example(np.int32([-(2**31), -(2**31), -9, 9]), np.int32([7, -1, -(2**31), 4]))),
+        ("max", opreg.Example(np.zeros((2, 0), bool), axis=1)),
+    ],
+)
+def test_the_ends_of_a_dtype_survive_the_writer(name, example):
+    assert opreg.conform(name, "litert", examples=[example]).ops[0].counts == {"passed": 1}
+
+
 @pytest.mark.skipif(len(KERNELS) == 1, reason="the other kernel sets are those of x86-64")
 @pytest.mark.parametrize(
     ("against", "rounding"),

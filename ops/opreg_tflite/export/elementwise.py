@@ -88,6 +88,10 @@ def remainder(emit: Emitter[Attrs], a: Value, b: Value) -> Value | None:
     # The decomposition of any other floor_mod leads back here.
     if not takes("FLOOR_MOD", a.dtype) and not wider(a.dtype):
         return None
+    if a.dtype.kind == "i":
+        # The least integer has no absolute value, and LiteRT crashes on its remainder by -1.
+        floored = ops.floor_mod(a, ops.where(b == -1, 1, b))
+        return ops.where((floored != 0) & ((a < 0) != (b < 0)), floored - b, floored)
     floored = ops.floor_mod(abs(a), abs(b))
     return ops.where(a < 0, -floored, floored)
 
@@ -190,6 +194,8 @@ def reduce(emit: Emitter[Any], x: Value) -> Value | None:
     name, axes = _BUILTINS[emit.node.op.name], _axes(emit, x)
     if not axes or emit.node.outputs[0].dtype != x.dtype:
         return None if axes else x.astype(emit.node.outputs[0].dtype)
+    if name == "REDUCE_MAX" and x.dtype == bool:
+        return ops.any(x, axis=axes, keepdims=emit.attrs.keepdims)
     if not takes(name, x.dtype):
         return None if name == "MEAN" else in_wider_dtype(emit, x)
     moves = (0,) if name in ("REDUCE_MAX", "REDUCE_MIN") else ()

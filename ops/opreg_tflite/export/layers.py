@@ -132,7 +132,7 @@ def matmul(emit: Emitter[Attrs], a: Value, b: Value) -> Value | None:
     result = emit.node.outputs[0]
     if not _is_plain_float(emit):
         return None
-    if b.ndim == 2 and b.is_constant and a.ndim > 1:
+    if b.ndim == 2 and b.is_constant and a.ndim > 1 and b.shape[0] != 0:
         return ops.tflite.float_fully_connected(a, b.T, keep_num_dims=True)
     if min(a.ndim, b.ndim) < 2:
         return ops.matmul(a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b).reshape(result.shape)
