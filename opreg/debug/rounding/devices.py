@@ -208,7 +208,7 @@ class RoughDevice(UsualDevice):
         self.normalised: set[Value] = set()
         self.after_norm = self.after_product = False
         self.tiny_share = 0.0
-        self.has_equal_weights = False
+        self.has_equal_terms = self.has_equal_weights = False
 
     def stored(self, array: np.ndarray, grain: Grain | None, last: bool = False) -> np.ndarray:
         if last or grain is None or not self.choosing:
@@ -240,6 +240,8 @@ class RoughDevice(UsualDevice):
     def operand(self, step: Step, index: int, array: np.ndarray, quantizing: bool) -> np.ndarray:
         if step.rounding == "sum":
             self.tiny_share = _tiny_share(array)
+        if step.rounding in ACCUMULATING and index == 0:
+            self.has_equal_terms = _are_equal(array)
         if step.rounding == "product" and index == 1:
             self.has_equal_weights = _are_equal(array)
         if not quantizing or step.rounding != "to_integer":
@@ -278,8 +280,8 @@ class RoughDevice(UsualDevice):
             # In sequence, equal terms all round one way, and those that are tiny beside the sum are dropped.
             most = step.terms * working
             noise = noise._replace(relative=max(noise.relative, most * _EQUAL_TERMS))
-            # Results that share their partial sums also drift together.
-            alike = 1 if step.op.has_attr("terms") else 1 / 6
+            # Results that have the same terms, or share their partial sums, also drift together.
+            alike = 1 if self.has_equal_terms or step.op.has_attr("terms") else 1 / 6
             gain = min(most * _EQUAL_TERMS * alike + 2 * self.tiny_share, most)
         else:
             # A division by a constant is often a product with its rounded reciprocal.
@@ -331,9 +333,9 @@ def _tie_width(steps: np.ndarray) -> float:
     return min(max(float(distinct.min()), _TIE), 1 / 4 + _TIE) if on_grid else _TIE
 
 
-def _are_equal(weights: np.ndarray) -> bool:
-    """Say whether weights are one number, but for the noise that a device has put on them."""
-    some = sample(weights, 256)
+def _are_equal(array: np.ndarray) -> bool:
+    """Say whether all elements are one number, but for the noise that a device has put on them."""
+    some = sample(array, 256)
     return bool(some.size and np.abs(some - some[0]).max() <= 1e-4 * abs(some[0]))
 
 

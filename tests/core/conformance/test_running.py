@@ -106,6 +106,18 @@ def test_a_tie_in_fixed_point_is_wrong_where_the_scales_are_powers_of_two():
     assert outcome([-5, 1, 4], 0.1) == "passed"
 
 
+@pytest.mark.parametrize("number", [0.1, 0.7, 40401])
+def test_rows_of_equal_terms_may_all_drift_one_way(number):
+    def outcome(gain):
+        def in_sequence(attrs, x):
+            return np.cumsum(x, 1, "float32")[:, -1] * np.float32(gain)
+
+        examples = [opreg.Example(np.full((8, 1024), number, "float32"), axis=1)]
+        return opreg.conform(ops.sum, in_sequence, examples=examples, timeout=None).outcome
+
+    assert (outcome(1), outcome(1.001)) == ("passed", "failed")
+
+
 def test_a_long_running_sum_may_be_more_exact_than_the_reference():
     def outcome(gain):
         def in_float64(attrs, x):
