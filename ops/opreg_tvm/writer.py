@@ -38,6 +38,14 @@ def hidden_dims(graph: Graph) -> list[str]:
     return sorted(dim_names(graph.inputs.values()) - alone)
 
 
+def _is_unsafe_literal(value: Value) -> bool:
+    """Whether TVM would simplify wrongly around a constant, if it stood in a call and not in a variable."""
+    if value.data is None or value.shape != () or value.dtype.kind in "ib":
+        return False
+    # It takes a product with 0 for 0, even of NaN, and refuses to divide by one. In uint32 it loses a factor of -1.
+    return value.dtype.kind == "u" or bool(value.data == 0)
+
+
 class FunctionWriter:
     """Writes one function. `exporters.Writer` describes the methods that exporters use."""
 
@@ -48,9 +56,7 @@ class FunctionWriter:
     def expr(self, value: Value) -> Expr:
         if value not in self.exprs:
             constant = relax.const(tvm.runtime.tensor(np.array(value.data, order="C")))
-            # TVM takes a product with a literal 0 for 0, even of NaN, and refuses to divide by one.
-            is_zero = value.data is not None and value.shape == () and value.dtype.kind not in "iub" and value.data == 0
-            self.exprs[value] = self.builder.emit(constant) if is_zero else constant
+            self.exprs[value] = self.builder.emit(constant) if _is_unsafe_literal(value) else constant
         return self.exprs[value]
 
     def size(self, dim: DimLike) -> PrimExpr:

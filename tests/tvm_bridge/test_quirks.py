@@ -222,3 +222,10 @@ def test_boxes_with_scores_below_0_are_suppressed():
         return ops.vision.all_class_non_max_suppression(boxes, scores, 9, 0.5, -0.75)
 
     assert in_tvm(kept, np.float32([[[0, 0, 1, 1]] * 2]), np.float32([[[-0.5, -0.25]]])).tolist() == [[0, 0, 1]]
+
+
+@pytest.mark.parametrize("dtype", ["uint32", "uint64"])
+def test_unsigned_numbers_wrap_around_a_constant(dtype):
+    x, most = np.array([1, 5], dtype), np.iinfo(dtype).max
+    assert in_tvm(ops.negative, x).tolist() == [most, most - 4]
+    assert in_tvm(lambda x: x + np.array(most, dtype), x).tolist() == [0, 4]
