@@ -83,7 +83,7 @@ class Asker:
 
 def _check_constraints(device: Device, sketch: Sketch) -> None:
     """Raise what a device has against a sketch whatever sizes its symbolic dims get."""
-    sources = iter([Source.DATA, *[Source.CONSTANTS if sketch.constants else Source.DATA] * len(sketch.tensors)])
+    sources = (Source.CONSTANTS if sketch.is_constant(slot) else Source.DATA for slot in sketch.tensors)
     types = map_tensors(lambda given: InputType(given, next(sources)), sketch.types)
     for constraint in device.constraints(sketch.op):
         if (objection := objection_of(constraint, sketch.attrs, types)) is not None and not objection.undecided:

@@ -26,7 +26,7 @@ class Case:
     attrs: Attrs
     arrays: Mapping[Slot, np.ndarray]
     constants: bool = False
-    """Whether every tensor but the first is a constant of the graph, as weights are."""
+    """Whether every tensor but the first, and any state, is a constant of the graph, as weights are."""
     values: str = "given"
     """The kind of numbers in its first tensor, such as "ties"."""
 
@@ -89,8 +89,8 @@ class Case:
         return f"{self.op.name}({', '.join(self._words())})"
 
     def _words(self) -> Iterator[str]:
-        for index, (name, array) in enumerate(self.named.items()):
-            yield f"{name}: {'constant ' * (self.constants and index > 0)}{TensorType(array.shape, array.dtype)}"
+        for slot, (name, array) in zip(self.arrays, self.named.items()):
+            yield f"{name}: {'constant ' * self.sketch.is_constant(slot)}{TensorType(array.shape, array.dtype)}"
         for name, value in self.attrs.non_default_values().items():
             yield f"{name}={format_value(value)}"
 

@@ -84,6 +84,10 @@ class Sketch:
         required = [info.name for info in self.op.attrs.list_field_info() if info.required]
         return [name for name in self.given if name not in required]
 
+    def is_constant(self, slot: Slot) -> bool:
+        is_state = self.op.inputs[slot[0]] in (self.op.get_attr("state_inputs") or ())
+        return self.constants and slot != next(iter(self.tensors)) and not is_state
+
     def with_field(self, name: str, value: Any) -> Self:
         return attrs_library.evolve(self, given={**self.given, name: value})
 
@@ -119,8 +123,7 @@ class Sketch:
         values: dict[Slot, Value] = {}
         for slot, tensor in self.tensors.items():
             name = name_of(self.op, slot)
-            is_fed = not (self.constants and values)
-            value = graph_input(name, tensor.shape, tensor.dtype) if is_fed else constant(arrays[slot])
+            value = constant(arrays[slot]) if self.is_constant(slot) else graph_input(name, tensor.shape, tensor.dtype)
             values[slot] = value.named(name)
         outputs = as_tuple(self.op.node(*arranged(self.op, values), **self.given))
         inputs = [value for value in values.values() if not value.is_constant]

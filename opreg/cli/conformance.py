@@ -70,7 +70,7 @@ def conform_command(
     ],
     ops: Ops = None,
     device: DeviceName = None,
-    count: Annotated[int | None, option("Cases of each op; by default what takes 6 s.", "N", "--count", "-n")] = None,
+    count: Annotated[int | None, option("Cases of each op; by default what takes 7 s.", "N", "--count", "-n")] = None,
     seed: Seed = 0,
     dtypes: DTypes = None,
     non_finite: NonFinite = False,

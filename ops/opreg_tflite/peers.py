@@ -139,10 +139,14 @@ def prepare(
     if data is None or (fed := _places(main, names, graph)) is None:
         sized = {name: opreg.TensorType(array.shape, array.dtype) for name, array in feeds.items()}
         data = opreg_tflite.to_tflite(graph if graph.fixed_sizes else opreg.passes.with_input_types(graph, sized))
-        main = parse(data).subgraphs[0]
+        written = parse(data)
+        main = written.subgraphs[0]
         names = {index: tensor.name for index, tensor in enumerate(main.tensors) if tensor.name in graph.tensors}
         fed = _places(main, names, graph)
         assert fed is not None
+        # A variable is fed as one of the graph's inputs, and after the run holds one of its outputs.
+        outputs, results = written.signatures["serving_default"].outputs, graph.output_names()
+        names |= {index: results[key] for key, index in outputs.items() if main.tensors[index].is_variable}
     if kernels == "micro" and len(fed) > len(main.inputs):
         # Its variables can be set only as inputs.
         model = parse(data)

@@ -29,6 +29,13 @@ LIMITS = [
     ("batch_matmul", [BYTE, BYTE], {"out_dtype": "int32"}, {"input_zero_point": 3}, "a zero point"),
     ("batch_matmul", [BYTE, np.int8([[1, 2]])], {}, {"weight_scale": (1, 1)}, "one weight_scale"),
     ("hybrid_batch_matmul", [np.ones((2, 1, 1, 1), "f"), BYTE], {}, [np.ones((2, 2, 1, 1), "f"), BYTE], "one batch"),
+    (
+        "hybrid_batch_matmul",
+        [FLOAT, np.ones((2, 2, 1, 1), "int8")],
+        {},
+        {"asymmetric_quantize_inputs": True},
+        "one batch",
+    ),
     ("hybrid_fully_connected", [FLOAT, -127 * BYTE], {}, [FLOAT, -128 * BYTE], "from -127 to 127"),
     ("logistic", [UNSIGNED], {"output_scale": 1 / 256}, {"output_zero_point": 1}, "output_scale=1/256"),
     ("softmax", [SHORT], {"output_scale": 2**-15}, {"output_scale": 2**-14}, "output_scale=1/32768"),
@@ -58,6 +65,12 @@ def test_an_integer_lstm_needs_constant_weights():
     graph, _ = graph_of_call(ops.tflite.lstm, opreg.draw_cases("tflite.lstm", 1)[0].example)
     with pytest.raises(opreg.UnsupportedError, match="needs constant weights"):
         opreg_tflite.to_tflite(graph)
+
+
+@pytest.mark.parametrize("name", ["rnn", "float_svdf", "svdf", "lstm"])
+def test_drawn_recurrent_layers_run_and_hand_back_their_state(name):
+    [report] = opreg.conform(f"tflite.{name}", "litert", count=40).ops
+    assert (report.outcome, report.counts["passed"]) == ("passed", 40)
 
 
 @pytest.mark.parametrize("name", ["atan", "atan2", "floor_mod", "mod"])

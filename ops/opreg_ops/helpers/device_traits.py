@@ -69,3 +69,8 @@ declare_trait(
     "For a sum whose results share their work, a function of the attrs and the input types that gives the most terms "
     "behind one result. Otherwise that follows from `flops`.",
 )
+declare_trait(
+    "state_inputs",
+    tuple[str, ...],
+    "The inputs that a runtime keeps from call to call. Drawn cases feed them even where the weights are constants.",
+)

@@ -13,7 +13,7 @@ from opreg import Attrs, Example, TensorType, Value, field, rules
 from opreg_ops.helpers.fixed_point import Operand, ratio_in_float64, rounded_twice, shifted_right
 from opreg_ops.helpers.formulas import library_of, scalar
 from opreg_ops.helpers.op_types import Tensor
-from opreg_ops.helpers.traits import set_pattern
+from opreg_ops.helpers.traits import set_pattern, set_trait
 from opreg_ops.tflite import gemmlowp
 from opreg_ops.tflite.fields import (
     Scales,
@@ -216,3 +216,4 @@ def lstm(
 
 set_kernel_sets(lstm, "gemmlowp", micro="table")
 set_pattern("opaque", gate_norm, lstm)
+set_trait("state_inputs", ("hidden", "cell"), lstm)

@@ -264,3 +264,4 @@ def float_lstm(
 
 set_trait("defined_inputs", with_narrow_weights, rnn, float_lstm)
 set_pattern("opaque", rnn, float_lstm)
+set_trait("state_inputs", ("hidden", "cell"), rnn, float_lstm)

@@ -116,3 +116,4 @@ def svdf(
 
 set_trait("defined_inputs", with_narrow_weights, float_svdf)
 set_pattern("opaque", float_svdf, svdf)
+set_trait("state_inputs", ("state",), float_svdf, svdf)

@@ -176,19 +176,30 @@ def _hybrid(node: Node, attrs: Any, *inputs: object) -> None:
 @_limits("hybrid_batch_matmul")
 def _hybrid_matrices(node: Node, attrs: Any, data: Value, weight: Value) -> None:
     # LiteRT takes the wrong rows' scales for a second such axis.
-    _need(sum(size != 1 for size in data.shape[:-2]) < 2, f"data with one batch axis at most, got {data.type}")
+    for name, x in [("data", data), *[("a weight", weight)] * attrs.asymmetric_quantize_inputs]:
+        _need(sum(size != 1 for size in x.shape[:-2]) < 2, f"{name} with one batch axis at most, got {x.type}")
 
 
-@_limits("hybrid_batch_matmul float_svdf svdf")
-def _some_data(node: Node, attrs: Any, data: Value, *others: Value | None) -> None:
+@_limits("hybrid_batch_matmul rnn float_svdf svdf float_lstm lstm")
+def _some_data(node: Node, attrs: Any, *inputs: object) -> None:
     # LiteRT would crash.
-    _need(0 not in data.shape, "data that is not empty")
+    _need(all(0 not in x.shape for x in node.operands), "tensors that are not empty")
 
 
 @_limits("lstm")
-def _integer_lstm(node: Node, attrs: Any, *inputs: object) -> None:
+def _integer_lstm(node: Node, attrs: Any, data: Value, hidden: Value, cell: Value, *weights: Any) -> None:
     # LiteRT reads them before it has any input, and crashes.
     _need(all(x.is_constant for x in node.operands[3:]), "constant weights and biases")
+    bits = np.log2(attrs.cell_scale)
+    _need(abs(bits - round(bits)) < 1e-3, f"a cell_scale that is a power of two, got {attrs.cell_scale:g}")
+    # It counts the peepholes' weights by the outputs, and so leaves some out or writes past their end.
+    has_peepholes = bool(weights[3])
+    _need(not has_peepholes or prove_eq(hidden.shape[1], cell.shape[1]), "as many outputs as cells, with peepholes")
+
+
+@_limits("svdf")
+def _integer_svdf(node: Node, attrs: Any, data: Value, features: Value, times: Value, *rest: Value | None) -> None:
+    _need(times.dtype != np.int16 or not attrs.state_zero_point, "state_zero_point=0 for int16")
 
 
 @_limits("reduce")
