@@ -1,12 +1,14 @@
 """Reductions that measure spread or pick an element by its rank."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, TensorType, Value, field, rules
 from opreg_ops.helpers.dtypes import is_float, widened
-from opreg_ops.helpers.formulas import merge_axes_last, rounded_once, scalar
+from opreg_ops.helpers.formulas import indices, merge_axes_last, rounded_once, scalar
 from opreg_ops.helpers.gradients import set_piecewise_constant
 from opreg_ops.helpers.shapes import reduced_axes, reduced_shape, reduced_type
 from opreg_ops.helpers.traits import set_pattern, set_trait
@@ -149,6 +151,31 @@ def argmax(attrs: ArgmaxArgminAttrs, x: np.ndarray) -> np.ndarray:
 def argmin(attrs: ArgmaxArgminAttrs, x: np.ndarray) -> np.ndarray:
     """Return the int64 index of the smallest element. A NaN wins, as in min."""
     return _index(attrs, x, largest=False)
+
+
+def _index_of(attrs: ArgmaxArgminAttrs, x: Value, extreme: Callable[..., Value]) -> Value:
+    axes = attrs.axes_of(x.ndim)
+    rows = merge_axes_last(x, axes)
+    count = rows.shape[-1]
+    is_best = rows == extreme(rows, axis=-1, keepdims=True)
+    if is_float(x):
+        is_best |= ops.isnan(rows)
+    places = indices(count).astype("int32" if opreg.prove_le(count, 2**31 - 1) else "int64")
+    if attrs.select_last_index:
+        index = ops.max(ops.where(is_best, places, 0), axis=-1)
+    else:
+        index = ops.min(ops.where(is_best, places, scalar(count, places.dtype)), axis=-1)
+    return index.astype("int64").reshape(reduced_shape(x.shape, axes, attrs.keepdims))
+
+
+@argmax.register_decomposition
+def _(attrs: ArgmaxArgminAttrs, x: Value) -> Value:
+    return _index_of(attrs, x, ops.max)
+
+
+@argmin.register_decomposition
+def _(attrs: ArgmaxArgminAttrs, x: Value) -> Value:
+    return _index_of(attrs, x, ops.min)
 
 
 set_piecewise_constant(argmax, argmin)

@@ -1,6 +1,7 @@
 """Decompositions, taken down to primitives, against the computes at the values that drawn calls seldom hold."""
 
 import gc
+import itertools
 import math
 import tracemalloc
 from functools import partial
@@ -98,6 +99,8 @@ def test_bounds_of_clip_saturate(bounds, dtype):
 def test_orders_with_ties_and_nan(dtype):
     x = np.random.default_rng(0).choice(hard_floats(dtype), (12, 20))
     assert_primitives_agree("median", x, axis=1)
+    for name, last in itertools.product(("argmax", "argmin"), (False, True)):
+        assert_primitives_agree(name, x, axis=1, select_last_index=last)
     for descending in (False, True):
         assert_primitives_agree("sort", x, descending=descending)
         assert_primitives_agree("topk", x, k=15, largest=descending)
