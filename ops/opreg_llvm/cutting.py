@@ -17,7 +17,7 @@ def in_parts(graph: Graph) -> list[Graph]:
     Each part takes some of the graph's inputs and of the results of the part before it, by their names.
     """
     last = _after_unknown_shapes(graph)
-    if not any(map(_is_much_work, last)):
+    if not any(map(is_much_work, last)):
         return [graph]
     names = crossing(graph, last)
     try:
@@ -26,7 +26,8 @@ def in_parts(graph: Graph) -> list[Graph]:
         return [graph]
 
 
-def _is_much_work(node: Node) -> bool:
+def is_much_work(node: Node) -> bool:
+    """Say whether a node is worth a program of its own: it is a product, or a reduction with many results."""
     pattern, shape = node.op.get_attr("op_pattern"), node.outputs[0].type.shape or ()
     is_large = math.prod(size for size in shape if isinstance(size, int)) >= _MANY
     return bool(pattern == "out_elementwise_fusable" or (pattern == "reduce" and is_large))

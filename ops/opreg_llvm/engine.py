@@ -1,13 +1,17 @@
 """Runs a graph as one compiled part, or as two where shapes in its middle depend on data."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 
 from opreg import ArgumentError, Graph, Timing
-from opreg_llvm.cutting import in_parts
+from opreg_llvm.calls import TARGET
+from opreg_llvm.cutting import in_parts, is_much_work
 from opreg_llvm.machines import Machine, host
 from opreg_llvm.planner import Planner
+from opreg_ops.helpers import subgraphs
 
 
 class Engine:
@@ -16,19 +20,30 @@ class Engine:
     def __init__(self, graph: Graph, machine: Machine | None = None) -> None:
         self._dtypes = [value.dtype for value in graph.inputs.values()]
         self._parts = [Planner(part, machine or host()) for part in in_parts(graph)]
+        self._target_for = cache(_target_for)
 
     def run(self, arrays: Sequence[np.ndarray], threads: int) -> Sequence[np.ndarray]:
         """Return the outputs in order."""
         self._check(arrays)
-        return self._parts[-1].run(self._last_inputs(arrays, threads), threads)
+        with self._compiling_subgraphs():
+            return self._parts[-1].run(self._last_inputs(arrays, threads), threads)
 
     def profile(self, arrays: Sequence[np.ndarray], threads: int) -> Sequence[Timing]:
         """Return the time of each step of a run that is not the first."""
-        return [step for part, inputs in self._fed(arrays, threads) for step in part.profile(inputs, threads)]
+        with self._compiling_subgraphs():
+            return [step for part, inputs in self._fed(arrays, threads) for step in part.profile(inputs, threads)]
 
     def text(self, arrays: Sequence[np.ndarray]) -> str:
         """Return the IR of the program that runs on some inputs."""
         return "\n\n".join(part.text(inputs) for part, inputs in self._fed(arrays, 1))
+
+    @contextmanager
+    def _compiling_subgraphs(self) -> Iterator[None]:
+        token = subgraphs.target_for.set(self._target_for)
+        try:
+            yield
+        finally:
+            subgraphs.target_for.reset(token)
 
     def _fed(self, arrays: Sequence[np.ndarray], threads: int) -> Iterator[tuple[Planner, Sequence[np.ndarray]]]:
         self._check(arrays)
@@ -46,3 +61,8 @@ class Engine:
         usable = [array.dtype for array in arrays if array.flags.c_contiguous]
         if usable != self._dtypes or len(arrays) != len(usable):
             raise ArgumentError(f"an engine needs row-major arrays of {', '.join(map(str, self._dtypes))}, in order")
+
+
+def _target_for(subgraph: Graph) -> str | None:
+    """A light body runs sooner in NumPy than it is compiled, or than a plan is made for each new shape."""
+    return TARGET if any(map(is_much_work, subgraph.nodes)) else None

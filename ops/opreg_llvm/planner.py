@@ -25,6 +25,8 @@ from opreg_llvm.variants import Variant
 _PLANS, _HELD, _VARIANTS = 512, 1 << 24, 32
 # A dim is compiled as a symbol once it has had so many values.
 _VARYING = 3
+# An input that decides a branch is compiled in, until it has had more than so many values.
+_CASES = 4
 _compiling = threading.RLock()
 os.register_at_fork(before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release)
 
@@ -35,7 +37,8 @@ class Planner:
     def __init__(self, graph: Graph, machine: Machine) -> None:
         self.graph, self.machine = graph, machine
         self.variants: deque[tuple[Hashable, Variant]] = deque(maxlen=_VARIANTS)
-        self._constants, self._switches = Constants(), _switches(graph)
+        self._constants = Constants()
+        self._switches: dict[int, set[bytes]] = {at: set() for at in _switches(graph)}
         self._plans: dict[Hashable, tuple[Plan, Rest | None]] = {}
         self._seen: dict[str, set[int]] = defaultdict(set)
         self._arenas: list[Arena] = []
@@ -96,6 +99,8 @@ class Planner:
                 del self._plans[key]
 
     def _new_plan(self, arrays: Sequence[np.ndarray]) -> tuple[Plan, Rest | None]:
+        cases = {at: seen | {arrays[at].tobytes()} for at, seen in self._switches.items()}
+        self._switches = {at: seen for at, seen in cases.items() if len(seen) <= _CASES}
         sizes = {
             dim.name: size
             for value, array in zip(self.graph.inputs.values(), arrays)

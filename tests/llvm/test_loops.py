@@ -96,3 +96,47 @@ def test_a_body_that_needs_numpy_is_left_whole_and_a_long_scan_is_refused():
     assert profile.steps[-1].left == "its body is not all compiled"
     with opreg.limits(loop_count=5), pytest.raises(opreg.LimitError, match="number of iterations"):
         scanning(row + total).run({"x0": rows}, target="llvm")
+
+
+@pytest.fixture
+def compiled_bodies(monkeypatch):
+    """Lists the graphs that get an engine of their own."""
+    made, make = [], Engine.__init__
+    monkeypatch.setattr(Engine, "__init__", lambda self, graph: made.append(graph) or make(self, graph))
+    return made
+
+
+@pytest.mark.parametrize("has_product", [False, True])
+def test_a_loop_runs_a_heavy_body_compiled_while_its_state_grows(has_product, compiled_bodies):
+    weight, x = normal(24, 24) / 5, opreg.input("x", (1, 24))
+
+    def step(rows, concat, tanh):
+        return concat([rows, tanh(rows[-1:] @ weight if has_product else rows[-1:] * 2)])
+
+    grown = ops.while_loop(lambda rows: ops.shape_of(rows)[0] < 9, lambda rows: step(rows, ops.concat, ops.tanh), x)
+    expected = first = normal(1, 24, seed=1)
+    while len(expected) < 9:
+        expected = step(expected, np.concatenate, np.tanh)
+    [result] = opreg.Graph([x], grown).run({"x": first}, target="llvm").values()
+    np.testing.assert_allclose(result, expected, atol=1e-5)
+    assert len(compiled_bodies) == 1 + has_product
+
+
+def test_a_compiled_branch_refuses_what_the_reference_does():
+    table, x, at = normal(5, 8), opreg.input("x", (2, 5)), opreg.input("at", (1,), "int64")
+    graph = opreg.Graph([x, at], ops.cond(x.sum() > 0, lambda: ops.take(x @ table, at, axis=1), lambda: x[:, :1]))
+    feeds = {"x": np.ones((2, 5), "float32"), "at": np.int64([7])}
+    [result] = graph.run(feeds, target="llvm").values()
+    np.testing.assert_allclose(result, feeds["x"] @ table[:, 7:], rtol=1e-5)
+    with pytest.raises(opreg.InvalidValueError, match=r"then_branch cannot run.*take.*8"):
+        graph.run(feeds | {"at": np.int64([8])}, target="llvm")
+
+
+def test_a_counter_that_decides_a_branch_is_not_compiled_for_each_value():
+    x, step = opreg.input("x", (20,)), opreg.input("step", (), "int64")
+    engine = Engine(opreg.Graph([x, step], ops.cond(step % 3 == 0, lambda: x + 1, lambda: x * 2)))
+    data = normal(20)
+    for number in range(20):
+        [result] = engine.run([data, np.array(number)], 1)
+        np.testing.assert_array_equal(result, data * 2 if number % 3 else data + 1)
+    assert len(engine._parts[0].variants) <= 5

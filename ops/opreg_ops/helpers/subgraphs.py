@@ -29,6 +29,9 @@ _loops = ContextVar("loops", default=0)
 iterations: ContextVar[tuple[int, ...]] = ContextVar("iterations", default=())
 """The number of the iteration that is running, in each loop from the outermost in."""
 
+target_for: ContextVar[Callable[[Graph], str | None]] = ContextVar("target_for", default=lambda graph: None)
+"""Gives the target that a subgraph is run on. An engine that leaves a loop to its compute can so still run the body."""
+
 _for_any_sizes: WeakKeyDictionary[Graph, Graph] = WeakKeyDictionary()
 
 
@@ -52,7 +55,8 @@ def fitted(graph: Graph, shapes: Sequence[Sequence[DimLike] | None]) -> Graph:
 
 def call(graph: Graph, inputs: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
     """Run a subgraph."""
-    return fitted(graph, [array.shape for array in inputs])(*inputs)
+    graph = fitted(graph, [array.shape for array in inputs])
+    return tuple(graph.run(dict(zip(graph.inputs, inputs, strict=True)), target=target_for.get()(graph)).values())
 
 
 def inlined(graph: Graph, inputs: Sequence[Value]) -> tuple[Value, ...]:
