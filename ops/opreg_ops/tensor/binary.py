@@ -98,6 +98,9 @@ def _power(x1: np.ndarray, x2: np.ndarray, out: np.ndarray) -> None:
             raise opreg.InvalidValueError("x1 holds an integer 0 where x2 is negative, which divides by 0")
         np.power(x1, np.where(inverse, x2 & 1, x2), out=out)
         out *= ~inverse | (x1 == 1) | (x1 == -1)
+    elif x1.dtype.kind == "f" and (is_half := x2 == 0.5).any():
+        # NumPy may take a square root, which differs from the power at minus infinity and at -0.0.
+        np.power(np.where(is_half & ((x1 == -np.inf) | (x1 == 0)), abs(x1), x1), x2, out=out)
     else:
         np.power(x1, x2, out=out)
 

@@ -219,3 +219,9 @@ def test_other_casts():
     assert ops.astype(np.array([-1, 300]), dtype="uint8").tolist() == [255, 44]
     assert ops.astype(np.array([1.5, -3], BFLOAT16), dtype="float8_e5m2").tolist() == [1.5, -3]
     assert ops.reinterpret(np.array([1, -2], BFLOAT16), dtype="uint16").tolist() == [0x3F80, 0xC000]
+
+
+@pytest.mark.parametrize("shape", [(), (2, 1), (2, 2)])
+def test_a_power_of_a_half_is_no_root_at_the_edges(shape):
+    result = ops.power(np.float32([[-np.inf, -0.0]] * 2), np.full(shape, 0.5, "float32"))
+    assert result.tobytes() == np.float32([[math.pow(-math.inf, 0.5), math.pow(-0.0, 0.5)]] * 2).tobytes()
