@@ -203,6 +203,18 @@ def test_a_function_is_within_a_few_units(op, exact, machine):
 
 
 @machines
+@pytest.mark.parametrize("exponent", [-8, -1, -0.75, -0.5, 0.25, 0.5, 1, 1.5, 3, 7.75])
+def test_a_power_by_products_and_roots(exponent, machine):
+    every_size = np.arange(0, 2**32, 400_009, dtype="uint32").view("float32")
+    x = np.concatenate([every_size, np.float32([0, -0.0, np.inf, -np.inf, 1e-45])])
+    with np.errstate(all="ignore"):
+        expected = np.power(x.astype(float), np.full(x.shape, exponent)).astype("float32")
+    result = compiled(lambda x: x**exponent, x, machine=machine)
+    np.testing.assert_allclose(result, expected, rtol=2e-7, atol=3e-45)
+    assert (np.signbit(result) == np.signbit(expected))[expected == 0].all()
+
+
+@machines
 @pytest.mark.parametrize(("op", "exact"), [(ops.sin, np.sin), (ops.cos, np.cos)])
 def test_an_angle_of_any_size(op, exact, machine):
     sizes = np.arange(0, np.float32(2**40).view("uint32"), 4099, dtype="uint32").view("float32")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import opreg_ops as ops
 from opreg import AnyOp, Node
@@ -63,17 +63,29 @@ def _sine(x: Expr, offset: float) -> Expr:
     return check(apply("bitwise_not", is_huge), cast(apply("multiply", series, rest), x.dtype))
 
 
-def _small_exponent(node: Node) -> int | None:
-    exponent = node.operands[1].data
-    return int(exponent.item()) if exponent is not None and exponent.size == 1 and exponent.item() in (2, 3) else None
+def _quarters(node: Node) -> int | None:
+    """Return a power's exponent in quarters, if a few products and square roots give that power."""
+    given, dtype = node.operands[1].data, node.outputs[0].dtype
+    quarters = 4 * float(given.item()) if given is not None and given.size == 1 and dtype.kind != "b" else 0
+    is_small = quarters in (8, 12) or (dtype in (FLOAT16, FLOAT32) and 0 < abs(quarters) <= 32 and quarters % 1 == 0)
+    return int(quarters) if is_small else None
 
 
-@lowers(ops.power, takes=lambda node: _small_exponent(node) is not None, fuses=True)
+@lowers(ops.power, takes=lambda node: _quarters(node) is not None, fuses=True)
 def _(memory: Memory, node: Node, x: Tensor, exponent: Tensor) -> Tensor:
-    base = cast(x.expr, FLOAT32) if x.expr.dtype == FLOAT16 else x.expr
-    square = apply("multiply", base, base)
-    power = square if _small_exponent(node) == 2 else apply("multiply", square, base)
-    return x._replace(expr=cast(power, x.expr.dtype)).broadcast(memory.shape_of(node))
+    quarters, dtype = _quarters(node) or 0, x.expr.dtype
+    base = cast(x.expr, FLOAT64 if quarters not in (8, 12) else FLOAT32 if dtype == FLOAT16 else dtype)
+    if quarters % 4:
+        # Unlike a root, such a power of minus infinity or of -0.0 is positive.
+        base = where(apply("equal", base, -math.inf), math.inf, apply("add", base, 0))
+    whole, rest = divmod(abs(quarters), 4)
+    factors = [base] * whole
+    if rest:
+        root = apply("sqrt", base)
+        factors += [root] * (rest // 2) + [apply("sqrt", root)] * (rest % 2)
+    power = reduce(partial(apply, "multiply"), factors)
+    power = power if quarters > 0 else apply("divide", 1, power)
+    return x._replace(expr=cast(power, dtype)).broadcast(memory.shape_of(node))
 
 
 def _rounds_once(node: Node) -> bool:

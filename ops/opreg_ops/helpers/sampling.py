@@ -86,14 +86,16 @@ def _weighted_cells(
     """Yield the terms that add up to the samples: one for each cell around a point."""
     _, channels, *space = data.shape
     data = data if how.method == "nearest" else data.astype(float_dtype(data.dtype))
-    # Each axis gains one cell of zeros, which stands for everything outside.
-    padded = pad_last_axes(data, [(0, 1)] * len(space)).transpose(0, *range(2, data.ndim), 1)
-    pixels = padded.reshape(opreg.dim_product(padded.shape[:-1]), channels)
+    if padding == "zeros" or not opreg.prove_le(1, opreg.dim_product(space)):
+        # Each axis gains one cell of zeros, which stands for everything outside.
+        data = pad_last_axes(data, [(0, 1)] * len(space))
+    images = data.transpose(0, *range(2, data.ndim), 1)
+    pixels = images.reshape(opreg.dim_product(images.shape[:-1]), channels)
     axes = [point_taps(position, length, how, padding, align_corners) for position, length in zip(positions, space)]
     for corner in itertools.product(*axes):
         pixel = batch
-        for (index, _), length in zip(corner, space):
-            pixel = pixel * (length + 1) + index
+        for (index, _), length in zip(corner, data.shape[2:]):
+            pixel = pixel * length + index
         term = ops.take(pixels, pixel, axis=0)
         if weights := [weight for _, weight in corner if weight is not None]:
             wider = np.promote_types(term.dtype, weights[0].dtype)
