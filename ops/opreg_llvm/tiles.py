@@ -33,6 +33,9 @@ def best_tile(
     moves = [(row is not None and loops.moves(s, row), loops.moves(s, lane)) for s in loops.term]
     loads = moves.count((True, False)), moves.count((False, True)), moves.count((True, True))
     vectors = _vectors(height if height > 6 else 48, length, loads, registers)
+    if row is None and not packed:
+        # A single row reads each vector once, and memory serves long runs best.
+        vectors = min(range(min(length, registers // 2), 0, -1), key=lambda count: -(-length // count) * (count + 1))
     for stream in packed:
         # Whatever the count of rows, weights are packed once.
         vectors = stream.expr.detail.buffer.constant.packings.setdefault((length, width, loads, registers), vectors)

@@ -185,7 +185,7 @@ def _gathered(memory: Memory, x: Tensor, axis: int, coordinates: Sequence[Tensor
     joined = x.joined()
     x = joined if all(len(joined.axes()[at]) <= 1 for at in indexed) else memory.row_major(x)
     if coordinates[0].size >= math.prod(x.shape[axis : indexed.stop]):
-        x = _in_rows(memory, x, indexed)
+        x = _in_rows(memory, x, [*range(shared), *indexed])
     axes, access = x.axes(), x.expr.detail
     offset_type = INT32 if access.buffer.size < 2**31 else INT64
     places = coordinates[0].shape[shared:]
@@ -203,7 +203,7 @@ def _gathered(memory: Memory, x: Tensor, axis: int, coordinates: Sequence[Tensor
     return Tensor(base.shape, base.sizes, expr, tuple(name for part in parts for name in part.nodes))
 
 
-def _in_rows(memory: Memory, x: Tensor, indexed: range) -> Tensor:
+def _in_rows(memory: Memory, x: Tensor, indexed: Sequence[int]) -> Tensor:
     """Lay out a stored tensor so that one index picks a whole vector, if its other axes are long enough."""
     axes, access = x.axes(), x.expr.detail
     others = [walk for at, walks in enumerate(axes) if at not in indexed for walk in walks]

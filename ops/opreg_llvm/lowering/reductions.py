@@ -8,9 +8,9 @@ import numpy as np
 import opreg_ops as ops
 from opreg import Node
 from opreg_llvm.arithmetic import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, apply, cast
-from opreg_llvm.ir import accessors
+from opreg_llvm.ir import Access, accessors, moved, reduce_in
 from opreg_llvm.lowering.integers import byte_product, dequantized_product
-from opreg_llvm.lowering.storing import Memory, is_weights
+from opreg_llvm.lowering.storing import Memory, blank, is_weights, placed
 from opreg_llvm.lowering.table import lowers
 from opreg_llvm.lowering.tensors import Tensor, Walk
 from opreg_llvm.sizes import hint, same, sure_factor, varies
@@ -21,6 +21,8 @@ _COMBINED_BY = {ops.sum: "add", ops.prod: "multiply", ops.max: "maximum", ops.mi
 _LONG_SUM, _LONG_PRODUCT = 1 << 8, 1 << 15
 # A matrix of so many elements does not stay in a core's cache.
 _LARGE = 1 << 18
+# Images of so many channels are worth transposing for a convolution.
+_CHANNELS = 32
 
 
 @lowers(*_COMBINED_BY)
@@ -78,6 +80,7 @@ def _(memory: Memory, node: Node[ops.EinsumAttrs], operands: Sequence[Tensor]) -
     factors = [_along(operand, term, letters) for operand, term in zip(operands, terms)]
     shape = tuple(map(max, zip(*(factor.shape for factor in factors))))
     summed = range(len(kept), len(letters))
+    factors = [_channels_last(memory, factor, summed) for factor in factors]
     dtype = node.outputs[0].dtype
     of_integers = byte_product if dtype == INT32 else dequantized_product
     if dtype in (INT32, FLOAT32) and len(factors) == 2 and (result := of_integers(memory, factors, shape, summed)):
@@ -99,6 +102,29 @@ def _along(tensor: Tensor, term: str, letters: str) -> Tensor:
     """Give an operand an axis for each letter."""
     axes = dict(zip(term, tensor.axes()))
     return tensor.view([axes.get(letter, []) for letter in letters])
+
+
+def _channels_last(memory: Memory, factor: Tensor, summed: range) -> Tensor:
+    """Transpose the images that windows are read from. Winograd's transform and products of bytes need that order."""
+    walks = [walk for axis in summed for walk in factor.axes()[axis]]
+    if len(walks) < 3 or memory.in_loop or not factor.repeats or reduce_in(factor.expr):
+        return factor
+    [load] = accessors([factor.expr])
+    access, item = load.detail, load.dtype.itemsize
+    plane, channels = max(((access.strides[walk.loop], walk.size) for walk in walks), key=lambda each: hint(each[0]))
+    numbers = (access.buffer.size, access.offset, *access.strides, *factor.sizes)
+    if any(map(varies, numbers)) or min(numbers) < 0 or load.args or channels < _CHANNELS or plane <= item:
+        return factor
+    image = plane * channels
+    within = sum(stride * (size - 1) for stride, size in zip(access.strides, factor.sizes) if stride < plane)
+    beyond = [stride for stride in (access.buffer.size, *access.strides) if stride >= plane and stride % image]
+    if access.offset + within >= plane or beyond != [plane]:
+        return factor
+    images = placed(access.buffer, blank((access.buffer.size // image, channels, plane // item), load.dtype))
+    *batch, channel, place = range(len(images.sizes))
+    buffer = memory.copy(images, [*batch, place, channel]).expr.detail.buffer
+    strides = tuple(item if step == plane else step * channels if step < plane else step for step in access.strides)
+    return factor._replace(expr=moved(factor.expr, lambda _: Access(buffer, access.offset * channels, strides)))
 
 
 def _loadable(memory: Memory, factor: Tensor) -> Tensor:

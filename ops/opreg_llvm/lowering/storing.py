@@ -76,7 +76,7 @@ class Memory:
         self.machine, self.constants, self.tape, self.program = machine, constants, tape, Program()
         self.node = ""
         """The name of the node that is being lowered."""
-        self._in_loop = False
+        self.in_loop = False
         self._copies: dict[Hashable, Tensor] = {}
         self._buffers: dict[Constant, Buffer] = {}
 
@@ -101,30 +101,32 @@ class Memory:
         assert target is not None and target.sizes == tensor.sizes
         nodes = tensor.nodes or ((self.node,) if self.node else ())
         for kernel in self._kernels(_storing(tensor, target)):
-            stages = [] if self._in_loop else winograd.staged(kernel, nodes, self)
+            stages = [] if self.in_loop else winograd.staged(kernel, nodes, self)
             self.program.steps += stages or [Stage((kernel,), nodes)]
 
     @contextmanager
     def looping(self) -> Iterator[list[Kernel]]:
         """Keep the kernels of the block out of the program, and put them in a list."""
-        before, kernels = (self.program.steps, self._copies, self._in_loop), list[Kernel]()
-        self.program.steps, self._copies, self._in_loop = [], dict(self._copies), True
+        before, kernels = (self.program.steps, self._copies, self.in_loop), list[Kernel]()
+        self.program.steps, self._copies, self.in_loop = [], dict(self._copies), True
         yield kernels
         kernels += [kernel for step in self.program.steps if isinstance(step, Stage) for kernel in step.kernels]
-        self.program.steps, self._copies, self._in_loop = before
+        self.program.steps, self._copies, self.in_loop = before
 
     def _kernels(self, kernel: Kernel) -> list[Kernel]:
-        """Give a reduction a kernel of its own where what follows it would get the wrong vectors, or it would."""
-        if (reduction := kernel.reduction) is None:
+        """Store a reduction or a gather on its own, where what follows it would get the wrong vectors, or it would."""
+        [store] = kernel.stores
+        gathers = any(part.op == "load" and part.args for part in accessors(store.args))
+        if (first := kernel.reduction or (store.args[0] if gathers else None)) is None:
             return [kernel]
         loops = Loops(kernel.sizes, kernel.stores)
         lanes = loops.lanes(self.machine)
         is_whole = all(stream.is_even(lanes.loop) or stream.packable for stream in loops.streams)
         if lanes.loop is not None and lanes.width == self.machine.lanes and is_whole:
             return [kernel]
-        totals = Tensor((math.prod(kernel.sizes),), kernel.sizes, reduction)
+        totals = Tensor((math.prod(kernel.sizes),), kernel.sizes, first)
         place = allocated(totals, self.order_for(totals))
-        rest = moved(kernel.stores[0], lambda access: access, {reduction: place.expr})
+        rest = moved(store, lambda access: access, {first: place.expr})
         apart = [_storing(totals, place), Kernel(kernel.sizes, (rest,))]
         cost = sum(Loops(each.sizes, each.stores).lanes(self.machine).cost for each in apart)
         cost += _KERNEL + _PASS * count_of(kernel.sizes) / self.machine.lanes

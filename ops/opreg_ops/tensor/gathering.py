@@ -9,11 +9,12 @@ import numpy as np
 import opreg
 import opreg_ops as ops
 from opreg import Attrs, DimLike, Example, TensorType, Value, field, rules
+from opreg_ops.helpers.formulas import move_axes
 from opreg_ops.helpers.gradients import moved_back
 from opreg_ops.helpers.indexing import check_element_indices, tuple_slices_shape, with_indexed_contents
 from opreg_ops.helpers.traits import set_pattern, trait_of
 from opreg_ops.kernels import index
-from opreg_ops.tensor.phrases import coordinates, index_grids
+from opreg_ops.tensor.phrases import coordinates
 
 # fmt: off
 __all__ = [
@@ -113,16 +114,13 @@ def gather_elements(attrs: GatherElementsAttrs, data: np.ndarray, indices: np.nd
     return index.gather(data, index.element_positions(data.shape, indices, attrs.axis), data.ndim)
 
 
-def element_coordinates(indices: Value, axis: int) -> Value:
-    """Return the whole coordinates of the elements that indices along one axis stand for."""
-    per_axis = index_grids(indices.shape)
-    per_axis[axis] = indices
-    return coordinates(per_axis, indices.shape)
-
-
 @gather_elements.register_decomposition
 def _(attrs: GatherElementsAttrs, data: Value, indices: Value) -> Value:
-    return gather_nd(data, element_coordinates(indices, attrs.axis))
+    rows, places = (move_axes(x, [attrs.axis], [-1]) for x in (data, indices))
+    shape = (*places.shape[:-1], rows.shape[-1])
+    if rows.shape != shape:
+        rows = rows[tuple(slice(size) for size in shape)].reshape(shape)
+    return move_axes(gather_nd(rows, places[..., None], batch_dims=data.ndim - 1), [-1], [attrs.axis])
 
 
 class GatherNDAttrs(Attrs, type_key="relax.attrs.GatherNDAttrs"):

@@ -16,7 +16,8 @@ from opreg_ops.helpers.gradients import chain, was_picked
 from opreg_ops.helpers.indexing import check_element_indices, tuple_slices_shape, with_indexed_contents
 from opreg_ops.helpers.traits import set_pattern, trait_of
 from opreg_ops.kernels import index
-from opreg_ops.tensor.gathering import broadcast_coordinates, element_coordinates, indexed_positions, indexed_shape
+from opreg_ops.tensor.gathering import broadcast_coordinates, indexed_positions, indexed_shape
+from opreg_ops.tensor.phrases import coordinates, index_grids
 
 # fmt: off
 __all__ = [
@@ -75,7 +76,9 @@ def scatter_elements(
 
 @scatter_elements.register_decomposition
 def _(attrs: ScatterElementsAttrs, data: Value, indices: Value, updates: Value) -> Value | None:
-    places = element_coordinates(indices, attrs.axis)
+    per_axis = index_grids(indices.shape)
+    per_axis[attrs.axis] = indices
+    places = coordinates(per_axis, indices.shape)
     if attrs.reduction != "mean":
         return scatter_nd(data, places, updates, reduction=attrs.reduction)
     if data.dtype.kind == "c":
