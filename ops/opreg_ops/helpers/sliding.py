@@ -4,6 +4,7 @@
 symbolic or negative. They call the op of `nn` wherever its attributes can hold the window.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -70,24 +71,35 @@ def add_overlaps(data: Value, weight: Value, window: Window, groups: int) -> Val
     """
     (batch, channels, *sizes), (_, outputs, *kernel) = data.shape, weight.shape
     cells, taps, shape = opreg.dim_product(sizes), opreg.dim_product(kernel), window.transposed_shape(sizes)
-    rows = widen(weight).reshape(groups, channels // groups, outputs * taps).transpose(0, 2, 1)
-    products = rows @ widen(data).reshape(batch, groups, channels // groups, cells)
+    rank, inputs = len(kernel), channels // groups
+    rows = widen(data).reshape(batch, groups, inputs, cells).transpose(0, 1, 3, 2)
+    columns = widen(weight).reshape(groups, inputs, outputs, taps).transpose(0, 1, 3, 2)
+    products = rows @ columns.reshape(groups, inputs, taps * outputs)
     if all(_tiles(slide) for slide in window.slides):
         # No two products meet, so each cell's taps are only laid side by side.
-        rank = len(kernel)
-        order = [axis for at in range(2, 2 + rank) for axis in (at + rank, at)]
-        tiles = products.reshape(batch, groups * outputs, *kernel, *sizes).transpose(0, 1, *order)
-        return tiles.reshape(batch, groups * outputs, *shape).astype(data.dtype)
-    # For each place of the result and each tap: the cell that it comes from, if there is one.
-    source, is_reached = opreg.constant(0, "int64"), opreg.constant(True)
-    for slide, size, place, tap in zip(window.slides, sizes, unraveled(shape), unraveled(kernel)):
-        start = place[:, None] + slide.begin - tap * slide.dilation
+        order = [axis for at in range(2, 2 + rank) for axis in (at, at + rank)]
+        sums = products.reshape(batch, groups, *sizes, *kernel, outputs).transpose(0, 1, -1, *order)
+    else:
+        zero_first = pad_last_axes(products.reshape(batch, groups, cells * taps, outputs), [(1, 0), (0, 0)])
+        sums = ops.sum(ops.take(zero_first, _sources(window, sizes, shape), axis=2), axis=3).transpose(0, 1, 3, 2)
+    return sums.reshape(batch, groups * outputs, *shape).astype(data.dtype)
+
+
+def _sources(window: Window, sizes: Sequence[DimLike], shape: Sequence[DimLike]) -> Value:
+    """Return for each place of the result the products that may reach it, from 1 by cell and tap. 0 is none."""
+    # The taps that reach one place are this far apart.
+    periods = [slide.stride // math.gcd(slide.stride, slide.dilation) for slide in window.slides]
+    counts = [(slide.kernel + period - 1) // period for slide, period in zip(window.slides, periods)]
+    cells = taps = opreg.constant(0, "int64")
+    is_reached = opreg.constant(True)
+    for slide, size, period, place, number in zip(window.slides, sizes, periods, unraveled(shape), unraveled(counts)):
+        place, common = place[:, None] + slide.begin, slide.stride // period
+        tap = place // common * pow(slide.dilation // common, -1, period) % period + number * period
+        start = place - tap * slide.dilation
         cell = start // slide.stride
-        source = source * size + cell
-        is_reached = is_reached & (start % slide.stride == 0) & (cell >= 0) & (cell < size)
-    zero_first = pad_last_axes(products.reshape(batch, groups * outputs, taps * cells), [(1, 0)])
-    terms = ops.take(zero_first, ops.where(is_reached, 1 + indices(taps) * cells + source, 0), axis=2)
-    return ops.sum(terms, axis=3).reshape(batch, groups * outputs, *shape).astype(data.dtype)
+        cells, taps = cells * size + cell, taps * slide.kernel + tap
+        is_reached = is_reached & (start % slide.stride == 0) & (cell >= 0) & (cell < size) & (tap < slide.kernel)
+    return ops.where(is_reached, 1 + cells * opreg.dim_product(window.kernel) + taps, 0)
 
 
 def _tiles(slide: Slide) -> bool:
