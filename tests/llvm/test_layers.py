@@ -28,6 +28,8 @@ CONVOLUTIONS = {
     "strided depthwise": ((1, 20, 19, 22), (20, 1, 3, 3), {"strides": [2, 2], "group": 20}),
     "groups": ((1, 24, 9, 9), (36, 8, 3, 2), {"group": 3, "dilations": [2, 3]}),
     "one output": ((1, 24, 20, 20), (1, 24, 1, 1), {}),
+    "three outputs": ((2, 40, 9, 12), (3, 40, 3, 5), {"pads": [1, 2, 0, 1]}),
+    "wide groups": ((2, 64, 9, 12), (40, 32, 3, 3), {"group": 2, "strides": [1, 2]}),
 }
 
 
@@ -41,13 +43,58 @@ def peer(op_type, *inputs, **attributes):
 
 
 @machines
+@pytest.mark.parametrize("is_first_layer", [False, True])
 @pytest.mark.parametrize("name", CONVOLUTIONS)
-def test_a_convolution(name, machine):
+def test_a_convolution(name, is_first_layer, machine):
     image, kernel, attributes = CONVOLUTIONS[name]
     x, weight = normal(*image), normal(*kernel, seed=1) / 8
-    conv = channels_last(lambda x: ops.nn.relu(ops.onnx.conv(x, weight, **attributes)))
-    result = compiled(conv, x.transpose(0, 2, 3, 1).copy(), machine=machine)
+
+    def conv(x):
+        return ops.nn.relu(ops.onnx.conv(x, weight, **attributes))
+
+    function, given = (conv, x) if is_first_layer else (channels_last(conv), x.transpose(0, 2, 3, 1).copy())
+    result = compiled(function, given, machine=machine)
     np.testing.assert_allclose(result, np.maximum(peer("Conv", x, weight, **attributes), 0), atol=1e-4)
+
+
+@pytest.mark.parametrize("part", [np.s_[1:], np.s_[:, 8:], np.s_[..., 2:, 1:], np.s_[..., ::-1], np.s_[:, ::-1]])
+def test_a_convolution_of_a_part_of_its_input(part):
+    x = normal(2, 40, 14, 14)
+    weight = normal(16, x[part].shape[1], 3, 3, seed=1) / 8
+    result = compiled(lambda x: ops.onnx.conv(x[part], weight), x)
+    np.testing.assert_allclose(result, peer("Conv", x[part].copy(), weight), atol=1e-4)
+
+
+@machines
+@pytest.mark.parametrize(
+    ("taps", "stride", "dilation", "pad"),
+    [(2, 2, 1, 0), (4, 2, 1, 1), (3, 2, 1, 1), (16, 8, 1, 4), (5, 6, 4, 3), (4, 3, 2, 0)],
+)
+def test_a_transposed_convolution(taps, stride, dilation, pad, machine):
+    x, weight = normal(2, 20, 5, 17), normal(20, 18, taps, taps, seed=1)
+    attributes = {"strides": [stride] * 2, "dilations": [dilation] * 2, "pads": [pad] * 4}
+    result = compiled(lambda x: ops.onnx.conv_transpose(x, weight, **attributes), x, machine=machine)
+    np.testing.assert_allclose(result, peer("ConvTranspose", x, weight, **attributes), atol=1e-4)
+
+
+@machines
+@pytest.mark.parametrize("width", [3, 10])
+def test_short_rows_with_small_operands_at_any_size(width, machine):
+    def scaled(x, by_group, by_image):
+        return (x - by_group[:, None]) * np.arange(width, dtype="float32") + by_image[:, None, None, None]
+
+    shapes = [(2, "n", 12, width), (12,), (2,)]
+    engine = Engine(graph_of(scaled, *[normal(1)] * 3, shapes=shapes), MACHINES[machine])
+    for length in (300, 301, 302, 400, 2):
+        arrays = [normal(2, length, 12, width), normal(12, seed=1), normal(2, seed=2)]
+        np.testing.assert_array_equal(run_engine(engine, *arrays)[0], scaled(*arrays))
+
+
+@machines
+@pytest.mark.parametrize("columns", [40, 250, 1000])
+def test_a_row_times_an_input(columns, machine):
+    row, matrix = normal(1, 50), normal(50, columns, seed=1)
+    np.testing.assert_allclose(compiled(ops.matmul, row, matrix, machine=machine), row @ matrix, atol=1e-5)
 
 
 def test_winograds_transform_spreads_no_infinity():

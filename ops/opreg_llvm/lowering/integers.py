@@ -11,7 +11,7 @@ from opreg_llvm.constants import strided
 from opreg_llvm.ir import Access, Expr, accessors, moved, reduce_in
 from opreg_llvm.lowering.codings import coding_of, scaled_integers
 from opreg_llvm.lowering.elementwise import combined
-from opreg_llvm.lowering.storing import Memory, is_weights, placed
+from opreg_llvm.lowering.storing import Memory, is_constant, is_weights, placed
 from opreg_llvm.lowering.tensors import Tensor, Walk
 from opreg_llvm.sizes import same
 
@@ -41,7 +41,7 @@ def _as_one_load(memory: Memory, steps: Expr) -> Expr | None:
     """Fold the bytes of weights and one zero point into a constant of int32."""
     is_shifted = steps.op == "add" and steps.args[1].op == "const"
     cast_load, shift = (steps.args[0], steps.args[1].detail) if is_shifted else (steps, 0)
-    if cast_load.op != "cast" or not _is_constant(load := cast_load.args[0]) or load.dtype.itemsize != 1:
+    if cast_load.op != "cast" or not is_constant(load := cast_load.args[0]) or load.dtype.itemsize != 1:
         return None
     access: Access = load.detail
     assert access.buffer.constant is not None
@@ -53,7 +53,7 @@ def _as_one_load(memory: Memory, steps: Expr) -> Expr | None:
 
 def byte_product(memory: Memory, factors: list[Tensor], shape: tuple[int, ...], summed: range) -> Tensor | None:
     """Write `sum((bytes + shift) * weights)` as `sum(bytes * weights) + shift * sum(weights)`."""
-    weights = next((factor for factor in factors if _is_constant(factor.expr)), None)
+    weights = next((factor for factor in factors if is_constant(factor.expr)), None)
     if weights is None or not fits(weights.expr.bounds, np.dtype("int16")):
         return None
     data = factors[factors[0] is weights]
@@ -72,10 +72,6 @@ def byte_product(memory: Memory, factors: list[Tensor], shape: tuple[int, ...], 
     shifts = Tensor((), (), moved(shift, lambda access: access._replace(strides=())))
     parts = memory.together([sums, shifts, _sums_of(memory, weights, summed)], sums.shape)
     return combined(parts, apply("add", parts[0].expr, apply("multiply", parts[1].expr, parts[2].expr)))
-
-
-def _is_constant(expr: Expr) -> bool:
-    return expr.op == "load" and not expr.args and expr.detail.buffer.constant is not None
 
 
 def _is_byte(expr: Expr) -> bool:

@@ -3,20 +3,22 @@
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from opreg import Node
+from opreg import Node, TensorType
 from opreg_llvm import arithmetic
-from opreg_llvm.constants import Constant, Constants
+from opreg_llvm.constants import Constant, Constants, strided
 from opreg_llvm.ir import Access, Array, Bounds, Buffer, Expr, Kernel, Program, Stage, accessors, make, moved, reduce_in
 from opreg_llvm.loops import Loops, count_of, memory_order
 from opreg_llvm.lowering import winograd
 from opreg_llvm.lowering.codings import coding_of, scaled_integers
 from opreg_llvm.lowering.tensors import Tensor, cuts_of
+from opreg_llvm.lowering.widening import widened
 from opreg_llvm.machines import Machine
-from opreg_llvm.sizes import Tape, hint, same
+from opreg_llvm.sizes import Tape, hint, same, varies
 
 # The rough cycles that it costs to have one more kernel, and to pass a vector on to it.
 _KERNEL, _PASS = 500, 4
@@ -56,6 +58,10 @@ def is_cheap(tensor: Tensor) -> bool:
     if expr.op not in ("add", "subtract", "multiply") or not all(map(is_plain, expr.args)):
         return False
     return sum(all(map(hint, load.detail.strides)) for load in accessors([expr])) == 1
+
+
+def is_constant(expr: Expr) -> bool:
+    return expr.op == "load" and not expr.args and expr.detail.buffer.constant is not None
 
 
 def is_weights(expr: Expr) -> bool:
@@ -100,7 +106,7 @@ class Memory:
         target = place.cut(cuts_of(tensor.sizes))
         assert target is not None and target.sizes == tensor.sizes
         nodes = tensor.nodes or ((self.node,) if self.node else ())
-        for kernel in self._kernels(_storing(tensor, target)):
+        for kernel in self._kernels(widened(_storing(tensor, target), self.machine.lanes, self.copy)):
             stages = [] if self.in_loop else winograd.staged(kernel, nodes, self)
             self.program.steps += stages or [Stage((kernel,), nodes)]
 
@@ -144,6 +150,16 @@ class Memory:
             self.write(tensor, self._copies[key])
         return self._copies[key]._replace(shape=tensor.shape)
 
+    def rearranged(self, weights: Tensor, order: Sequence[int]) -> Tensor:
+        """Return a view of a constant as a constant of its own, whose loops lie in some order."""
+        access = weights.expr.detail
+        sizes, strides = (tuple(each[loop] for loop in order) for each in (weights.sizes, access.strides))
+        if any(map(varies, (access.offset, *sizes, *strides))):
+            return weights
+        view = partial(strided, offset=access.offset, shape=sizes, strides=strides)
+        key, type_ = ("view", access.offset, sizes, strides), TensorType(sizes, weights.expr.dtype)
+        return placed(self.buffer_of(self.constants.derived(key, access.buffer.constant, type_, view)), weights, order)
+
     def store(self, tensor: Tensor) -> Tensor:
         """Store a tensor unless it is plain, in a byte for each element if a coding allows."""
         return tensor if is_plain(tensor.expr) or is_weights(tensor.expr) else self.copy_narrow(tensor)
@@ -166,6 +182,10 @@ class Memory:
         expr, size = tensor.expr, tensor.size * tensor.expr.dtype.itemsize
         whole = expr.op == "load" and not expr.args and same(expr.detail.buffer.size, size)
         if not whole or expr.detail != placed(expr.detail.buffer, tensor).expr.detail:
+            last = len(tensor.shape) - 1
+            if reduce_in(expr) and self.axis_order(tensor)[-1:] not in ([], [last]):
+                # What a product shuffles is put in order first, so that whole vectors can be transposed.
+                tensor = self.with_single_loops(tensor, [last])
             expr = self.row_major(tensor).expr
         return Array(expr.detail.buffer, tensor.shape, expr.dtype)
 
