@@ -19,6 +19,8 @@ from opreg_llvm.linking import ARENA, Linked
 from opreg_llvm.packing import aligned
 from opreg_llvm.sizes import Dims, Size
 
+_LARGE = 1 << 16
+
 
 class Arena:
     """The temporary memory of one run at a time. It grows to what the largest plan needs."""
@@ -83,7 +85,7 @@ class Plan:
         """Return the outputs. With `seconds`, the steps run one by one, and their times are added to that list."""
         self._check_memory()
         arena.reserve(self.size)
-        results = {buffer: np.empty(array.shape, array.dtype) for buffer, array in self.results.items()}
+        results = {buffer: _new(array) for buffer, array in self.results.items()}
         arrays = dict(zip(self.program.inputs, inputs)) | self.shaped | results
         addresses = [array.ctypes.data for array in arrays.values()]
         run = _Run(arena, arrays, self._slots(0, 0, arena.address, *addresses), threads)
@@ -142,3 +144,11 @@ class Plan:
         if buffer in run.arrays:
             return run.arrays[buffer].reshape(array.shape)
         return np.ndarray(array.shape, array.dtype, run.arena.memory, self.offsets[self.linked.temporaries[buffer]])
+
+
+def _new(array: Array) -> np.ndarray:
+    """Return an unset result. A large one starts at a cache line, so that each vector is stored in one."""
+    size = math.prod(array.shape) * array.dtype.itemsize
+    if size < _LARGE:
+        return np.empty(array.shape, array.dtype)
+    return aligned(size).view(array.dtype).reshape(array.shape)
