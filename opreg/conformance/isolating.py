@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import IO, Any, Self
 
 from opreg.cases.case import Case
@@ -24,12 +25,14 @@ class Isolated:
         self._child: tuple[Any, Connection] | None = None
 
     def __enter__(self) -> Self:
-        self._log = tempfile.NamedTemporaryFile(prefix="opreg-")
+        self._folder = tempfile.TemporaryDirectory(prefix="opreg-")
+        self._log = Path(self._folder.name, "log").open("w+b")
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stop()
         self._log.close()
+        self._folder.cleanup()
 
     def __call__(self, case: Case, timeout: float) -> Any:
         self._log.truncate(self._log.seek(0))
@@ -65,6 +68,8 @@ def _serve(function: Callable[[Case], Any], connection: Connection, parents: Con
     # With the parent's end closed here, the pipe ends when the parent does.
     parents.close()
     faulthandler.disable()
+    # The parent removes this folder, with whatever a crash leaves in it.
+    tempfile.tempdir = os.path.dirname(log)
     if hasattr(os, "setsid"):
         os.setsid()
     with open(log, "ab") as file:

@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -154,6 +155,16 @@ def test_a_crash_is_survived_and_shrunk():
     [failure] = found.failures
     assert failure.kind == "crashed" and "Segmentation fault" in failure.reason and "out of bounds" in failure.reason
     assert 6 <= failure.case.inputs[0].size <= 8 and found.ops[0].counts.total() == 12
+
+
+def test_a_crash_leaves_no_temporary_file(monkeypatch, tmp_path):
+    def kernel(attrs, x):
+        tempfile.mkdtemp()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    assert opreg.conform(ops.nn.relu, kernel, count=1).outcome == "failed"
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_hang_is_survived(monkeypatch):
