@@ -12,7 +12,8 @@ import opreg
 from opreg_llvm import arithmetic
 from opreg_llvm.arithmetic import FLOAT32, apply
 from opreg_llvm.constants import strided
-from opreg_llvm.ir import Access, Buffer, Expr, Kernel, Stage, make, moved
+from opreg_llvm.ir import Access, Buffer, Expr, Kernel, Stage, accessors, make, moved
+from opreg_llvm.lowering.tensors import Tensor
 from opreg_llvm.sizes import hint, sure_factor, varies
 from opreg_ops.helpers.winograd_matrices import transform
 
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 _CHANNELS, _PLACES = 32, 100
 # The transformed tiles of one round stay within this many bytes, and so in the cache, if the weights do.
 _ROUND = 1 << 20
+# Larger weights are read again for each round, which so has at least this many tiles.
+_TILES = 128
 # The share of the time that tiles of each side save.
 _SAVINGS = {4: 0.6, 2: 0.48}
 
@@ -42,6 +45,7 @@ class _Convolution(NamedTuple):
 
 def staged(kernel: Kernel, nodes: tuple[str, ...], memory: "Memory") -> list[Stage]:
     """Return the stages that do a convolution's work, if this kernel is one that gains by it."""
+    kernel = _with_outputs_joined(kernel)
     reduction = kernel.reduction
     if reduction is None or (found := _convolution(kernel.sizes, reduction)) is None:
         return []
@@ -56,6 +60,20 @@ def staged(kernel: Kernel, nodes: tuple[str, ...], memory: "Memory") -> list[Sta
     whole = _in_tiles(_part(kernel, found, 0, 0, down, across), found, tile, memory)
     direct = [Stage((_part(kernel, found, *rest),), nodes) for rest in rests if 0 not in map(hint, rest[2:])]
     return [whole._replace(nodes=nodes), *direct]
+
+
+def _with_outputs_joined(kernel: Kernel) -> Kernel:
+    """Join the neighbouring loops that weights move with, which a norm over groups of channels leaves apart."""
+    loads = accessors(kernel.reduction.args) if kernel.reduction else []
+    weights = next((load.detail for load in loads if load.detail.buffer.constant), None)
+    if weights is None or len(weights.inner) != 3:
+        return kernel
+    shape: list[int] = []
+    for moves, loops in itertools.groupby(zip(weights.strides, kernel.sizes), key=lambda loop: bool(loop[0])):
+        sizes = [size for _, size in loops]
+        shape += [math.prod(sizes)] if moves else sizes
+    joined = Tensor(tuple(shape), kernel.sizes, kernel.stores[0]).joined()
+    return Kernel(joined.sizes, (joined.expr,))
 
 
 def _tile(height: int, width: int, pairs: int) -> int | None:
@@ -87,10 +105,8 @@ def _in_tiles(kernel: Kernel, found: _Convolution, tile: int, memory: "Memory") 
     height, width, outputs = (kernel.sizes[loop] for loop in (found.y, found.x, found.output))
     channels = reduction.detail.sizes[found.channel]
     side, matrices = tile + 2, transform(tile, 3)
-    columns, rows = width // tile, height // tile
-    most = max(_ROUND // (side * side * hint(columns) * (channels + outputs) * 4), 1)
-    if side * side * channels * outputs * 4 < _ROUND and hint(rows) > most:
-        rows = max(count for count in range(1, most + 1) if sure_factor(rows) % count == 0)
+    columns = width // tile
+    rows = _rows_in_a_round(height // tile, hint(columns), side * side * 4, channels, outputs)
     rounds = (*(kernel.sizes[loop] for loop in found.batch), height // (tile * rows))
     still = (0,) * len(rounds)
 
@@ -130,6 +146,15 @@ def _in_tiles(kernel: Kernel, found: _Convolution, tile: int, memory: "Memory") 
         Kernel((*rounds, rows, columns, outputs), tuple(finished)),
     )
     return Stage(kernels, (), rounds)
+
+
+def _rows_in_a_round(rows: int, columns: int, cell_bytes: int, channels: int, outputs: int) -> int:
+    """`cell_bytes` are those of one channel of a transformed tile."""
+    counts = [count for count in range(1, sure_factor(rows) + 1) if sure_factor(rows) % count == 0]
+    if cell_bytes * channels * outputs >= _ROUND:
+        return next((count for count in counts if count * columns >= _TILES), rows)
+    most = max(_ROUND // (cell_bytes * columns * (channels + outputs)), 1)
+    return max(count for count in counts if count <= most) if hint(rows) > most else rows
 
 
 class _Planes:
