@@ -1,4 +1,4 @@
-"""Runs a graph as one compiled part, or as two where shapes in its middle depend on data."""
+"""The engine of the target llvm."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +8,8 @@ import numpy as np
 
 from opreg import ArgumentError, Graph, Timing
 from opreg_llvm.calls import TARGET
-from opreg_llvm.cutting import in_parts, is_much_work
+from opreg_llvm.constants import Constants
+from opreg_llvm.cutting import is_much_work
 from opreg_llvm.machines import Machine, host
 from opreg_llvm.planner import Planner
 from opreg_ops.helpers import subgraphs
@@ -19,23 +20,25 @@ class Engine:
 
     def __init__(self, graph: Graph, machine: Machine | None = None) -> None:
         self._dtypes = [value.dtype for value in graph.inputs.values()]
-        self._parts = [Planner(part, machine or host()) for part in in_parts(graph)]
+        self._planner = Planner(graph, machine or host(), Constants())
         self._target_for = cache(_target_for)
 
     def run(self, arrays: Sequence[np.ndarray], threads: int) -> Sequence[np.ndarray]:
         """Return the outputs in order."""
         self._check(arrays)
         with self._compiling_subgraphs():
-            return self._parts[-1].run(self._last_inputs(arrays, threads), threads)
+            return self._planner.run(arrays, threads)
 
     def profile(self, arrays: Sequence[np.ndarray], threads: int) -> Sequence[Timing]:
         """Return the time of each step of a run that is not the first."""
+        self._check(arrays)
         with self._compiling_subgraphs():
-            return [step for part, inputs in self._fed(arrays, threads) for step in part.profile(inputs, threads)]
+            return self._planner.profile(arrays, threads)
 
     def text(self, arrays: Sequence[np.ndarray]) -> str:
-        """Return the IR of the program that runs on some inputs."""
-        return "\n\n".join(part.text(inputs) for part, inputs in self._fed(arrays, 1))
+        """Return the IR of the program that runs on some inputs, up to any shape that depends on data."""
+        self._check(arrays)
+        return self._planner.text(arrays)
 
     @contextmanager
     def _compiling_subgraphs(self) -> Iterator[None]:
@@ -44,17 +47,6 @@ class Engine:
             yield
         finally:
             subgraphs.target_for.reset(token)
-
-    def _fed(self, arrays: Sequence[np.ndarray], threads: int) -> Iterator[tuple[Planner, Sequence[np.ndarray]]]:
-        self._check(arrays)
-        return zip(self._parts, [arrays, self._last_inputs(arrays, threads)])
-
-    def _last_inputs(self, arrays: Sequence[np.ndarray], threads: int) -> Sequence[np.ndarray]:
-        first, last = self._parts[0], self._parts[-1]
-        if first is last:
-            return arrays
-        known = dict(zip([*first.graph.inputs, *first.graph.outputs], [*arrays, *first.run(arrays, threads)]))
-        return [known[name] for name in last.graph.inputs]
 
     def _check(self, arrays: Sequence[np.ndarray]) -> None:
         """Compiled code relies on this, which `Graph.run` sees to."""

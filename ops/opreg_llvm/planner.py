@@ -18,7 +18,7 @@ from opreg_llvm.ir import Call
 from opreg_llvm.machines import Machine
 from opreg_llvm.plans import Arena, Plan
 from opreg_llvm.printing import program_lines
-from opreg_llvm.sizes import Dims
+from opreg_llvm.sizes import Dims, dims_of
 from opreg_llvm.variants import Variant
 
 # A graph keeps so many plans, which hold so many bytes, and so many variants.
@@ -27,6 +27,8 @@ _PLANS, _HELD, _VARIANTS = 512, 1 << 24, 32
 _VARYING = 3
 # An input that decides a branch is compiled in, until it has had more than so many values.
 _CASES = 4
+# A graph is cut so often at most. Each part is run from inside the one before it.
+_PARTS = 64
 _compiling = threading.RLock()
 os.register_at_fork(before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release)
 
@@ -34,10 +36,13 @@ os.register_at_fork(before=_compiling.acquire, after_in_parent=_compiling.releas
 class Planner:
     """Runs a graph, of which it compiles what comes before any shape that depends on data."""
 
-    def __init__(self, graph: Graph, machine: Machine) -> None:
-        self.graph, self.machine = graph, machine
+    def __init__(self, graph: Graph, machine: Machine, constants: Constants, depth: int = 0) -> None:
+        self.graph, self.machine = _with_named_sizes(graph), machine
+        planner = partial(Planner, machine=machine, constants=constants, depth=depth + 1)
+        # The variants share what follows them, or else each part would multiply the programs of the next.
+        self._rest_of = cache(partial(Rest, self.graph, planner=planner if depth < _PARTS else None))
         self.variants: deque[tuple[Hashable, Variant]] = deque(maxlen=_VARIANTS)
-        self._constants = Constants()
+        self._constants = constants
         self._switches: dict[int, set[bytes]] = {at: set() for at in _switches(graph)}
         self._plans: dict[Hashable, tuple[Plan, Rest | None]] = {}
         self._seen: dict[str, set[int]] = defaultdict(set)
@@ -59,13 +64,11 @@ class Planner:
             plan, rest = self._plan(arrays)
             results = self._run(plan, arrays, threads, seconds)
         except opreg.OpregError as error:
-            feeds = dict(zip(self.graph.inputs, arrays))
-            return _left(self.graph, feeds, threads, f"the compiled program gave up: {error}")
+            left = self.graph.profile(dict(zip(self.graph.inputs, arrays)), threads=threads).steps
+            return [step._replace(left=f"the compiled program gave up: {error}") for step in left]
         steps = zip(plan.program.steps, seconds)
         timings = [Timing(step.nodes, took, step.why if isinstance(step, Call) else None) for step, took in steps]
-        if rest is not None:
-            timings += _left(rest.graph, rest.feeds([*arrays, *results]), threads, "its shapes depend on data")
-        return timings
+        return timings if rest is None else timings + rest.profile([*arrays, *results], threads)
 
     def text(self, arrays: Sequence[np.ndarray]) -> str:
         """Return the IR of the program for some inputs."""
@@ -131,11 +134,24 @@ class Planner:
         for other, variant in self.variants:
             if other == key and (plan := variant.plan(dims)) is not None:
                 return plan, variant.rest
-        variant = Variant(self.graph, types, dims, fixed, self._constants, self.machine)
+        variant = Variant(self.graph, types, dims, fixed, self._constants, self.machine, self._rest_of)
         self.variants.appendleft((key, variant))
         plan = variant.plan(dims)
         assert plan is not None
         return plan, variant.rest
+
+
+def _with_named_sizes(graph: Graph) -> Graph:
+    """Name each input size that the others do not decide, such as a sum of counts. Only a name can stay a symbol."""
+    dims = dims_of(graph.inputs.values())
+    alone = {dim.name for dim in dims}
+    named: dict[DimLike, Dim] = {dim: Dim(str(dim)) for dim in dims if not alone.issuperset(dim.names)}
+    if named:
+        ranked = {name: x for name, x in graph.inputs.items() if x.type.has_rank}
+        types = {name: TensorType([named.get(dim, dim) for dim in x.shape], x.dtype) for name, x in ranked.items()}
+        with suppress(opreg.OpregError):
+            return opreg.passes.with_input_types(graph, types)
+    return graph
 
 
 def _type_of(declared: TensorType, shape: tuple[int, ...], sizes: Dims, given: Mapping[str, DimLike]) -> TensorType:
@@ -145,10 +161,6 @@ def _type_of(declared: TensorType, shape: tuple[int, ...], sizes: Dims, given: M
         for dim, size in zip(declared.shape if declared.has_rank else shape, shape)
     ]
     return TensorType(dims, declared.dtype)
-
-
-def _left(graph: Graph, feeds: Mapping[str, np.ndarray], threads: int, why: str) -> list[Timing]:
-    return [step._replace(left=why) for step in graph.profile(feeds, threads=threads).steps]
 
 
 def _switches(graph: Graph) -> list[int]:

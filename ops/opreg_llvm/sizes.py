@@ -178,3 +178,8 @@ class Numbers:
         numbers = self._fixed.copy()
         numbers[self._places] = values[self._entries]
         return numbers
+
+
+def dims_of(values: Iterable[opreg.Value]) -> set[Dim]:
+    """Return the sizes of some tensors that are no numbers."""
+    return {dim for value in values for dim in value.type.shape or () if isinstance(dim, Dim)}

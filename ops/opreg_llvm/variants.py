@@ -1,6 +1,6 @@
 """A graph that is compiled for some input types, and for the dims that take it down the same paths."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -25,12 +25,16 @@ class Variant:
         fixed: Mapping[str, np.ndarray],
         constants: Constants,
         machine: Machine,
+        rest_of: Callable[[frozenset[str]], Rest],
     ) -> None:
-        """`dims` has a value for each name in the types, and `fixed` the inputs that are taken for constants."""
+        """`dims` has a value for each name in the types, and `fixed` the inputs that are taken for constants.
+
+        `rest_of` takes the names of the nodes that the program leaves out.
+        """
         if dims or types != {name: value.type for name, value in graph.inputs.items()}:
             graph = opreg.passes.with_input_types(graph, types)
         nodes, later = _divided(graph, dims)
-        self.rest = Rest(graph, later) if later else None
+        self.rest = rest_of(frozenset(map(graph.name_of, later))) if later else None
         """What follows the program, where shapes depend on data."""
         results = [graph[name] for name in self.rest.made] if self.rest else list(graph.outputs.values())
         self.tape = Tape(dims)

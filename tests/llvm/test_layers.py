@@ -193,7 +193,7 @@ def test_dequantised_pieces_keep_their_own_scales():
 
 
 def held_bytes(engine):
-    [(_, variant)] = engine._parts[0].variants
+    [(_, variant)] = engine._planner.variants
     return sum({id(array): array.nbytes for array in variant.linked.packed}.values())
 
 
@@ -211,7 +211,7 @@ def test_attention_goes_block_by_block(heads, queries, keys, keeps_weights, monk
     engine, weights = Engine(graph_of(attend, q, k, v)), special.softmax(q.transpose(1, 0, 2).astype(float) @ k, -1)
     for result, expected in zip(run_engine(engine, q, k, v), [weights @ v, weights]):
         np.testing.assert_allclose(result, expected, atol=2e-5)
-    assert engine._parts[0]._plan([q, k, v])[0].size < weights.size * 4 * 0.7
+    assert engine._planner._plan([q, k, v])[0].size < weights.size * 4 * 0.7
 
 
 @machines
@@ -285,7 +285,7 @@ def test_code_is_generated_for_other_processors(machine, monkeypatch):
         return y, ops.onnx.matmul_integer(y.astype("uint8"), np.arange(-100, 100, dtype="int8").reshape(20, 10))
 
     arrays = normal(1, 12, 12, 32), np.arange(20)
-    Engine(graph_of(network, *arrays), machine)._parts[0].text(arrays)
+    Engine(graph_of(network, *arrays), machine)._planner.text(arrays)
     assert len(texts) > 8
     for text in texts:
         # This is the processor's number in the header of an object file.
@@ -300,4 +300,4 @@ def test_varying_images_share_their_programs():
         x = normal(1, height, width, 32)
         expected = np.maximum(peer("Conv", x.transpose(0, 3, 1, 2).copy(), weights, pads=[1] * 4), 0)
         np.testing.assert_allclose(run_engine(engine, x)[0], expected, atol=1e-4)
-    assert len(engine._parts[0].variants) <= 6
+    assert len(engine._planner.variants) <= 6

@@ -139,4 +139,4 @@ def test_a_counter_that_decides_a_branch_is_not_compiled_for_each_value():
     for number in range(20):
         [result] = engine.run([data, np.array(number)], 1)
         np.testing.assert_array_equal(result, data * 2 if number % 3 else data + 1)
-    assert len(engine._parts[0].variants) <= 5
+    assert len(engine._planner.variants) <= 5

@@ -51,7 +51,7 @@ def test_lines_of_many_widths_take_few_programs():
         feeds = image(1, 3, 48, width)(rng)
         expected = run_onnxruntime(model_path("ocr-rec"), feeds)
         assert_same(list(graph.run(feeds, target="llvm").values()), expected, rtol=1e-3, atol=2e-4)
-    assert len(graph._program("llvm").engine._parts[0].variants) <= 4
+    assert len(graph._program("llvm").engine._planner.variants) <= 4
 
 
 @pytest.mark.full
@@ -71,7 +71,7 @@ def test_a_language_model_generates_onnxruntimes_tokens(recipe, tmp_path):
     tokens, feeds, _ = generate(lambda feeds: list(graph.run(feeds, target="llvm").values()))
     assert tokens.tolist() == generate(lambda feeds: run_onnxruntime(path, feeds))[0].tolist()
     assert {step.left for step in graph.profile(feeds, target="llvm").steps} <= LEFT
-    assert len(graph._program("llvm").engine._parts[0].variants) < tokens.shape[0] // 2
+    assert len(graph._program("llvm").engine._planner.variants) < tokens.shape[0] // 2
 
 
 @pytest.mark.full

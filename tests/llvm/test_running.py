@@ -62,6 +62,51 @@ def test_a_product_after_shapes_that_depend_on_data_is_compiled():
     assert any(step.left for step in steps) and steps[-1].left is None
 
 
+def kept_rows(x, column=0):
+    return ops.take(x, ops.nonzero(x[:, column] > 0)[0], axis=0)
+
+
+def compiled_products(graph, x):
+    steps = graph.profile({"x0": x}, target="llvm").steps
+    names = {step.nodes[0] for step in steps if step.nodes and not step.left}
+    return sum(graph[name].producer.op is ops.matmul for name in names)
+
+
+def test_each_of_several_stages_is_compiled():
+    weight = normal(40, 40) / 6
+    graph = graph_of(lambda x: [y := kept_rows(x) @ weight, kept_rows(kept_rows(y) @ weight), x], normal(30, 40))
+    for seed in range(12):
+        x = normal(30, 40, seed=seed) - seed / 5
+        first = x[x[:, 0] > 0] @ weight
+        second = first[first[:, 0] > 0] @ weight
+        for result, expected in zip(run(graph, x), [first, second[second[:, 0] > 0], x], strict=True):
+            np.testing.assert_allclose(result, expected, atol=1e-4)
+    assert compiled_products(graph, normal(30, 40)) == 2
+
+
+def test_a_sum_of_sizes_that_data_decides_stays_a_symbol():
+    x = normal(60, 40)
+    engine = Engine(graph_of(lambda x: ops.concat([kept_rows(x, column) for column in range(4)]) @ X.T, x))
+    for shift in np.linspace(-1, 1, 20, dtype="float32"):
+        rows = np.concatenate([(x + shift)[x[:, column] + shift > 0] for column in range(4)])
+        np.testing.assert_allclose(engine.run([x + shift], 1)[0], rows @ X.T, atol=1e-4)
+    [(_, variant)] = engine._planner.variants
+    assert 0 < len(variant.rest._tail.variants) <= 5
+
+
+def test_products_of_many_sizes_that_data_decides_stay_in_numpy():
+    graph = graph_of(lambda x: [rows @ X.T for rows in [kept_rows(x, column) for column in range(6)]], X)
+    for column, result in enumerate(run(graph, X)):
+        np.testing.assert_allclose(result, X[X[:, column] > 0] @ X.T, atol=1e-4)
+    assert compiled_products(graph, X) <= 2
+
+
+def test_a_product_after_a_shape_that_a_large_constant_decides():
+    table = normal(3000, 40)
+    [result] = run(graph_of(lambda x: kept_rows(opreg.constant(table)) @ x.T, X), X)
+    np.testing.assert_allclose(result, table[table[:, 0] > 0] @ X.T, atol=1e-4)
+
+
 def test_outputs_before_and_after_shapes_that_depend_on_data():
     def both(x):
         doubled = x * 2
@@ -82,6 +127,9 @@ def test_roi_pooling_is_compiled_for_the_bins_that_the_boxes_have():
         expected = run_onnxruntime(*one_node("MaxRoiPool", [data, rois], 18, pooled_shape=(7, 7)))
         np.testing.assert_array_equal(run(graph, data, rois)[0], expected[0])
     assert graph.profile({"x0": data, "x1": rois}, target="llvm").steps[-1].left.startswith("only the sizes")
+    [parts] = next(iter(graph._program("llvm").engine._planner.variants))[1].linked.apart.values()
+    steps = parts.profile({"x0": data, "x1": rois}, target="llvm").steps
+    assert {parts[step.nodes[0]].producer.op.name for step in steps if step.left} == {"arange"}
 
 
 def test_sums_that_simplifying_leaves_with_only_constants_are_stored():
@@ -186,7 +234,7 @@ def test_weights_are_packed_once_for_all_sizes():
     engine = Engine(graph_of(lambda x: x @ weights, X, shapes=[("n", 300)]))
     for rows in (1, 49, 7, 3, 100):
         engine.run([normal(rows, 300)], 1)
-    variants = [variant for _, variant in engine._parts[0].variants]
+    variants = [variant for _, variant in engine._planner.variants]
     assert len(variants) > 2
     assert len({id(array) for variant in variants for array in variant.linked.packed}) == 1
 
