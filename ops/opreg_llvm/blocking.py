@@ -10,10 +10,11 @@ from functools import partial
 
 from opreg_llvm.crew import HELPERS
 from opreg_llvm.ir import Access, Buffer, Call, Expr, Kernel, Program, Stage, accessors, moved, reaches
-from opreg_llvm.sizes import varies
+from opreg_llvm.packing import LINE
+from opreg_llvm.sizes import sure_factor, varies
 
 # The bytes of a block, and the most that a kernel may read again for each block.
-_BLOCK, _REREAD = min(HELPERS, 8) << 18, 1 << 19
+_BLOCK, _REREAD = 1 << 19, 1 << 19
 _LARGE, _LEAST_ROWS = 8 * _BLOCK, 24
 
 Strides = tuple[int, ...]
@@ -87,7 +88,34 @@ class _Chain:
             return access._replace(buffer=small[access.buffer], strides=(0,) * count + access.strides[count:])
 
         kernels = tuple(Kernel(kernel.sizes, (moved(kernel.stores[0], move),)) for kernel in self.kernels)
-        return Stage(kernels, tuple(dict.fromkeys(self.nodes)), self.rounds)
+        return abreast(Stage(kernels, tuple(dict.fromkeys(self.nodes)), self.rounds), small.values())
+
+
+def abreast(stage: Stage, scratch: Iterable[Buffer]) -> Stage:
+    """Give each thread a round of its own, so that its blocks stay in its core's cache.
+
+    The rounds must not depend on each other. `scratch` has the buffers that each of them uses anew.
+    """
+    count = len(stage.rounds)
+    factors = enumerate(map(sure_factor, stage.rounds))
+    shares = [(share, at) for at, factor in factors for share in range(2, HELPERS + 1) if factor % share == 0]
+    if not shares:
+        return stage
+    share, loop = max(shares)
+    strides = {old: -(-old.size // LINE) * LINE for old in scratch}
+    buffers = {old: Buffer(stride * share) for old, stride in strides.items()}
+
+    def move(access: Access) -> Access:
+        outer, inner = list(access.strides[:count]), access.strides[count:]
+        step, outer[loop] = strides.get(access.buffer, outer[loop]), outer[loop] * share
+        return access._replace(buffer=buffers.get(access.buffer, access.buffer), strides=(*outer, step, *inner))
+
+    rounds = (*(size // share if at == loop else size for at, size in enumerate(stage.rounds)), share)
+    kernels = [
+        Kernel((*rounds, *kernel.sizes[count:]), tuple(moved(store, move) for store in kernel.stores))
+        for kernel in stage.kernels
+    ]
+    return Stage(tuple(kernels), stage.nodes, rounds, share)
 
 
 def _only_kernel(step: Stage | Call) -> Kernel | None:

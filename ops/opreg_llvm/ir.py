@@ -161,6 +161,8 @@ class Stage(NamedTuple):
     kernels: tuple[Kernel, ...]
     nodes: tuple[str, ...]
     rounds: tuple[int, ...] = ()
+    abreast: int = 1
+    """If over 1, the size of the last of those loops, whose steps run at once."""
 
     def buffers(self) -> Iterator[Buffer]:
         return (expr.detail.buffer for kernel in self.kernels for expr in accessors(kernel.stores))

@@ -59,7 +59,8 @@ class Linked:
     def _link(self, at: int, stage: Stage, machine: Machine) -> Iterator[tuple[int, int, int, float]]:
         for kernel in stage.kernels:
             scheduled = schedule(kernel, len(stage.rounds), machine)
-            self._counts += [scheduled.rounds, scheduled.tasks, scheduled.steps]
+            at_once = stage.abreast
+            self._counts += [scheduled.rounds // at_once, scheduled.tasks * at_once, scheduled.steps * at_once]
             yield at, kernel_address(scheduled.nest, machine), self._add_numbers(scheduled), scheduled.cycles
 
     def _add_numbers(self, scheduled: Schedule) -> int:

@@ -17,7 +17,7 @@ def program_lines(program: Program) -> Iterator[str]:
             yield f"{f'{results} = numpy' if results else 'check'} {step.node.op.name}({operands})"
             continue
         if step.rounds:
-            yield f"in turn for {_loops('i', step.rounds)}:"
+            yield f"in turn for {_loops('i', step.rounds)}{' at once' * (step.abreast > 1)}:"
         for kernel in step.kernels:
             yield from ("    " * bool(step.rounds) + line for line in _kernel_lines(kernel, len(step.rounds), names))
 

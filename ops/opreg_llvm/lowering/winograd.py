@@ -11,6 +11,7 @@ import numpy as np
 import opreg
 from opreg_llvm import arithmetic
 from opreg_llvm.arithmetic import FLOAT32, apply
+from opreg_llvm.blocking import abreast
 from opreg_llvm.constants import strided
 from opreg_llvm.ir import Access, Buffer, Expr, Kernel, Stage, accessors, make, moved
 from opreg_llvm.lowering.tensors import Tensor
@@ -145,7 +146,7 @@ def _in_tiles(kernel: Kernel, found: _Convolution, tile: int, memory: "Memory") 
         Kernel((*rounds, side * side, rows * columns, outputs), (product,)),
         Kernel((*rounds, rows, columns, outputs), tuple(finished)),
     )
-    return Stage(kernels, (), rounds)
+    return abreast(Stage(kernels, (), rounds), [cells.buffer, sums.buffer])
 
 
 def _rows_in_a_round(rows: int, columns: int, cell_bytes: int, channels: int, outputs: int) -> int:
