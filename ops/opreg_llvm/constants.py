@@ -134,5 +134,5 @@ def _evaluated(
 
 
 def strided(data: np.ndarray, offset: int, shape: Sequence[int], strides: Sequence[int]) -> np.ndarray:
-    """View a row-major array by an offset and strides in bytes. NumPy checks that the view stays inside."""
-    return np.ndarray(tuple(shape), data.dtype, data.reshape(-1).view(np.uint8), offset, tuple(strides))
+    """View an array's row-major bytes by an offset and strides. NumPy checks that the view stays inside."""
+    return np.ndarray(tuple(shape), data.dtype, data.ravel().view(np.uint8), offset, tuple(strides))

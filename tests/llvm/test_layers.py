@@ -30,6 +30,8 @@ CONVOLUTIONS = {
     "one output": ((1, 24, 20, 20), (1, 24, 1, 1), {}),
     "three outputs": ((2, 40, 9, 12), (3, 40, 3, 5), {"pads": [1, 2, 0, 1]}),
     "wide groups": ((2, 64, 9, 12), (40, 32, 3, 3), {"group": 2, "strides": [1, 2]}),
+    "taps mostly in padding": ((2, 64, 20, 17), (24, 64, 3, 3), {"dilations": [12, 9], "pads": [12, 9, 12, 9]}),
+    "one cell": ((3, 80, 1, 1), (40, 80, 3, 3), {"pads": [1] * 4}),
 }
 
 
@@ -55,6 +57,26 @@ def test_a_convolution(name, is_first_layer, machine):
     function, given = (conv, x) if is_first_layer else (channels_last(conv), x.transpose(0, 2, 3, 1).copy())
     result = compiled(function, given, machine=machine)
     np.testing.assert_allclose(result, np.maximum(peer("Conv", x, weight, **attributes), 0), atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_taps_in_the_padding_are_left_out(seed):
+    rng = np.random.default_rng(seed)
+    rank, groups = rng.integers(1, 4), int(rng.integers(1, 3))
+    sizes, taps, strides, dilations = (rng.integers(low, high, rank) for low, high in [(3, 7), (2, 4), (1, 4), (3, 9)])
+    pads = np.tile(dilations * (taps - 1), 2) + rng.integers(0, 3, 2 * rank)
+    x, weight = normal(2, 64 * groups, *sizes), normal(10, 64, *taps, seed=1) / 8
+    attributes = {"strides": strides.tolist(), "dilations": dilations.tolist(), "pads": pads.tolist(), "group": groups}
+    engine = Engine(graph_of(lambda x: ops.onnx.conv(x, weight, **attributes), x))
+    np.testing.assert_allclose(engine.run([x], 2)[0], peer("Conv", x, weight, **attributes), atol=1e-4)
+    assert "k0 < 64 of" in engine.text([x])
+
+
+def test_an_infinite_weight_still_meets_the_padding():
+    x, weight = normal(1, 64, 2, 2), normal(16, 64, 3, 3, seed=1)
+    weight[5, 0, 0, 0] = np.inf
+    result = compiled(lambda x: ops.onnx.conv(x, weight, pads=[2] * 4, dilations=[2, 2]), x)
+    assert np.isnan(result).all(axis=(0, 2, 3)).tolist() == [output == 5 for output in range(16)]
 
 
 @pytest.mark.parametrize("part", [np.s_[1:], np.s_[:, 8:], np.s_[..., 2:, 1:], np.s_[..., ::-1], np.s_[:, ::-1]])
@@ -95,6 +117,12 @@ def test_short_rows_with_small_operands_at_any_size(width, machine):
 def test_a_row_times_an_input(columns, machine):
     row, matrix = normal(1, 50), normal(50, columns, seed=1)
     np.testing.assert_allclose(compiled(ops.matmul, row, matrix, machine=machine), row @ matrix, atol=1e-5)
+
+
+def test_few_weights_that_are_every_other_of_a_constant():
+    x, weight = normal(40, 64), normal(64, 3, 2, seed=1)
+    result = compiled(lambda x: x @ opreg.constant(weight)[..., 1], x)
+    np.testing.assert_allclose(result, x @ weight[..., 1], atol=1e-4)
 
 
 def test_winograds_transform_spreads_no_infinity():

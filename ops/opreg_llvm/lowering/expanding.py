@@ -15,6 +15,7 @@ from opreg_llvm.constants import Constant, Constants, Shaped, recipe_of
 from opreg_llvm.ir import APART, CHECK
 from opreg_llvm.lowering.checks import Checks
 from opreg_llvm.lowering.table import LOWERINGS
+from opreg_llvm.lowering.taps import without_padding
 from opreg_llvm.sizes import Dims, Tape, follows_from, require
 
 DTYPES = {np.dtype(name) for name in ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]}
@@ -79,11 +80,20 @@ class Expansion:
         if self._fold(node, operands):
             return
         why = self._obstacle(node)
+        if why is None and node.op is ops.einsum and (parts := without_padding(node, self._is_finite)):
+            for part in parts:
+                self.add(part, name, is_part=True)
+            self._stands_for[node.outputs[0]] = self.resolve(parts[-1].outputs[0])
+            return
         if why is None and not self._has_lowering(node):
             why = self._add_scan(node, operands, name) if node.op is ops.onnx.scan else self._decompose(node, name)
             if why is None:
                 return
         self.uses.append(Use(node, operands, name, why))
+
+    def _is_finite(self, value: Value) -> bool:
+        known = self.known.get(self.resolve(value))
+        return isinstance(known, Constant) and bool(np.isfinite(known.data()).all())
 
     def _fold(self, node: Node, operands: Sequence[Value]) -> bool:
         """Make constants of a node's results, or tensors that are computed once for each shape, if they are that."""
