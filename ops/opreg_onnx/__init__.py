@@ -43,7 +43,7 @@ def from_onnx(
     _require_onnx()
     from opreg_onnx.model import convert_model
 
-    return convert_model(proto, shapes, None if path is None else Path(path))
+    return convert_model(proto, shapes, None if path is None else Path(path), [])
 
 
 def read(path: str | os.PathLike[str], shapes: Shapes | None = None) -> opreg.Graph:

@@ -14,7 +14,7 @@ import onnx
 import opreg
 from opreg_onnx.export.writer import write_model
 from opreg_onnx.external import external_tensors, locate
-from opreg_onnx.model import read_model
+from opreg_onnx.files import read_model
 from opreg_onnx.protos import dtype_of
 
 _SMALL_TENSOR = 4096

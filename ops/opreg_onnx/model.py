@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError
 
 import opreg
 from opreg import FormatError, brief
-from opreg.frontend import MappedFile, Shapes, check_shapes, located
+from opreg.frontend import Shapes, check_shapes, located
 from opreg_onnx import dependencies, operators
+from opreg_onnx.files import RawData, read_apart
 from opreg_onnx.protos import declared_type, text_of
 from opreg_onnx.pruning import Pruner
 from opreg_onnx.registry import plain_domain
@@ -18,27 +18,13 @@ from opreg_onnx.scope import Scope
 from opreg_onnx.sequences.layouts import kind_of
 from opreg_onnx.tensors import TensorReader
 
-# Reading a file of this many bytes takes as long as parsing it, so it is mapped while protobuf copies it.
-_LARGE_FILE = 1 << 24
-
-
-def read_model(path: Path) -> onnx.ModelProto:
-    """Parse a model's file, less its external data."""
-    try:
-        data = memoryview(MappedFile(path)) if path.stat().st_size >= _LARGE_FILE else path.read_bytes()
-        proto: onnx.ModelProto = onnx.ModelProto.FromString(data)
-    except DecodeError:
-        raise FormatError("is not an ONNX model, or is damaged or truncated") from None
-    except OSError as error:
-        raise opreg.FileError(str(error)) from None
-    return proto
-
 
 def convert_file(path: str | os.PathLike[str], shapes: Shapes | None) -> opreg.Graph:
-    return convert_model(read_model(Path(path)), shapes, Path(path))
+    proto, raw = read_apart(Path(path))
+    return convert_model(proto, shapes, Path(path), raw)
 
 
-def convert_model(proto: onnx.ModelProto, shapes: Shapes | None, path: Path | None) -> opreg.Graph:
+def convert_model(proto: onnx.ModelProto, shapes: Shapes | None, path: Path | None, raw: RawData) -> opreg.Graph:
     if not isinstance(proto, onnx.ModelProto):
         raise opreg.ArgumentError(f"from_onnx needs an onnx.ModelProto, got {brief(proto)}; opreg.load takes a path")
     graph = proto.graph
@@ -49,7 +35,7 @@ def convert_model(proto: onnx.ModelProto, shapes: Shapes | None, path: Path | No
     pruner = Pruner({(plain_domain(f.domain), f.name, f.overload): f for f in proto.functions})
     nodes = pruner.needed(graph.node, [output.name for output in graph.output])
     operators.check_operators(nodes, opsets, pruner.functions)
-    scope = Scope(TensorReader(proto, path), pruner.functions, opsets)
+    scope = Scope(TensorReader(proto, path, raw), pruner.functions, opsets)
     inputs = _declare_inputs(graph, scope, shapes or {})
     dims = [dim for value in inputs for dim in value.type.shape or () if isinstance(dim, opreg.Dim)]
     scope.dims |= {opreg.Dim(name): opreg.Dim(name) for dim in dims for name in dim.names}

@@ -16,6 +16,7 @@ import opreg_ops as ops
 from opreg import FormatError, TensorType, Value
 from opreg.frontend import MappedFile
 from opreg_onnx.external import Span, external_tensors, locate
+from opreg_onnx.files import RawData
 from opreg_onnx.protos import dtype_of, text_of
 
 # A model with less external data is read, after which its files may change. So is a smaller tensor of any model.
@@ -32,11 +33,19 @@ def _stored_size(tensor: TensorProto, dtype: np.dtype[Any]) -> int:
     return -(-math.prod(tensor.dims) * bits // 8)
 
 
+def _is_plain(tensor: TensorProto, length: int) -> bool:
+    """Say whether so many bytes are a tensor's elements as NumPy holds them."""
+    dtype = dtype_of(tensor.data_type)
+    return dtype.kind != "b" and dtype.name not in _BITS and length == math.prod(tensor.dims) * dtype.itemsize
+
+
 class TensorReader:
     """Decodes a model's tensors. External data needs `path`, that of the model's file."""
 
-    def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
+    def __init__(self, model: onnx.ModelProto, path: Path | None, raw: RawData) -> None:
         self._model, self._path = model, path
+        # A message cannot be hashed, and is one object only for as long as it is held.
+        self._raw = {id(tensor): (tensor, data) for tensor, data in raw}
         self._unpacked = 0
         self._files: dict[Path, MappedFile] = {}
         self._unclaimed = 0
@@ -52,12 +61,15 @@ class TensorReader:
         shape = TensorType(tensor.dims, dtype).shape
         if tensor.data_location == TensorProto.EXTERNAL:
             span = locate(tensor, _stored_size(tensor, dtype), self._path)
-            # The other dtypes are not stored as NumPy holds them.
-            is_plain = dtype.kind != "b" and span.length == math.prod(shape) * dtype.itemsize
-            if is_plain and dtype.name not in _BITS and self._may_map(span):
+            if _is_plain(tensor, span.length) and self._may_map(span):
                 return self._mapped(span, tuple(tensor.dims), dtype)
             self._count(span.length)
             tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=span.read())
+        elif id(tensor) in self._raw:
+            _, data = self._raw[id(tensor)]
+            if data and _is_plain(tensor, len(data)):
+                return opreg.freeze(np.frombuffer(data, dtype).reshape(tensor.dims))
+            tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(data))
         try:
             array: np.ndarray = numpy_helper.to_array(tensor)
         except (ValueError, TypeError, OverflowError, IndexError, MemoryError) as error:

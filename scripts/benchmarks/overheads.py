@@ -1,5 +1,6 @@
 """What opreg adds around the arithmetic: an eager call on a tiny array, and loading a model."""
 
+import gc
 from functools import partial
 
 import numpy as np
@@ -44,7 +45,8 @@ def eager_calls():
 def loads():
     for title, name, *_ in MODELS:
         path = model_path(name)
-        times = medians(partial(opreg.load, path), partial(session, path), rounds=3)
+        # A session is freed at once and a graph by the collector, and memory that is new to a process is slow.
+        times = medians(partial(opreg.load, path), partial(session, path), rounds=3, before=gc.collect)
         row(f"load {title}", *times, "onnxruntime", LOAD_RATIO)
 
 

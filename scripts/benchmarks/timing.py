@@ -10,8 +10,11 @@ from pathlib import Path
 THREADS = 2
 
 
-def medians(*contenders, rounds=5, repeats=3):
-    """Return each contender's median time in seconds. They take turns, so that a slow spell of the machine hits all."""
+def medians(*contenders, rounds=5, repeats=3, before=lambda: None):
+    """Return each contender's median time in seconds. They take turns, so that a slow spell of the machine hits all.
+
+    `before` is called before each timed call.
+    """
     times = [[] for _ in contenders]
     for _ in range(rounds):
         for contender, taken in zip(contenders, times):
@@ -19,6 +22,7 @@ def medians(*contenders, rounds=5, repeats=3):
             time.sleep(0.15)
             contender()
             for _ in range(repeats):
+                before()
                 start = time.perf_counter()
                 contender()
                 taken.append(time.perf_counter() - start)
