@@ -106,6 +106,16 @@ def accessors(exprs: Iterable[Expr]) -> list[Expr]:
     return [expr for expr in walk(exprs) if expr.op in ("load", "store")]
 
 
+def is_scalar(expr: Expr) -> bool:
+    """Say whether an expression is the same at every step of its loops, and holds no reduction."""
+    return reduce_in(expr) is None and not any(any(load.detail.strides) for load in accessors([expr]))
+
+
+def with_loops(scalar: Expr, count: int) -> Expr:
+    """Return a scalar as an expression over so many loops."""
+    return moved(scalar, lambda access: access._replace(strides=(0,) * count))
+
+
 def moved(expr: Expr, move: Callable[[Access], Access], known: dict[Expr, Expr] | None = None) -> Expr:
     """Return an expression with every access changed, and with what `known` gives in place of some parts."""
     done = {} if known is None else known

@@ -1,5 +1,7 @@
 """Layers large enough for each of the compiler's special schedules, beside onnxruntime or NumPy."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy import special
@@ -205,6 +207,29 @@ def test_a_convolution_between_dequantisers_sums_integers(dtype, zero, weight_ze
     expected = peer("Conv", *steps, pads=[1] * 4, group=group) * 0.03 * scales[:, None, None]
     np.testing.assert_allclose(run_engine(engine, x)[0], expected, rtol=1e-6)
     assert "of multiply(int32(" in engine.text([x])
+
+
+@machines
+@pytest.mark.parametrize("pads", [0, 2])
+@pytest.mark.parametrize(("dtype", "weight_dtype"), [("uint8", "uint8"), ("int8", "uint8"), ("uint8", "int8")])
+def test_a_zero_point_from_the_data_keeps_a_convolution_in_bytes(dtype, weight_dtype, pads, machine):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 256, (2, 32, 9, 7), "uint8").view(dtype)
+    weight = rng.integers(0, 256, (24, 32, 3, 3), "uint8").view(weight_dtype)
+    zero, weight_zeros = np.array(101, dtype), rng.integers(0, 128, 24).astype(weight_dtype)
+    graph = graph_of(lambda x, zero: ops.onnx.conv_integer(x, weight, zero, weight_zeros, pads=[pads] * 4), x, zero)
+    engine = Engine(graph, MACHINES[machine])
+    centred = x.astype("float32") - zero, weight.astype("float32") - weight_zeros[:, None, None, None]
+    # These sums stay below 2**24, so floats hold them.
+    np.testing.assert_array_equal(run_engine(engine, x, zero)[0], peer("Conv", *centred, pads=[pads] * 4))
+    assert re.search(r"of multiply\(int32\(tmp\d+\.u?int8", engine.text([x, zero]))
+
+
+def test_data_that_is_broadcast_along_a_sum_of_unsigned_weights():
+    rng = np.random.default_rng(0)
+    x, weight = rng.integers(0, 256, (5, 1), "uint8"), rng.integers(0, 256, (8, 20), "int32")
+    result = compiled(lambda x: ops.einsum([x.astype("int32"), weight], subscripts="ik,kj->ij"), x)
+    np.testing.assert_array_equal(result, x * weight.sum(0))
 
 
 def test_dequantised_pieces_keep_their_own_scales():

@@ -5,7 +5,7 @@ Each factor has the axes that the product keeps, and then those that it sums ove
 
 import math
 
-from opreg_llvm.ir import Access, accessors, moved, reduce_in
+from opreg_llvm.ir import Access, moved, reduce_in
 from opreg_llvm.lowering.storing import Memory, blank, is_constant, is_weights, placed
 from opreg_llvm.lowering.tensors import Tensor, Walk
 from opreg_llvm.sizes import hint, same, sure_factor, varies
@@ -28,9 +28,8 @@ def laid_out(memory: Memory, factors: list[Tensor], kept: int) -> list[Tensor]:
 def channels_last(memory: Memory, factor: Tensor, summed: range) -> Tensor:
     """Transpose the images that windows are read from. Winograd's transform and products of bytes need that order."""
     walks = [walk for axis in summed for walk in factor.axes()[axis]]
-    if len(walks) < 3 or memory.in_loop or not factor.repeats or reduce_in(factor.expr):
+    if len(walks) < 3 or memory.in_loop or (load := factor.repeated) is None or reduce_in(factor.expr):
         return factor
-    [load] = accessors([factor.expr])
     access, item = load.detail, load.dtype.itemsize
     plane, channels = max(((access.strides[walk.loop], walk.size) for walk in walks), key=lambda each: hint(each[0]))
     numbers = (access.buffer.size, access.offset, *access.strides, *factor.sizes)
@@ -45,7 +44,8 @@ def channels_last(memory: Memory, factor: Tensor, summed: range) -> Tensor:
     *batch, channel, place = range(len(images.sizes))
     buffer = memory.copy(images, [*batch, place, channel]).expr.detail.buffer
     strides = tuple(item if step == plane else step * channels if step < plane else step for step in access.strides)
-    return factor._replace(expr=moved(factor.expr, lambda _: Access(buffer, access.offset * channels, strides)))
+    turned = Access(buffer, access.offset * channels, strides)
+    return factor._replace(expr=moved(factor.expr, lambda each: turned if each == access else each))
 
 
 def _loadable(memory: Memory, factor: Tensor) -> Tensor:
@@ -53,7 +53,7 @@ def _loadable(memory: Memory, factor: Tensor) -> Tensor:
     expr = factor.expr
     if expr.op == "const" or (expr.op == "load" and not expr.args) or is_weights(expr):
         return factor
-    return memory.store(factor) if factor.repeats or expr.dtype.kind != "f" else memory.copy(factor)
+    return memory.store(factor) if factor.repeated or expr.dtype.kind != "f" else memory.copy(factor)
 
 
 def _with_free_lanes(memory: Memory, factors: list[Tensor], kept: int) -> list[Tensor]:
@@ -88,7 +88,7 @@ def _in_panels(memory: Memory, factor: Tensor, other: Tensor, kept: int) -> Tens
     """Copy a large matrix that many rows meet into narrow panels, each of which lies together as packed weights do."""
     expr, width = factor.expr, 4 * memory.machine.lanes
     rows = math.prod(size for axis, size in enumerate(other.shape[:kept]) if same(factor.shape[axis], 1))
-    is_large = hint(factor.size) >= _LARGE and hint(rows) >= 64 and not factor.repeats
+    is_large = hint(factor.size) >= _LARGE and hint(rows) >= 64 and not factor.repeated
     if not is_large or expr.op != "load" or expr.detail.buffer.constant:
         return factor
     axes = factor.axes()

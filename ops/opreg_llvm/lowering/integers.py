@@ -1,6 +1,8 @@
 """Lowers products of bytes and constant weights, which processors have instructions for."""
 
 import math
+from collections.abc import Callable, Hashable
+from functools import partial
 
 import numpy as np
 
@@ -8,12 +10,16 @@ import opreg
 from opreg_llvm import arithmetic
 from opreg_llvm.arithmetic import FLOAT32, INT32, UINT8, apply, cast, fits
 from opreg_llvm.constants import strided
-from opreg_llvm.ir import Access, Expr, accessors, moved, reduce_in
+from opreg_llvm.ir import Access, Expr, accessors, is_scalar, with_loops
 from opreg_llvm.lowering.codings import coding_of, scaled_integers
 from opreg_llvm.lowering.elementwise import combined
 from opreg_llvm.lowering.storing import Memory, is_constant, is_weights, placed
 from opreg_llvm.lowering.tensors import Tensor, Walk
-from opreg_llvm.sizes import same
+from opreg_llvm.sizes import same, varies
+
+_INT8 = np.dtype("int8")
+# So many outputs are worth one more sum, of the data that they share.
+_OUTPUTS = 16
 
 
 def dequantized_product(memory: Memory, factors: list[Tensor], shape: tuple[int, ...], summed: range) -> Tensor | None:
@@ -22,7 +28,7 @@ def dequantized_product(memory: Memory, factors: list[Tensor], shape: tuple[int,
     of_data, of_weights = scaled_integers(data.expr), scaled_integers(weights.expr)
     if not of_data or not of_weights or not is_weights(weights.expr) or not coding_of([data.expr]):
         return None
-    loops = [walk.loop for axis in summed for walk in weights.axes()[axis]]
+    loops = _summed_loops(weights, summed)
     if not all(same(load.detail.strides[loop], 0) for load in accessors([of_weights[1]]) for loop in loops):
         return None
     largest = math.prod(max(map(abs, steps.bounds or ())) for steps, _ in (of_data, of_weights))
@@ -52,7 +58,10 @@ def _as_one_load(memory: Memory, steps: Expr) -> Expr | None:
 
 
 def byte_product(memory: Memory, factors: list[Tensor], shape: tuple[int, ...], summed: range) -> Tensor | None:
-    """Write `sum((bytes + shift) * weights)` as `sum(bytes * weights) + shift * sum(weights)`."""
+    """Write `sum((bytes + shift) * weights)` as `sum(bytes * weights) + shift * sum(weights)`.
+
+    Weights that are unsigned bytes less a zero point give up a middle in the same way, which takes `sum(bytes)`.
+    """
     weights = next((factor for factor in factors if is_constant(factor.expr)), None)
     if weights is None or not fits(weights.expr.bounds, np.dtype("int16")):
         return None
@@ -63,14 +72,42 @@ def byte_product(memory: Memory, factors: list[Tensor], shape: tuple[int, ...], 
     if coding_of([data.expr]) is None:
         return None
     if not _is_byte(data.expr):
-        data, offset = _unshifted(memory.store(data) if data.repeats else memory.copy_narrow(data))
+        data, offset = _unshifted(memory.store(data) if data.repeated else memory.copy_narrow(data))
         shift = apply("add", shift, offset)
-    data, wide = memory.together([data, weights], shape)
-    sums = Tensor(shape, data.sizes, apply("multiply", data.expr, wide.expr), (memory.node,)).reduced("add", summed)
-    if shift.bounds == (0, 0):
-        return sums
-    shifts = Tensor((), (), moved(shift, lambda access: access._replace(strides=())))
-    parts = memory.together([sums, shifts, _sums_of(memory, weights, summed)], sums.shape)
+    signed, middles = _as_signed_bytes(memory, weights, data, summed)
+    wide = memory.together([data, signed], shape)
+    product = apply("multiply", wide[0].expr, wide[1].expr)
+    sums = Tensor(shape, wide[0].sizes, product, (memory.node,)).reduced("add", summed)
+    if middles is not None:
+        sums = _plus_product(memory, sums, memory.copy(data.reduced("add", summed)), middles)
+    if shift.bounds != (0, 0):
+        shifts = Tensor((), (), with_loops(shift, 0))
+        sums = _plus_product(memory, sums, shifts, _for_each_output(memory, weights, summed, _sums))
+    return sums
+
+
+def _as_signed_bytes(memory: Memory, weights: Tensor, data: Tensor, summed: range) -> tuple[Tensor, Tensor | None]:
+    """Return weights less a number for each output that makes int8 of them, and those numbers, if that pays."""
+    outputs = math.prod(size for size, own in zip(weights.shape[: summed.start], data.shape) if same(own, 1))
+    terms = math.prod(weights.shape[summed.start :])
+    access: Access = weights.expr.detail
+    if fits(weights.expr.bounds, _INT8) or any(map(varies, (access.offset, *access.strides, *weights.sizes))):
+        return weights, None
+    if not memory.machine.is_x86 or outputs < _OUTPUTS or terms % 4 or terms != math.prod(data.shape[summed.start :]):
+        return weights, None
+    loops = _summed_loops(weights, summed)
+
+    def centred(array: np.ndarray) -> np.ndarray:
+        return np.asarray(array - np.expand_dims(_middles(array, loops), loops))
+
+    signed = _derived(memory, weights, ("centred", loops), weights, centred)
+    if not fits(signed.expr.bounds, _INT8):
+        return weights, None
+    return signed, _for_each_output(memory, weights, summed, _middles)
+
+
+def _plus_product(memory: Memory, total: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    parts = memory.together([total, first, second], total.shape)
     return combined(parts, apply("add", parts[0].expr, apply("multiply", parts[1].expr, parts[2].expr)))
 
 
@@ -81,28 +118,38 @@ def _is_byte(expr: Expr) -> bool:
 def _unshifted(tensor: Tensor) -> tuple[Tensor, Expr]:
     """Split off what is added to all of a tensor's elements alike."""
     expr, shift = tensor.expr, arithmetic.const(0, INT32)
-    while expr.op in ("add", "subtract") and _is_scalar(expr.args[1]):
+    while expr.op in ("add", "subtract") and is_scalar(expr.args[1]):
         if coding_of(expr.args[:1]) is None:
             break
         expr, shift = expr.args[0], apply(expr.op, shift, expr.args[1])
     return tensor._replace(expr=expr), shift
 
 
-def _is_scalar(expr: Expr) -> bool:
-    return reduce_in(expr) is None and not any(any(load.detail.strides) for load in accessors([expr]))
+def _sums(array: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    return np.asarray(array.sum(axes, dtype=INT32))
 
 
-def _sums_of(memory: Memory, weights: Tensor, summed: range) -> Tensor:
+def _middles(array: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    return np.asarray(array.min(axes) + 128)
+
+
+def _summed_loops(weights: Tensor, summed: range) -> tuple[int, ...]:
+    return tuple(walk.loop or 0 for axis in summed for walk in weights.axes()[axis])
+
+
+def _for_each_output(memory: Memory, weights: Tensor, summed: range, reduce: Callable[..., np.ndarray]) -> Tensor:
+    loops = _summed_loops(weights, summed)
+    like = weights.view([[Walk(walk.size) for walk in walks] for walks in weights.axes()[: summed.start]])
+    return _derived(memory, weights, (reduce, loops), like, partial(reduce, axes=loops))
+
+
+def _derived(
+    memory: Memory, weights: Tensor, key: Hashable, like: Tensor, function: Callable[[np.ndarray], np.ndarray]
+) -> Tensor:
+    """Return a constant with the loops of `like`. The function takes the weights, with an axis for each loop."""
     access: Access = weights.expr.detail
-    axes = weights.axes()
-    loops = tuple(walk.loop or 0 for axis in summed for walk in axes[axis])
-    kept = [[Walk(walk.size) for walk in walks] for walks in axes[: summed.start]]
-    like = weights.view(kept)
-
-    def add_up(data: np.ndarray) -> np.ndarray:
-        return np.asarray(strided(data, access.offset, weights.sizes, access.strides).sum(loops, dtype=INT32))
-
+    view = access.offset, weights.sizes, access.strides
     assert access.buffer.constant is not None
-    key = "sums", access.offset, access.strides, weights.sizes, loops
-    sums = memory.constants.derived(key, access.buffer.constant, opreg.TensorType(like.sizes, INT32), add_up)
-    return placed(memory.buffer_of(sums), like._replace(expr=arithmetic.load(access, INT32, sums.bounds)))
+    type_ = opreg.TensorType(like.sizes, INT32)
+    found = memory.constants.derived((key, view), access.buffer.constant, type_, lambda x: function(strided(x, *view)))
+    return placed(memory.buffer_of(found), like._replace(expr=arithmetic.load(access, INT32, found.bounds)))

@@ -124,8 +124,8 @@ def _assembled(memory: Memory, shape: tuple[int, ...], pieces: Sequence[tuple[tu
     for starts, piece in pieces:
         axes = [[Walk(size, own[0].loop if own else None)] for size, own in zip(piece.shape, walks)]
         place = whole.view(axes, {own[0].loop or 0: start for own, start in zip(walks, starts) if own})
-        memory.write(piece._replace(expr=coding.encoded(piece.expr)) if coding else piece, place)
-    return whole._replace(expr=coding.decoded(whole.expr)) if coding else whole
+        memory.write(coding.encoded(piece) if coding else piece, place)
+    return coding.decoded(whole) if coding else whole
 
 
 def _is_plain_take(node: Node) -> bool:

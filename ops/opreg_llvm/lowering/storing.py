@@ -14,7 +14,7 @@ from opreg_llvm.constants import Constant, Constants, strided
 from opreg_llvm.ir import Access, Array, Bounds, Buffer, Expr, Kernel, Program, Stage, accessors, make, moved, reduce_in
 from opreg_llvm.loops import Loops, count_of, memory_order
 from opreg_llvm.lowering import winograd
-from opreg_llvm.lowering.codings import coding_of, scaled_integers
+from opreg_llvm.lowering.codings import coding_of, scaled_integers, zero_point_of
 from opreg_llvm.lowering.tensors import Tensor, cuts_of
 from opreg_llvm.lowering.widening import widened
 from opreg_llvm.machines import Machine
@@ -47,6 +47,8 @@ def is_plain(expr: Expr) -> bool:
     """Say whether an expression is no more work than reading a stored tensor."""
     if (found := scaled_integers(expr)) is not None and found[1].op == "const":
         expr = found[0]
+    elif zero_point_of(expr):
+        expr = expr.args[0]
     while expr.op == "cast" or (expr.op == "add" and expr.args[1].op == "const" and expr.dtype.kind != "f"):
         expr = expr.args[0]
     return expr.op in ("const", "load") and not expr.args
@@ -167,8 +169,7 @@ class Memory:
     def copy_narrow(self, tensor: Tensor, order: Sequence[int] | None = None) -> Tensor:
         if (coding := coding_of([tensor.expr])) is None:
             return self.copy(tensor, order)
-        stored = self.copy(tensor._replace(expr=coding.encoded(tensor.expr)), order)
-        return stored._replace(expr=coding.decoded(stored.expr))
+        return coding.decoded(self.copy(coding.encoded(tensor), order))
 
     def without_reduction(self, tensor: Tensor) -> Tensor:
         return self.store(tensor) if reduce_in(tensor.expr) else tensor

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from opreg_llvm.arithmetic import reduce
 from opreg_llvm.ir import Access, Expr, accessors, moved
-from opreg_llvm.sizes import require, same
+from opreg_llvm.sizes import hint, require, same
 
 
 class Walk(NamedTuple):
@@ -33,10 +33,12 @@ class Tensor(NamedTuple):
         return math.prod(self.shape)
 
     @property
-    def repeats(self) -> bool:
-        """Whether it has more elements than it reads, as overlapping windows do."""
+    def repeated(self) -> Expr | None:
+        """The one load that it reads, apart from scalars, if it has more elements than that, as windows have."""
         loads = accessors([self.expr])
-        return len(loads) == 1 and self.size * loads[0].dtype.itemsize > loads[0].detail.buffer.size
+        loads = [load for load in loads if any(map(hint, load.detail.strides))] or loads
+        repeats = len(loads) == 1 and self.size * loads[0].dtype.itemsize > loads[0].detail.buffer.size
+        return loads[0] if repeats else None
 
     def axes(self) -> list[list[Walk]]:
         """Return each axis's loops."""
