@@ -247,6 +247,8 @@ def scan(attrs: ScanAttrs, states: Arrays, sequences: Arrays, captured: Arrays) 
     ordered = [np.moveaxis(sequence, axis, 0)[::step] for sequence, (axis, step) in zip(sequences, placements)]
     opreg.check_limit("loop_count", len(ordered[0]), "the number of iterations")
     stacks = subgraphs.Stacks(attrs.body, len(states), attrs.declared_shapes)
+    # Weights among these are then packed once, and not at each step.
+    captured = tuple(map(opreg.freeze, captured))
     for index in range(len(ordered[0])):
         results = subgraphs.iterate(attrs.body, index, [*states, *(x[index, ...] for x in ordered), *captured])
         states = results[: len(states)]

@@ -43,9 +43,13 @@ class Cell(Generic[Tensor]):
         return [(1 - update) * g(self.clip(projected[:, 2 * size :] + kept)) + update * h]
 
     def _lstm(self, attrs: LSTMAttrs, projected: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-        (f, g, squash), (batch, size) = self.functions, h.shape
+        return self.lstm_states(attrs, projected + h @ self.r, c)
+
+    def lstm_states(self, attrs: LSTMAttrs, sums: Tensor, c: Tensor) -> list[Tensor]:
+        """Return an LSTM's next states, given the sums of both products and the bias."""
+        (f, g, squash), (batch, size) = self.functions, c.shape
         peepholes = None if self.extra is None else self.extra.reshape(3, 1, size)
-        sums = (projected + h @ self.r).reshape(batch, 4, size).transpose(1, 0, 2)
+        sums = sums.reshape(batch, 4, size).transpose(1, 0, 2)
         gates = f(self.clip(sums[:3] if peepholes is None else sums[:3] + peepholes * c))
         forget = 1 - gates[0] if attrs.input_forget else gates[2]
         c = forget * c + gates[0] * g(self.clip(sums[3]))

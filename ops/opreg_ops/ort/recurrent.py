@@ -1,5 +1,7 @@
 """The LSTM that the dynamic quantiser writes."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 import opreg
@@ -13,40 +15,37 @@ from opreg_ops.onnx.convolutions import floats
 from opreg_ops.onnx.recurrent import infer_recurrent
 from opreg_ops.onnx.recurrent_attrs import LSTMAttrs
 from opreg_ops.onnx.recurrent_cells import Cell, split_bias
+from opreg_ops.ort.integer_products import dynamic_quantize_matmul
 
 __all__ = ["dynamic_quantize_lstm"]
 
 
-def _through_bytes(x: Value) -> Value:
-    """Round to 256 steps over the tensor's own range."""
-    return ops.onnx.dequantize_linear(*ops.onnx.dynamic_quantize_linear(x))
-
-
-def _weights(name: str, stored: Value, scale: Value, zero_point: Value) -> Value:
+def _check_weights(name: str, stored: Value, scale: Value, zero_point: Value) -> None:
     rules.check_dtype(stored.type, name, "int8", "uint8")
     rules.check_rank(stored.type, name, 3)
     rules.check_dtype(scale.type, f"{name}_scale", "float32")
     rules.check_rank(scale.type, f"{name}_scale", 1, 2)
     rules.check_shape(scale.type, f"{name}_scale", stored.shape[::2][: scale.ndim])
     rules.check_shape(zero_point.type, f"{name}_zero_point", scale.shape)
-    scale, zero_point = (x[:, None, None] if x.ndim == 1 else x[:, None] for x in (scale, zero_point))
-    return ((stored.astype("float32") - zero_point.astype("float32")) * scale).reshape(stored.shape)
 
 
-def _step_graph(attrs: LSTMAttrs, direction: int, state: Value, has_peepholes: bool) -> opreg.Graph:
+def _step_graph(attrs: LSTMAttrs, direction: int, state: Value, weights: Mapping[str, Value]) -> opreg.Graph:
     """Return the body of the scan. A sequence that has ended shows zeros, which count toward the state's range."""
     sizes = zip(state.shape, ("batch", "hidden"))
     batch, hidden = (size if isinstance(size, int) else opreg.Dim(name) for size, name in sizes)
     shapes: dict[str, tuple[DimLike, ...]] = dict.fromkeys(("shown", "h", "c"), (batch, hidden))
-    shapes |= {"projected": (batch, 4 * hidden), "live": (batch, 1), "r": (hidden, 4 * hidden)}
-    shapes |= {"peepholes": (3 * hidden,)} if has_peepholes else {}
+    shapes |= {"projected": (batch, 4 * hidden), "live": (batch, 1)}
     given = {name: opreg.input(name, shape, "bool" if name == "live" else "float32") for name, shape in shapes.items()}
+    columns = (4 * hidden,)[: weights["scale"].ndim]
+    shapes = {"r": (hidden, 4 * hidden), "scale": columns, "zero_point": columns, "peepholes": (3 * hidden,)}
+    given |= {name: opreg.input(name, shapes[name], x.dtype) for name, x in weights.items()}
 
     def clip(gate: Value) -> Value:
         return gate if attrs.clip is None else ops.clip(gate, min=-attrs.clip, max=attrs.clip)
 
     cell = Cell(attrs, attrs.value_functions(direction), clip, given["r"], given.get("peepholes"))
-    h, c = cell.step_function()(given["projected"], _through_bytes(given["shown"]), given["c"])
+    recurrent = dynamic_quantize_matmul(given["shown"], given["r"], given["scale"], given["zero_point"])
+    h, c = cell.lstm_states(attrs, given["projected"] + recurrent, given["c"])
     live = given["live"]
     y, h, c = ops.where(live, h, 0), ops.where(live, h, given["h"]), ops.where(live, c, given["c"])
     return opreg.Graph(given.values(), {"next_shown": y, "next_h": h, "next_c": c, "y": ops.onnx.identity(y)})
@@ -97,13 +96,15 @@ def dynamic_quantize_lstm(
     """Run `onnx.lstm` with quantised weights. The input is quantised once, and the state at each step."""
     if attrs.layout:
         raise opreg.InvalidValueError("layout must be 0, got 1")
-    w, r = _weights("w", w, w_scale, w_zero_point), _weights("r", r, r_scale, r_zero_point)
+    _check_weights("w", w, w_scale, w_zero_point)
+    _check_weights("r", r, r_scale, r_zero_point)
+    as_floats = (m.transpose(0, 2, 1).astype("float32").type for m in (w, r))
     optional = [None if v is None else v.type for v in (bias, sequence_lens, initial_h, initial_c, peepholes)]
-    y_type, state_type, _ = infer_recurrent(attrs, x.type, *(m.transpose(0, 2, 1).type for m in (w, r)), *optional)
+    y_type, state_type, _ = infer_recurrent(attrs, x.type, *as_floats, *optional)
     steps, batch, _ = x.shape
     lengths = indices(batch) * 0 + steps if sequence_lens is None else sequence_lens.astype("int64")
     live = indices(steps)[:, None, None] < lengths[:, None]
-    inputs = _through_bytes(ops.where(ops.any(live, axis=1, keepdims=True), x, 0))
+    inputs = ops.where(ops.any(live, axis=1, keepdims=True), x, 0)
     zeros = ops.zeros.node(shape=state_type.shape, dtype="float32")
     first_h, first_c = (zeros if given is None else given for given in (initial_h, initial_c))
 
@@ -113,11 +114,13 @@ def dynamic_quantize_lstm(
 
     passes = []
     for at in range(attrs.directions):
-        projected = in_order(inputs, at) @ w[at] + (0 if bias is None else split_bias(attrs, bias)[0][at])
+        shift = None if bias is None else split_bias(attrs, bias)[0][at]
+        projected = dynamic_quantize_matmul(in_order(inputs, at), w[at], w_scale[at], w_zero_point[at], shift)
         states = [first_h[at], first_h[at], first_c[at]]
-        weights = [r[at]] if peepholes is None else [r[at], peepholes[at]]
-        body = _step_graph(attrs, at, states[0], peepholes is not None)
-        _, h, c, y = ops.onnx.scan(states, [projected, live], weights, body=body)
+        weights = {"r": r[at], "scale": r_scale[at], "zero_point": r_zero_point[at]}
+        weights |= {} if peepholes is None else {"peepholes": peepholes[at]}
+        body = _step_graph(attrs, at, states[0], weights)
+        _, h, c, y = ops.onnx.scan(states, [projected, live], list(weights.values()), body=body)
         passes.append((in_order(y, at), h, c))
     y, h, c = (ops.stack(results, axis=-3) for results in zip(*passes))
     h, c = (ops.where(lengths[:, None] == 0, 0, state).reshape(state_type.shape) for state in (h, c))
