@@ -16,6 +16,7 @@ from opreg_ops.helpers.dtypes import integer_range
 
 BOOL, UINT8, INT32, INT64 = map(np.dtype, ("bool", "uint8", "int32", "int64"))
 FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("float16", "float32", "float64"))
+_INT16 = np.dtype("int16")
 Operand = Expr | int | float
 
 _TESTS = ("less", "less_equal", "equal", "isnan")
@@ -211,14 +212,20 @@ def _simplified(op: str, x: Expr, y: Expr | None = None, *_: Expr) -> Expr | Non
     return None
 
 
+def small_integers(x: Expr) -> Expr | None:
+    """Return, as int32, the integers that an expression is a cast of, if int16 holds them."""
+    if x.op != "cast" or x.args[0].dtype.kind not in "iu" or not fits(x.args[0].bounds, _INT16):
+        return None
+    return cast(x.args[0], INT32)
+
+
 def _of_small_integers(op: str, x: Expr, number: float) -> Expr | None:
     """Take a zero point from integers before they become floats."""
-    small = np.dtype("int16")
-    if op != "subtract" or x.op != "cast" or x.args[0].dtype.kind not in "iu" or not fits(x.args[0].bounds, small):
+    if op != "subtract" or (steps := small_integers(x)) is None:
         return None
-    if not (number.is_integer() and fits((number, number), small)):
+    if not (number.is_integer() and fits((number, number), _INT16)):
         return None
-    return cast(apply("subtract", cast(x.args[0], INT32), int(number)), x.dtype)
+    return cast(apply("subtract", steps, int(number)), x.dtype)
 
 
 def _decided(op: str, x: Expr, y: Expr) -> Expr | None:

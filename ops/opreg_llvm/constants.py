@@ -10,7 +10,7 @@ import numpy as np
 
 import opreg
 from opreg_llvm.calls import compute
-from opreg_llvm.ir import Bounds
+from opreg_llvm.ir import Access, Bounds
 from opreg_llvm.sizes import Dims
 
 T = TypeVar("T")
@@ -87,6 +87,19 @@ class Constants:
     ) -> Constant:
         """Return a function of a constant, which `key` tells from others."""
         return self._get((key, source), type_, make, [source])
+
+    def of_view(
+        self,
+        key: Hashable,
+        access: Access,
+        sizes: tuple[int, ...],
+        type_: opreg.TensorType,
+        make: Callable[[np.ndarray], np.ndarray],
+    ) -> Constant:
+        """Return a function of what an access to a constant reads, which it gets with an axis for each of `sizes`."""
+        assert access.buffer.constant is not None
+        view = access.offset, sizes, access.strides
+        return self.derived((key, view), access.buffer.constant, type_, lambda data: make(strided(data, *view)))
 
     def _get(
         self, key: Hashable, type_: opreg.TensorType, make: Callable[..., np.ndarray], operands: Sequence[Constant]

@@ -1,5 +1,6 @@
 """Lays out weights in the order in which a kernel reads them."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,10 @@ def aligned(size: int) -> np.ndarray:
     memory = np.empty(size + LINE, np.uint8)
     start = -memory.ctypes.data % LINE
     return memory[start : start + size]
+
+
+def aligned_array(shape: Sequence[int], dtype: np.dtype[Any]) -> np.ndarray:
+    return aligned(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
 
 
 class Packing(NamedTuple):
@@ -43,7 +48,7 @@ class Packing(NamedTuple):
         lanes, covered = len(self.starts) * self.width, self.starts[-1] + self.width
         panels = -(-size // lanes)
         *steps, last = (*inner[:-1], inner[-1] // self.group, self.group)
-        packed = _empty((*outer, panels, *steps, lanes, last), self.dtype)
+        packed = aligned_array((*outer, panels, *steps, lanes, last), self.dtype)
         source = np.moveaxis(view.reshape(*outer, size, *steps, last), self.lane, -2)
         for panel in range(panels):
             target = packed[(slice(None),) * len(outer) + (panel,)]
@@ -51,7 +56,3 @@ class Packing(NamedTuple):
             target[..., : lanes - self.width, :] = source[..., first : first + lanes - self.width, :]
             target[..., lanes - self.width :, :] = source[..., first + self.starts[-1] : first + covered, :]
         return packed
-
-
-def _empty(shape: Sequence[int], dtype: np.dtype[Any]) -> np.ndarray:
-    return aligned(int(np.prod(shape)) * dtype.itemsize).view(dtype).reshape(shape)

@@ -16,7 +16,7 @@ from opreg_llvm.crew import Burst
 from opreg_llvm.ir import APART, CHECK, Array, Buffer, Call
 from opreg_llvm.jobs import Jobs
 from opreg_llvm.linking import ARENA, Linked
-from opreg_llvm.packing import aligned
+from opreg_llvm.packing import aligned, aligned_array
 from opreg_llvm.sizes import Dims, Size
 
 _LARGE = 1 << 16
@@ -148,7 +148,6 @@ class Plan:
 
 def _new(array: Array) -> np.ndarray:
     """Return an unset result. A large one starts at a cache line, so that each vector is stored in one."""
-    size = math.prod(array.shape) * array.dtype.itemsize
-    if size < _LARGE:
+    if math.prod(array.shape) * array.dtype.itemsize < _LARGE:
         return np.empty(array.shape, array.dtype)
-    return aligned(size).view(array.dtype).reshape(array.shape)
+    return aligned_array(array.shape, array.dtype)

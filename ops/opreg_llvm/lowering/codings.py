@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opreg_llvm.arithmetic import FLOAT32, INT32, UINT8, apply, cast, const, fits
+from opreg_llvm.arithmetic import FLOAT32, INT32, UINT8, apply, cast, const, fits, small_integers
 from opreg_llvm.ir import Bounds, Expr, is_scalar, with_loops
 from opreg_llvm.lowering.tensors import Tensor
 from opreg_llvm.sizes import varies
@@ -80,8 +80,6 @@ def _coding(dtype: np.dtype[Any], bounds: Sequence[Bounds], scale: Expr | None) 
 
 def scaled_integers(expr: Expr) -> tuple[Expr, Expr] | None:
     """Return the integers and the scale of what a dequantiser gives."""
-    if expr.op != "multiply" or expr.dtype != FLOAT32 or expr.args[0].op != "cast":
+    if expr.op != "multiply" or expr.dtype != FLOAT32 or (steps := small_integers(expr.args[0])) is None:
         return None
-    steps = expr.args[0].args[0]
-    is_small = steps.dtype.kind in "iu" and fits(steps.bounds, np.dtype("int16"))
-    return (cast(steps, INT32), expr.args[1]) if is_small else None
+    return steps, expr.args[1]

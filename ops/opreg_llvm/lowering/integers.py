@@ -9,7 +9,6 @@ import numpy as np
 import opreg
 from opreg_llvm import arithmetic
 from opreg_llvm.arithmetic import FLOAT32, INT32, UINT8, apply, cast, fits
-from opreg_llvm.constants import strided
 from opreg_llvm.ir import Access, Expr, accessors, is_scalar, with_loops
 from opreg_llvm.lowering.codings import coding_of, scaled_integers
 from opreg_llvm.lowering.elementwise import combined
@@ -148,8 +147,5 @@ def _derived(
 ) -> Tensor:
     """Return a constant with the loops of `like`. The function takes the weights, with an axis for each loop."""
     access: Access = weights.expr.detail
-    view = access.offset, weights.sizes, access.strides
-    assert access.buffer.constant is not None
-    type_ = opreg.TensorType(like.sizes, INT32)
-    found = memory.constants.derived((key, view), access.buffer.constant, type_, lambda x: function(strided(x, *view)))
+    found = memory.constants.of_view(key, access, weights.sizes, opreg.TensorType(like.sizes, INT32), function)
     return placed(memory.buffer_of(found), like._replace(expr=arithmetic.load(access, INT32, found.bounds)))

@@ -13,7 +13,7 @@ from opreg_llvm.arithmetic import INT32, INT64, apply, cast, check, clamp, where
 from opreg_llvm.constants import SMALL, strided
 from opreg_llvm.ir import Expr
 from opreg_llvm.lowering.codings import coding_of
-from opreg_llvm.lowering.storing import Memory, allocated, blank
+from opreg_llvm.lowering.storing import Memory, allocated, blank, is_constant
 from opreg_llvm.lowering.table import lowers
 from opreg_llvm.lowering.tensors import Tensor, Walk
 from opreg_llvm.sizes import hint, require, same, varies
@@ -222,8 +222,10 @@ def _known_indices(indices: Tensor, size: int, mode: str) -> np.ndarray | None:
         return None
     if expr.op == "const" and not varies(expr.detail):
         flat = np.full(indices.size, expr.detail, np.int64)
-    elif expr.op == "load" and not expr.args and (constant := expr.detail.buffer.constant) is not None:
-        flat = strided(constant.data(), expr.detail.offset, indices.sizes, expr.detail.strides).ravel().astype(np.int64)
+    elif is_constant(expr):
+        access = expr.detail
+        flat = strided(access.buffer.constant.data(), access.offset, indices.sizes, access.strides)
+        flat = flat.ravel().astype(np.int64)
     else:
         return None
     flat = flat % size if mode == "wrap" else flat

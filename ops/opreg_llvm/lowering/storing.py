@@ -3,14 +3,13 @@
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opreg import Node, TensorType
 from opreg_llvm import arithmetic
-from opreg_llvm.constants import Constant, Constants, strided
+from opreg_llvm.constants import Constant, Constants
 from opreg_llvm.ir import Access, Array, Bounds, Buffer, Expr, Kernel, Program, Stage, accessors, make, moved, reduce_in
 from opreg_llvm.loops import Loops, count_of, memory_order
 from opreg_llvm.lowering import winograd
@@ -158,9 +157,9 @@ class Memory:
         sizes, strides = (tuple(each[loop] for loop in order) for each in (weights.sizes, access.strides))
         if any(map(varies, (access.offset, *sizes, *strides))):
             return weights
-        view = partial(strided, offset=access.offset, shape=sizes, strides=strides)
-        key, type_ = ("view", access.offset, sizes, strides), TensorType(sizes, weights.expr.dtype)
-        return placed(self.buffer_of(self.constants.derived(key, access.buffer.constant, type_, view)), weights, order)
+        type_ = TensorType(sizes, weights.expr.dtype)
+        constant = self.constants.of_view("view", access._replace(strides=strides), sizes, type_, np.asarray)
+        return placed(self.buffer_of(constant), weights, order)
 
     def store(self, tensor: Tensor) -> Tensor:
         """Store a tensor unless it is plain, in a byte for each element if a coding allows."""

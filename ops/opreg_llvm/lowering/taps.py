@@ -3,23 +3,18 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import opreg
 import opreg_ops as ops
 from opreg import Node, Value, rules
 from opreg_ops.helpers.subscripts import spelled_out
+from opreg_ops.helpers.window import Slide
 
 # Each tap takes a product and a pass over the result. That pays for few taps that sum many terms and skip much.
 _TAPS, _TERMS, _LIVE_SHARE = 27, 64, 2 / 3
 
-
-class _Tap(NamedTuple):
-    """A tap along one axis, with the places at which it meets data and the cells that it meets there."""
-
-    at: int
-    places: range
-    cells: slice
+_Tap = tuple[int, slice, slice]
+"""What `Slide.taps` yields."""
 
 
 def without_padding(product: Node, is_finite: Callable[[Value], bool]) -> list[Node] | None:
@@ -40,19 +35,19 @@ def without_padding(product: Node, is_finite: Callable[[Value], bool]) -> list[N
     if not is_convolution or weights.type.static_shape is None or weights.shape[-rank:] != windows.shape[-rank:]:
         return None
     terms = math.prod(int(size) for letter, size in zip(right[:-rank], weights.shape) if letter not in kept)
-    live = math.prod(sum(len(tap.places) for tap in axis) for axis in axes)
+    live = math.prod(sum(outputs.stop - outputs.start for _, outputs, _ in axis) for axis in axes)
     whole = math.prod(map(int, windows.shape[-2 * rank :]))
     if terms < _TERMS or math.prod(map(len, axes)) > _TAPS or not 0 < live <= whole * _LIVE_SHARE:
         return None
     if not is_finite(weights):
         return None
 
-    def term(cell: Sequence[_Tap]) -> Value:
-        factors = x[..., *(tap.cells for tap in cell)], weights[..., *(tap.at for tap in cell)]
-        part = ops.einsum(factors, subscripts=f"{left[:-rank]},{right[:-rank]}->{kept}")
+    def term(tap: Sequence[_Tap]) -> Value:
+        at, outputs, cells = zip(*tap)
+        part = ops.einsum([x[..., *cells], weights[..., *at]], subscripts=f"{left[:-rank]},{right[:-rank]}->{kept}")
         widths = [0, 0] * (part.ndim - rank)
-        for tap, count in zip(cell, windows.shape[-2 * rank :]):
-            widths += [tap.places.start, int(count) - tap.places.stop]
+        for reached, count in zip(outputs, windows.shape[-2 * rank :]):
+            widths += [reached.start, int(count) - reached.stop]
         return ops.nn.pad(part, pad_width=widths)
 
     first, *others = map(term, itertools.product(*axes))
@@ -73,18 +68,6 @@ def _taps_of(windows: Value) -> tuple[Value, list[list[_Tap]]] | None:
         return None
     if first + rank != x.ndim or not all(isinstance(size, int) for size in x.shape[first:]):
         return None
-    sizes, counts = map(int, x.shape[first:]), map(int, windows.shape[first : x.ndim])
-    slides = zip(sizes, counts, widths[2 * first :: 2], attrs.window_shape, attrs.strides, attrs.dilation or [1] * rank)
-    return x, [_live_taps(*slide) for slide in slides]
-
-
-def _live_taps(size: int, count: int, before: int, taps: int, stride: int, dilation: int) -> list[_Tap]:
-    """Return the taps that meet any of `size` cells from any of `count` places."""
-    live = []
-    for index in range(taps):
-        start = index * dilation - before
-        places = range(max(-(start // stride), 0), min(-((start - size) // stride), count))
-        if places:
-            cells = slice(start + places[0] * stride, start + places[-1] * stride + 1, stride)
-            live.append(_Tap(index, places, cells))
-    return live
+    dilation, before, after = attrs.dilation or [1] * rank, widths[2 * first :: 2], widths[2 * first + 1 :: 2]
+    slides = map(Slide, attrs.window_shape, attrs.strides, dilation, before, after)
+    return x, [list(slide.taps(int(size))) for slide, size in zip(slides, x.shape[first:])]

@@ -12,7 +12,6 @@ import opreg
 from opreg_llvm import arithmetic
 from opreg_llvm.arithmetic import FLOAT32, apply
 from opreg_llvm.blocking import abreast
-from opreg_llvm.constants import strided
 from opreg_llvm.ir import Access, Buffer, Expr, Kernel, Stage, accessors, make, moved
 from opreg_llvm.lowering.tensors import Tensor
 from opreg_llvm.sizes import hint, sure_factor, varies
@@ -195,17 +194,13 @@ def _transformed(memory: "Memory", found: _Convolution, outputs: int, channels: 
     """Return the weights by a tile's cell, the channel and the output."""
     access = found.weights
     strides = *(access.inner[loop] for loop in (*found.taps, found.channel)), access.strides[found.output]
-    shape = len(matrix) ** 2, channels * outputs
+    type_ = opreg.TensorType((len(matrix) ** 2, channels * outputs), FLOAT32)
 
-    def compute(data: np.ndarray) -> np.ndarray:
-        taps = strided(data, access.offset, (3, 3, channels, outputs), strides).reshape(9, -1)
-        return np.asarray(np.kron(matrix, matrix).astype(FLOAT32) @ taps)
+    def compute(taps: np.ndarray) -> np.ndarray:
+        return np.asarray(np.kron(matrix, matrix).astype(FLOAT32) @ taps.reshape(9, -1))
 
-    assert access.buffer.constant is not None
-    key = "winograd", access.offset, strides, shape, channels
-    return memory.buffer_of(
-        memory.constants.derived(key, access.buffer.constant, opreg.TensorType(shape, FLOAT32), compute)
-    )
+    key, view = ("winograd", len(matrix)), access._replace(strides=strides)
+    return memory.buffer_of(memory.constants.of_view(key, view, (3, 3, channels, outputs), type_, compute))
 
 
 def _both_ways(matrix: np.ndarray, cells: Sequence[Expr]) -> list[Expr]:
