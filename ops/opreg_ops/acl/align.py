@@ -138,7 +138,7 @@ def _examples() -> list[Example]:
     "acl.roi_align",
     attrs=ROIAlignLayerInfo,
     infer=infer_roi_align,
-    check_data=lambda attrs, data, rois: check_rois(rois.reshape(-1, 5), len(data)),
+    check_data=check_rois,
     split=opreg.Split(axis=0, inputs={"rois": 0}, size=_window_size, prepare=_prepare),
     arguments={
         "data": "The feature maps: float32, float16, uint8 (QASYMM8) or int8 (QASYMM8_SIGNED).",

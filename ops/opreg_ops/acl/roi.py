@@ -54,7 +54,7 @@ def _requantized(attrs: ROIPoolingLayerInfo, stored: np.ndarray) -> np.ndarray:
     "acl.roi_pool",
     attrs=ROIPoolingLayerInfo,
     infer=infer_roi_pool,
-    check_data=lambda attrs, data, rois: check_rois(rois.reshape(-1, 5), len(data)),
+    check_data=check_rois,
     split=opreg.Split(
         axis=0,
         inputs={"rois": 0},

@@ -24,10 +24,11 @@ def check_batch_indices(name: str, indices: np.ndarray, batch: int) -> None:
         raise opreg.DataIndexError(f"{name} row {bad[0]} needs a batch index in [0, {batch}), got {wide[bad[0]]:g}")
 
 
-def check_rois(rois: np.ndarray, batch: int) -> None:
-    """Refuse bad rows of a batch index and a box."""
-    check_boxes("rois", rois)
-    check_batch_indices("rois", rois[:, 0], batch)
+def check_rois(attrs: opreg.Attrs, data: np.ndarray, rois: np.ndarray) -> None:
+    """Refuse bad rows of a batch index and a box. One row may be given as a vector."""
+    rows = rois.reshape(-1, 5)
+    check_boxes("rois", rows)
+    check_batch_indices("rois", rows[:, 0], len(data))
 
 
 def scaled(boxes: np.ndarray, spatial_scale: float) -> np.ndarray:

@@ -128,7 +128,7 @@ class MaxRoiPoolAttrs(Attrs):
 @opreg.composite(
     "onnx.max_roi_pool",
     attrs=MaxRoiPoolAttrs,
-    check_data=lambda attrs, data, rois: check_rois(rois, len(data)),
+    check_data=check_rois,
     split=opreg.Split(
         axis=0,
         inputs={"rois": 0},

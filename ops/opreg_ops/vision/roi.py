@@ -56,10 +56,6 @@ def _prepare(attrs: ROIAlignAttrs | ROIPoolAttrs, data: np.ndarray, rois: np.nda
     return _layout(attrs).pack(stored_channels_last(_layout(attrs).unpack(data))), rois
 
 
-def _check(attrs: ROIAlignAttrs | ROIPoolAttrs, data: np.ndarray, rois: np.ndarray) -> None:
-    check_rois(rois, len(data))
-
-
 def _window_size(attrs: ROIAlignAttrs | ROIPoolAttrs, data: TensorType, rois: TensorType) -> int:
     return boxes_per_window(data.shape[attrs.layout.index("C")], attrs.pooled_size)
 
@@ -72,7 +68,7 @@ _ARGUMENTS = {"data": "The feature maps.", "rois": ROIS}
     "vision.roi_align",
     attrs=ROIAlignAttrs,
     infer=infer_roi,
-    check_data=_check,
+    check_data=check_rois,
     split=_BY_BOXES,
     arguments=_ARGUMENTS,
     mirrors=["relax.vision.roi_align", "relax.attrs.ROIAlignAttrs", "relay.attrs.ROIAlignAttrs"],
@@ -112,7 +108,7 @@ def _(attrs: ROIAlignAttrs, data: Value, rois: Value) -> Value:
     "vision.roi_pool",
     attrs=ROIPoolAttrs,
     infer=infer_roi,
-    check_data=_check,
+    check_data=check_rois,
     split=_BY_BOXES,
     arguments=_ARGUMENTS,
     mirrors=["relax.vision.roi_pool", "relax.attrs.ROIPoolAttrs", "relay.attrs.ROIPoolAttrs"],
