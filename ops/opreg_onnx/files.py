@@ -12,6 +12,7 @@ from onnx import GraphProto, ModelProto, TensorProto
 import opreg
 from opreg.frontend import MappedFile
 
+# Reading a file of this many bytes takes as long as parsing it, so it is mapped.
 _LARGE_FILE = 1 << 24
 # Raw data is among a tensor's first fields. A tensor that has none may have a field for each element.
 _FIRST_FIELDS = 32
@@ -34,7 +35,7 @@ class _Field(NamedTuple):
 def read_model(path: Path) -> ModelProto:
     """Parse a model's file, less its external data."""
     with _reading():
-        proto: ModelProto = ModelProto.FromString(path.read_bytes())
+        proto: ModelProto = ModelProto.FromString(_mapped_if_large(path) or path.read_bytes())
     return proto
 
 
@@ -42,9 +43,9 @@ def read_apart(path: Path) -> tuple[ModelProto, RawData]:
     """Parse a model's file. If it is large, the raw data of the main graph's initializers stays in a map of it."""
     model, raw = ModelProto(), RawData()
     with _reading():
-        if path.stat().st_size < _LARGE_FILE:
+        if (data := _mapped_if_large(path)) is None:
             return read_model(path), raw
-        for graph in _merge_except(model, memoryview(MappedFile(path)), ModelProto.GRAPH_FIELD_NUMBER):
+        for graph in _merge_except(model, data, ModelProto.GRAPH_FIELD_NUMBER):
             for encoded in _merge_except(model.graph, graph, GraphProto.INITIALIZER_FIELD_NUMBER):
                 tensor = model.graph.initializer.add()
                 found = _merge_except(tensor, encoded, TensorProto.RAW_DATA_FIELD_NUMBER, _FIRST_FIELDS)
@@ -52,6 +53,10 @@ def read_apart(path: Path) -> tuple[ModelProto, RawData]:
                 if found and not tensor.HasField("raw_data"):
                     raw.append((tensor, found[-1]))
     return model, raw
+
+
+def _mapped_if_large(path: Path) -> memoryview | None:
+    return memoryview(MappedFile(path)) if path.stat().st_size >= _LARGE_FILE else None
 
 
 @contextmanager
