@@ -85,8 +85,9 @@ class Sketch:
         return [name for name in self.given if name not in required]
 
     def is_constant(self, slot: Slot) -> bool:
-        is_state = self.op.inputs[slot[0]] in (self.op.get_attr("state_inputs") or ())
-        return self.constants and slot != next(iter(self.tensors)) and not is_state
+        if not self.constants or slot == next(iter(self.tensors)):
+            return False
+        return self.op.inputs[slot[0]] not in (self.op.get_attr("state_inputs") or ())
 
     def with_field(self, name: str, value: Any) -> Self:
         return attrs_library.evolve(self, given={**self.given, name: value})
